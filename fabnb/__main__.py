@@ -1,0 +1,3 @@
+from fabnb.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""From export files to a study."""

@@ -1,0 +1,94 @@
+"""The `data` section of a study: its files and the role of each column."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+# YAML lets a user write one name without a list.
+Names = Annotated[
+    list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
+
+
+def option(default: Any, description: str, **bounds: Any) -> Any:
+    return Field(default, description=description, **bounds)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Target(Section):
+    fail: Names = option([], "Values that mean a failure. Makes this a pass/fail target.")
+    lower: float | None = option(None, "Lower spec limit of a measurement.")
+    upper: float | None = option(None, "Upper spec limit of a measurement.")
+
+    @property
+    def binary(self) -> bool:
+        return bool(self.fail)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.fail and (self.lower is not None or self.upper is not None):
+            raise ValueError("give either `fail` or spec limits, not both")
+        if self.lower is not None and self.upper is not None and self.lower >= self.upper:
+            raise ValueError("`lower` must be below `upper`")
+        return self
+
+
+class Format(Section):
+    encoding: str | None = option(None, "Text encoding, such as `cp932`. Detected when unset.")
+    delimiter: str | None = option(None, "Field separator. Detected when unset.")
+    decimal: Literal[".", ","] | None = option(None, "Decimal mark. Detected when unset.")
+    header_row: int | None = option(None, "Line that holds the column names, from 1.", ge=1)
+    sheet: str | None = option(None, "Excel sheet to read.")
+    date_order: Literal["day_first", "month_first"] | None = option(
+        None, "Settles dates such as 03/04/2026."
+    )
+
+
+class Derived(Section):
+    source: str = option(..., "The column to group.")
+    groups: dict[str, Names] = option(..., "Each new value, with the source values it stands for.")
+
+
+class Traces(Section):
+    files: Names = option(..., "Trace files: a path, a glob or a list of them.")
+    time: str | None = option(None, "Sample time column. Defaults to the study's `time`.")
+    step: str | None = option(None, "Recipe step column. Without it, traces are cut in segments.")
+    segments: int = option(4, "Equal segments per trace when there is no step.", ge=1, le=64)
+    sensor: str | None = option(None, "Long layout: the column that names the sensor.")
+    value: str | None = option(None, "Long layout: the column that holds the reading.")
+    engine: Literal["duckdb", "spark"] = option("duckdb", "What reduces the traces.")
+
+
+class Data(Section):
+    files: Names = option(
+        ..., "The table of units: a path, a glob or a list of them.", min_length=1
+    )
+    targets: dict[str, Target] = option(..., "What to predict, by column name.", min_length=1)
+    id: Names = option([], "Columns that identify a unit. Without them, each row is one unit.")
+    time: str | None = option(None, "When the unit was processed: dates, or seconds.")
+    lot: str | None = option(None, "Lot column. A lot is never split.")
+    domain: Names = option([], "Columns that tell factories, recipes or tool sets apart.")
+    chamber: Names = option([], "Columns that name the chamber. Defaults to `domain`.")
+    context: Names = option([], "Columns to treat as categories although they hold numbers.")
+    ignore: Names = option([], "Columns to leave out.")
+    keep: Names = option([], "Columns to use although they seem to give the answer away.")
+    missing: Names = option([], "Sentinels that mean no value, such as -9999.")
+    valid: dict[str, tuple[float | None, float | None]] = option(
+        {}, "`[low, high]` by column. A value outside counts as missing."
+    )
+    derive: dict[str, Derived] = option({}, "New text columns that group another's values.")
+    measured_at: str | None = option(None, "Column that says when a measurement arrived.")
+    delay_hours: float | None = option(
+        None, "Hours from a unit's end until its measurement arrives.", ge=0
+    )
+    site: str | None = option(None, "Column that names the measured site on a wafer.")
+    format: Format = option(Format(), "Overrides for how files are read.")
+    traces: Traces | None = option(None, "Tool traces, joined to the table by `id`.")
+
+    @property
+    def has_feedback(self) -> bool:
+        """Whether we know when labels arrive, and so may use earlier ones."""
+        return self.measured_at is not None or self.delay_hours is not None

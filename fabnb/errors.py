@@ -1,0 +1,5 @@
+"""The one error that users see without a traceback."""
+
+
+class InputError(Exception):
+    """Something the user can fix. The message gives the cause and the remedy."""

@@ -1,0 +1,1 @@
+"""Metrics, the champion, its decisions and the saved model."""

@@ -1,0 +1,1 @@
+"""From a study to the inputs of a model."""

@@ -1,0 +1,1 @@
+"""Simulators that write ordinary export files and record the truth."""
