@@ -1,0 +1,26 @@
+"""Builds a network from its spec. Import this before `keras.saving.load_model`."""
+
+from fabnb.networks.conformer import ConFormer
+from fabnb.networks.network import Network
+from fabnb.networks.rivals import Autoencoder, DeepAndCross, DeepNetwork, StackedAutoencoder, XLNet
+from fabnb.networks.spec import Spec
+from fabnb.networks.transformer import Transformer
+
+__all__ = ["Spec", "build"]
+
+NETWORKS: dict[str, type[Network]] = {
+    "conformer": ConFormer,
+    "hn_transformer": Transformer,
+    "sparse_transformer": Transformer,
+    "transformer": Transformer,
+    "dcn": DeepAndCross,
+    "dnn": DeepNetwork,
+    "autoencoder": Autoencoder,
+    "stacked_autoencoder": StackedAutoencoder,
+    "xlnet": XLNet,
+}
+
+
+def build(spec: Spec) -> Network:
+    """A complete Keras model, called on `(values, mask)`."""
+    return NETWORKS[spec.architecture](spec)

@@ -1,0 +1,62 @@
+"""What every architecture shares: inputs, dropout, the head and serialisation."""
+
+from dataclasses import asdict
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from fabnb.networks.layers import Dense, Drop, Tensor
+from fabnb.networks.spec import Spec
+
+
+class Network(keras.Model):
+    """Maps `(values [n, tokens, features], mask [n, tokens])` to `[n, targets]` raw outputs."""
+
+    # Rounds of label-free training, each minimising `pretext`, that precede training on labels.
+    pretraining_stages = 0
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(name=spec.architecture)
+        self.spec = spec
+        summary_width = self.assemble(spec)
+        self.dropout = keras.layers.Dropout(spec.dropout, name="dropout")
+        self.adapter = Dense("adapter", summary_width, summary_width) if spec.adapter else None
+        self.head = Dense("head", summary_width, spec.targets)
+        self.built = True
+
+    def assemble(self, spec: Spec) -> int:
+        """Makes the architecture's layers and returns the width of `summarise`."""
+        raise NotImplementedError
+
+    def summarise(self, values: Tensor, mask: Tensor, drop: Drop, training: bool) -> Tensor:
+        """One vector per row, for the head."""
+        raise NotImplementedError
+
+    def pretext(
+        self, values: Tensor, mask: Tensor, stage: int, drop: Drop, order: Tensor
+    ) -> Tensor:
+        """Each row's label-free loss. `order` is `[n, tokens]` uniform noise."""
+        raise NotImplementedError
+
+    def call(
+        self, inputs: tuple[Tensor, Tensor], training: bool = False, drop: Drop | None = None
+    ) -> Tensor:
+        """`drop` replaces Keras' own dropout, whose random numbers are slow to draw."""
+        values, mask = inputs
+        drop = drop or (lambda x: self.dropout(x, training=training))
+        summary = self.summarise(values, ops.cast(mask, "float32"), drop, bool(training))
+        if self.adapter is not None:
+            summary = summary + ops.silu(self.adapter(summary))
+        return self.head(summary)
+
+    def get_config(self) -> dict[str, Any]:
+        return asdict(self.spec)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(Spec(**config))
+
+
+def blank_masked(values: Tensor, mask: Tensor) -> Tensor:
+    return values * ops.expand_dims(mask, -1)

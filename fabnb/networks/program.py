@@ -1,0 +1,204 @@
+"""A network as pure functions of flat vectors, compiled once per spec.
+
+Everything that varies between jobs (learning rate, frozen set, anchor, alpha, dropout noise) is
+an argument, so folds, seeds and arms reuse one graph, and Adam is a handful of operations.
+"""
+
+import itertools
+import math
+import zlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from fabnb.networks import backend
+from fabnb.networks.catalog import build
+from fabnb.networks.layers import Tensor, initial_value
+from fabnb.networks.loss import losses
+from fabnb.networks.spec import Spec, Weights
+
+BETA_1, BETA_2, ADAM_EPSILON = 0.9, 0.999, 1e-7
+# Dropout reads windows of one fixed pool of noise, starting anywhere under NOISE_STARTS.
+NOISE_STARTS, NOISE_STRIDE = 2**16, 1009
+# The stage that trains on labels; pretraining stages count from 0.
+SUPERVISED = -1
+
+
+class Layout:
+    """Where each named weight lies in a flat vector."""
+
+    def __init__(self, variables: list[keras.Variable]) -> None:
+        self.variables = sorted(variables, key=lambda variable: variable.name)
+        self.shapes = {variable.name: tuple(variable.shape) for variable in self.variables}
+        self.sizes = [math.prod(shape) for shape in self.shapes.values()]
+        self.starts = dict(zip(self.shapes, itertools.accumulate([0, *self.sizes]), strict=False))
+        self.size = sum(self.sizes)
+
+    def pack(self, weights: Weights) -> np.ndarray:
+        parts = [np.zeros(0, "float32")]
+        for name, shape in self.shapes.items():
+            value = np.zeros((), "float32") if name.endswith(".frozen") else weights.get(name)
+            if value is None or value.shape != shape:
+                found = "it is missing" if value is None else f"got {value.shape}"
+                raise ValueError(f"weight {name!r} must have shape {shape}; {found}")
+            parts.append(value.ravel())
+        return np.concatenate(parts, dtype="float32")
+
+    def unpack(self, vector: np.ndarray) -> Weights:
+        return {
+            name: vector[start : start + size].reshape(self.shapes[name]).copy()
+            for (name, start), size in zip(self.starts.items(), self.sizes, strict=True)
+            if not name.endswith(".frozen")
+        }
+
+    def select(self, chosen: Callable[[str], bool]) -> np.ndarray:
+        """Ones over the weights whose names are `chosen`."""
+        return np.repeat(np.array([chosen(name) for name in self.shapes], "float32"), self.sizes)
+
+    def bind(self, vector: Tensor) -> list[tuple[keras.Variable, Tensor]]:
+        if not self.variables:
+            return []
+        parts = ops.split(vector, list(self.starts.values())[1:])
+        return [
+            (variable, part if len(variable.shape) == 1 else ops.reshape(part, variable.shape))
+            for variable, part in zip(self.variables, parts, strict=True)
+        ]
+
+
+class Program:
+    """`parameters` are what Adam trains; `statistics` are BatchNorm's and alpha."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.network = build(spec)
+        self.parameters = Layout(self.network.trainable_weights)
+        self.statistics = Layout(self.network.non_trainable_weights)
+        self._compiled: dict[Any, Callable[..., Any]] = {}
+
+    def initial_weights(self, seed: int) -> Weights:
+        shapes = self.parameters.shapes | self.statistics.shapes
+        return {
+            name: initial_value(
+                name, shape, np.random.default_rng([seed, zlib.crc32(name.encode())])
+            )
+            for name, shape in shapes.items()
+        }
+
+    def noise(self, rows: int) -> np.ndarray:
+        """Enough dropout multipliers for any layer's output on a batch of `rows`."""
+        spec = self.spec
+        size = rows * max(spec.tokens, 4) * spec.width + NOISE_STARTS
+        return _noise(size + NOISE_STRIDE * (6 * spec.blocks + 4), spec.dropout)
+
+    def _scope(self, parameters: Tensor, statistics: Tensor) -> keras.StatelessScope:
+        return keras.StatelessScope(
+            self.parameters.bind(parameters) + self.statistics.bind(statistics)
+        )
+
+    def forward(
+        self, parameters: Tensor, statistics: Tensor, values: Tensor, mask: Tensor
+    ) -> Tensor:
+        with self._scope(parameters, statistics):
+            return self.network((values, mask), training=False)
+
+    def sensitivity(
+        self, parameters: Tensor, statistics: Tensor, values: Tensor, mask: Tensor, target: Tensor
+    ) -> Tensor:
+        """The gradient, by `values`, of the output that the one-hot `target` picks."""
+
+        def output(values: Tensor) -> tuple[Tensor, None]:
+            return ops.sum(self.forward(parameters, statistics, values, mask) * target), None
+
+        return backend.gradient(output, values)[0]
+
+    def step(self, stage: int, literal: bool) -> Callable[..., tuple[Tensor, Tensor]]:
+        """Makes `(state, rules, noise, controls, *batch) -> (state, the batch's loss)`."""
+        spec, network = self.spec, self.network
+
+        def step(
+            state: tuple[Tensor, ...],
+            rules: tuple[Tensor, ...],
+            noise: Tensor,
+            controls: Tensor,
+            values: Tensor,
+            mask: Tensor,
+            targets: Tensor,
+            shares: Tensor,
+        ) -> tuple[Any, Tensor]:
+            parameters, statistics, momentum, velocity = state
+            free, stiffness, pull, free_statistics = rules
+            rate, active, statistics_pace, noise_start = ops.unstack(controls, 4)
+            first, sites = ops.cast(noise_start, "int32"), itertools.count()
+
+            def drop(x: Tensor) -> Tensor:
+                if not spec.dropout:
+                    return x
+                size = ops.shape(x)[0] * x.shape[1]
+                window = ops.slice(noise, [first + NOISE_STRIDE * next(sites)], [size])
+                return x * ops.reshape(window, (-1, x.shape[1]))
+
+            def objective(parameters: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+                with self._scope(parameters, statistics) as scope:
+                    if stage == SUPERVISED:
+                        outputs = network((values, mask), training=True, drop=drop)
+                        each = losses(ops, outputs, targets, spec.binary, literal)
+                    else:
+                        # With no labels to carry, `targets` carries each row's token order.
+                        each = network.pretext(values, mask, stage, drop, targets)[:, None]
+                loss = ops.sum(each * shares)
+                moved = [scope.get_current_value(v) for v in self.statistics.variables]
+                flat = [ops.reshape(value, (-1,)) for value in moved]
+                return loss, (loss, ops.concatenate(flat) if flat else statistics)
+
+            slope, (loss, moved) = backend.gradient(objective, parameters)
+            slope = ops.where(free > 0, slope + stiffness * parameters - pull, 0.0)
+            momentum += (slope - momentum) * (active * (1 - BETA_1))
+            velocity += (ops.square(slope) - velocity) * (active * (1 - BETA_2))
+            parameters -= rate * momentum / (ops.sqrt(velocity) + ADAM_EPSILON)
+            moved = statistics + statistics_pace * (moved - statistics)
+            statistics = ops.where(free_statistics > 0, moved, statistics)
+            return (parameters, statistics, momentum, velocity), loss
+
+        return step
+
+    def compiled(self, key: Any, make: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+        with backend.TRACING:
+            if key not in self._compiled:
+                self._compiled[key] = make()
+            return self._compiled[key]
+
+    def _input_shapes(self) -> list[Any]:
+        return [(None, self.spec.tokens, self.spec.features), (None, self.spec.tokens)]
+
+    def compiled_forward(self) -> Callable[..., Tensor]:
+        shapes = [(self.parameters.size,), (self.statistics.size,), *self._input_shapes()]
+        return self.compiled("forward", lambda: backend.compiled(self.forward, *shapes))
+
+    def compiled_sensitivity(self) -> Callable[..., Tensor]:
+        shapes = [(self.parameters.size,), (self.statistics.size,), *self._input_shapes()]
+        shapes.append((self.spec.targets,))
+        return self.compiled("sensitivity", lambda: backend.compiled(self.sensitivity, *shapes))
+
+    def compiled_step(self, stage: int, literal: bool) -> Callable[..., Any]:
+        each, kept = (self.parameters.size,), (self.statistics.size,)
+        columns = (self.spec.targets,) * 2 if stage == SUPERVISED else (self.spec.tokens, 1)
+        shapes = [[each, kept, each, each], [each, each, each, kept], (None,), (4,)]
+        shapes += self._input_shapes() + [(None, count) for count in columns]
+        return self.compiled(
+            (stage, literal), lambda: backend.compiled(self.step(stage, literal), *shapes)
+        )
+
+
+@cache
+def _noise(size: int, dropout: float) -> np.ndarray:
+    kept = np.random.default_rng(0).random(size, "float32") >= dropout
+    return kept.astype("float32") / np.float32(1 - dropout)
+
+
+@cache
+def program_for(spec: Spec) -> Program:
+    return Program(spec)

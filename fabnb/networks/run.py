@@ -1,0 +1,125 @@
+"""One job's bookkeeping: batches, learning rates, the normalisation switch and early stopping."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fabnb.networks.jobs import Job, Rows, Schedule, Trained
+from fabnb.networks.layers import STATISTICS_RATE
+from fabnb.networks.loss import label_shares, losses
+from fabnb.networks.program import BETA_1, BETA_2, NOISE_STARTS, SUPERVISED, Program
+
+SWITCH_LOSS = 0.5
+
+
+class Plan(NamedTuple):
+    """An epoch, one entry per step. `rows` is padded with -1; the rest are inputs of the step."""
+
+    rows: np.ndarray
+    controls: np.ndarray
+    targets: np.ndarray
+    shares: np.ndarray
+
+
+class Run:
+    def __init__(self, program: Program, job: Job, schedule: Schedule) -> None:
+        self.program, self.job, self.schedule = program, job, schedule
+        self.rng = np.random.default_rng(job.seed)
+        self.steps = schedule.steps_per_epoch(len(job.train.values))
+        self.batch_rows = max(1, math.ceil(len(job.train.values) / self.steps))
+        self.shares = self._shares(job.train.targets)
+        self.labels = np.nan_to_num(job.train.targets).astype("float32")
+        self.stop, self.stop_shares = self._stop_rows()
+        self.history: dict[str, list[float]] = {"loss": [], "stop_loss": [], "alpha": []}
+        self.history["seconds"] = []
+        self.best_score, self.waited = math.inf, 0
+        self.best: Any = None
+        self.stopped = False
+
+        weights = program.initial_weights(job.seed) | (job.start or {})
+        for prefix in job.frozen:
+            if not any(name.startswith(prefix) for name in weights):
+                raise ValueError(f"no weight begins with the frozen prefix {prefix!r}")
+        frozen = program.statistics.select(self._is_frozen)
+        flags = frozen * program.statistics.select(lambda name: name.endswith(".frozen"))
+        self.parameters = program.parameters.pack(weights)
+        self.statistics = np.where(flags > 0, flags, program.statistics.pack(weights))
+        self.switches = "hybrid.alpha" in weights and "hybrid.alpha" in program.statistics.starts
+        self.switches = self.switches and not self._is_frozen("hybrid.alpha")
+        self.alpha = float(weights.get("hybrid.alpha", program.spec.normalization == "batch"))
+        # The gradient of both penalties is `stiffness * parameters - pull`.
+        decay = 2 * program.spec.l2 * program.parameters.select(lambda n: n.endswith(".kernel"))
+        anchor = 2 * job.anchor * program.parameters.select(lambda n: n in (job.start or {}))
+        free = 1 - program.parameters.select(self._is_frozen)
+        self.rules = (free, decay + anchor, anchor * self.parameters, 1 - frozen)
+
+    def _is_frozen(self, name: str) -> bool:
+        return name.startswith(tuple(self.job.frozen))
+
+    def _shares(self, targets: np.ndarray) -> np.ndarray:
+        return label_shares(targets, self.program.spec.binary, not self.schedule.literal)
+
+    def _stop_rows(self) -> tuple[Rows, np.ndarray]:
+        """Leaves out a target with one class, which would reward always guessing that class.
+        If nothing is left, the training rows stand in."""
+        targets = self.job.stop.targets
+        both = (targets == 0).any(0) & (targets == 1).any(0)
+        shares = self._shares(np.where(both | ~np.array(self.program.spec.binary), targets, np.nan))
+        return (self.job.stop, shares) if shares.any() else (self.job.train, self.shares)
+
+    def plan(self, stage: int, epoch: int) -> Plan:
+        count = len(self.labels)
+        # Dealt out like cards, so no batch is left too small for BatchNorm.
+        rows = np.full(self.batch_rows * self.steps, -1, "int32")
+        rows[:count] = self.rng.permutation(count)
+        rows = rows.reshape(-1, self.steps).T
+        steps = epoch * self.steps + np.arange(1, self.steps + 1)
+        if stage == SUPERVISED:
+            rates = self.schedule.rates(steps, self.steps * self.schedule.epochs)
+            targets, shares = self.labels.take(rows, 0), self.shares.take(rows, 0) * self.steps
+        else:
+            rates = np.full(self.steps, self.schedule.learning_rate)
+            targets = self.rng.random((*rows.shape, self.program.spec.tokens), "float32")
+            shares = np.full((*rows.shape, 1), self.steps / count, "float32")
+        shares[rows < 0] = 0
+        ones = np.ones(self.steps)
+        rates = rates * np.sqrt(1 - BETA_2**steps) / (1 - BETA_1**steps)
+        # New BatchNorm statistics begin as a plain average, so they are usable after one step.
+        pace = ones if self.job.start else np.maximum(1, 1 / (STATISTICS_RATE * steps))
+        noise_starts = self.rng.integers(NOISE_STARTS, size=self.steps)
+        controls = np.stack([rates, ones, pace, noise_starts], 1).astype("float32")
+        return Plan(rows, controls, targets, shares)
+
+    def judge(self, outputs: np.ndarray, snapshot: Any) -> float:
+        """Scores the stop rows' outputs, keeps `snapshot` if it is the best, returns the loss."""
+        binary, literal = self.program.spec.binary, self.schedule.literal
+        targets = np.nan_to_num(self.stop.targets)
+        each = losses(np, outputs.astype(float), targets, binary, literal)
+        score = loss = float((each * self.stop_shares).sum())
+        if literal and math.isfinite(loss):
+            errors = np.where(binary, (outputs > 0) != (targets > 0), each)
+            score = float((errors * self.stop_shares).sum())
+        if score < self.best_score:
+            self.best_score, self.best, self.waited = score, snapshot, 0
+        else:
+            self.waited += 1
+        return loss
+
+    def record(self, loss: float, stop_loss: float, alpha: float, seconds: float) -> None:
+        for key, value in zip(self.history, (loss, stop_loss, alpha, seconds), strict=True):
+            self.history[key].append(float(value))
+        self.stopped = self.waited >= self.schedule.patience
+        if self.switches:
+            self.alpha = float(loss <= SWITCH_LOSS)
+
+    def result(self) -> Trained:
+        if self.best is None:
+            raise FloatingPointError(
+                f"job {self.job.name!r} never reached a finite loss: check its values for NaN "
+                "or lower the learning rate"
+            )
+        parameters, statistics = map(np.asarray, self.best())
+        program = self.program
+        weights = program.parameters.unpack(parameters) | program.statistics.unpack(statistics)
+        return Trained(weights, self.history)

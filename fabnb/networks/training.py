@@ -1,0 +1,138 @@
+"""The one training loop, and prediction with the weights that it returns."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from fabnb.networks import backend
+from fabnb.networks.jobs import Job, Rows, Schedule, Trained
+from fabnb.networks.program import SUPERVISED, program_for
+from fabnb.networks.run import Run
+from fabnb.networks.spec import Spec, Weights
+from fabnb.networks.stepwise import Stepwise, in_chunks, tensor
+
+__all__ = [
+    "Job",
+    "Rows",
+    "Schedule",
+    "Trained",
+    "Weights",
+    "attribution",
+    "device",
+    "predict",
+    "train",
+]
+
+# Label-free training gets this share of `Schedule.epochs`, in addition to them.
+PRETRAINING_SHARE = 1 / 3
+
+
+def train(
+    spec: Spec,
+    jobs: Sequence[Job],
+    schedule: Schedule,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Trained]:
+    """Fits every job. `progress` is told the epochs done, or skipped, and their total."""
+    for job in jobs:
+        _check_job(spec, job)
+    done = 0
+
+    def advance(epochs: int) -> None:
+        nonlocal done
+        done += epochs
+        if progress and epochs:
+            progress(done, len(jobs) * schedule.epochs)
+
+    program = program_for(spec)
+    return [_fit(Stepwise, [Run(program, job, schedule)], advance)[0] for job in jobs]
+
+
+def _fit(make_driver: Any, runs: list[Run], advance: Callable[[int], None]) -> list[Trained]:
+    program, schedule = runs[0].program, runs[0].schedule
+    clock = time.perf_counter()
+    driver = make_driver(runs)
+    for stage in range(program.network.pretraining_stages):
+        driver.reset_optimizer()
+        for epoch in range(max(1, round(schedule.epochs * PRETRAINING_SHARE))):
+            if any(not run.job.start for run in runs):
+                driver.epoch(stage, [None if r.job.start else r.plan(stage, epoch) for r in runs])
+    driver.reset_optimizer()
+    if any(run.job.start for run in runs):
+        for index, outputs in enumerate(driver.stop_outputs()):
+            if runs[index].job.start:
+                runs[index].judge(outputs, driver.snapshot(index))
+
+    for epoch in range(schedule.epochs):
+        alphas = [run.alpha for run in runs]
+        if "hybrid.alpha" in program.statistics.starts:
+            driver.set_statistic(program.statistics.starts["hybrid.alpha"], alphas)
+        plans = [None if run.stopped else run.plan(SUPERVISED, epoch) for run in runs]
+        losses, outputs_by_run = driver.epoch(SUPERVISED, plans), driver.stop_outputs()
+        if "hybrid.logit" in program.parameters.starts:
+            logits = driver.parameter(program.parameters.starts["hybrid.logit"])
+            alphas = list(1 / (1 + np.exp(-logits)))
+        live = [index for index, run in enumerate(runs) if not run.stopped]
+        elapsed = time.perf_counter() - clock
+        clock += elapsed
+        for index in live:
+            run = runs[index]
+            stop_loss = run.judge(outputs_by_run[index], driver.snapshot(index))
+            run.record(losses[index], stop_loss, alphas[index], elapsed / len(live))
+            advance(schedule.epochs - epoch if run.stopped else 1)
+        if all(run.stopped for run in runs):
+            break
+    return [run.result() for run in runs]
+
+
+def _check_inputs(spec: Spec, values: np.ndarray, mask: np.ndarray) -> None:
+    expected = (len(values), spec.tokens, spec.features)
+    if values.shape != expected or mask.shape != expected[:2]:
+        raise ValueError(
+            f"values and mask must have shapes {expected} and {expected[:2]}, "
+            f"got {values.shape} and {mask.shape}"
+        )
+
+
+def _check_job(spec: Spec, job: Job) -> None:
+    if not len(job.train.values):
+        raise ValueError(f"job {job.name!r} has no training rows")
+    for values, mask, targets in job.train, job.stop:
+        _check_inputs(spec, values, mask)
+        if targets.shape != (len(values), spec.targets):
+            expected = (len(values), spec.targets)
+            raise ValueError(f"targets must have shape {expected}, got {targets.shape}")
+        labels = targets[:, np.array(spec.binary)]
+        if not np.isin(labels[~np.isnan(labels)], (0, 1)).all():
+            raise ValueError("a pass/fail target must be 0, 1 or NaN")
+
+
+def _packed(spec: Spec, weights: Weights) -> tuple[Any, Any]:
+    program = program_for(spec)
+    return tensor(program.parameters.pack(weights)), tensor(program.statistics.pack(weights))
+
+
+def predict(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """`[n, targets]` logits or standardised measurements."""
+    _check_inputs(spec, values, mask)
+    forward, packed = program_for(spec).compiled_forward(), _packed(spec, weights)
+    return in_chunks(lambda *chunk: forward(*packed, *chunk), values, mask)
+
+
+def attribution(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Gradient times input, as `[n, tokens, features, targets]`; zero for masked tokens."""
+    _check_inputs(spec, values, mask)
+    sensitivity, packed = program_for(spec).compiled_sensitivity(), _packed(spec, weights)
+
+    def slopes(target: np.ndarray) -> np.ndarray:
+        return in_chunks(lambda *chunk: sensitivity(*packed, *chunk, tensor(target)), values, mask)
+
+    return np.stack([slopes(target) * values for target in np.eye(spec.targets)], -1)
+
+
+def device() -> str:
+    """What training runs on, such as `CPU (tensorflow)`."""
+    return f"{backend.gpu_name() or 'CPU'} ({keras.backend.backend()})"
