@@ -4,10 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-# YAML lets a user write one name without a list.
-Names = Annotated[
-    list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-]
+
+def _listed(value: Any) -> list[Any]:
+    """YAML lets a user write one name without a list, and reads `true` as a boolean."""
+    items = value if isinstance(value, list) else [value]
+    return [str(item) if isinstance(item, bool) else item for item in items]
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
 
 
 def option(default: Any, description: str, **bounds: Any) -> Any:
@@ -20,6 +24,9 @@ class Section(BaseModel):
 
 class Target(Section):
     fail: Names = option([], "Values that mean a failure. Makes this a pass/fail target.")
+    passing: Names = option(
+        [], "Values that mean a pass; any other is unmeasured. Needed when there are several."
+    )
     lower: float | None = option(None, "Lower spec limit of a measurement.")
     upper: float | None = option(None, "Upper spec limit of a measurement.")
 
@@ -31,6 +38,8 @@ class Target(Section):
     def _one_kind(self) -> Self:
         if self.fail and (self.lower is not None or self.upper is not None):
             raise ValueError("give either `fail` or spec limits, not both")
+        if self.passing and not self.fail:
+            raise ValueError("`passing` needs `fail`")
         if self.lower is not None and self.upper is not None and self.lower >= self.upper:
             raise ValueError("`lower` must be below `upper`")
         return self
@@ -39,11 +48,14 @@ class Target(Section):
 class Format(Section):
     encoding: str | None = option(None, "Text encoding, such as `cp932`. Detected when unset.")
     delimiter: str | None = option(None, "Field separator. Detected when unset.")
-    decimal: Literal[".", ","] | None = option(None, "Decimal mark. Detected when unset.")
+    decimal: Literal[".", ","] | None = option(None, "Settles numbers such as 1,234.")
     header_row: int | None = option(None, "Line that holds the column names, from 1.", ge=1)
     sheet: str | None = option(None, "Excel sheet to read.")
-    date_order: Literal["day_first", "month_first"] | None = option(
+    date_order: Literal["day_first", "month_first", "year_first"] | None = option(
         None, "Settles dates such as 03/04/2026."
+    )
+    time_unit: Literal["seconds", "milliseconds", "spreadsheet_days"] | None = option(
+        None, "Settles times that are plain numbers, such as 46095.5."
     )
 
 
@@ -60,6 +72,15 @@ class Traces(Section):
     sensor: str | None = option(None, "Long layout: the column that names the sensor.")
     value: str | None = option(None, "Long layout: the column that holds the reading.")
     engine: Literal["duckdb", "spark"] = option("duckdb", "What reduces the traces.")
+    format: Format | None = option(
+        None, "Overrides for trace files. Unset: the study's, less `header_row` and `sheet`."
+    )
+
+    @model_validator(mode="after")
+    def _long_layout_is_whole(self) -> Self:
+        if (self.sensor is None) != (self.value is None):
+            raise ValueError("the long layout needs both `sensor` and `value`")
+        return self
 
 
 class Data(Section):
@@ -87,6 +108,15 @@ class Data(Section):
     site: str | None = option(None, "Column that names the measured site on a wafer.")
     format: Format = option(Format(), "Overrides for how files are read.")
     traces: Traces | None = option(None, "Tool traces, joined to the table by `id`.")
+
+    @model_validator(mode="after")
+    def _roles_fit(self) -> Self:
+        if not self.id and (self.traces or self.site):
+            raise ValueError("`traces` and `site` need `id`, which says whose rows they are")
+        for name, (low, high) in self.valid.items():
+            if low is not None and high is not None and low > high:
+                raise ValueError(f"`valid` for {name!r} must be [low, high]")
+        return self
 
     @property
     def has_feedback(self) -> bool:

@@ -1,0 +1,49 @@
+"""What became of every row and column."""
+
+from collections import Counter
+
+import pandas as pd
+
+from fabnb.data.options import Format
+
+
+class Audit:
+    """For `table`, `traces` and `units`, the first count is the sum of the others."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.format = Format()  # The study's `format`, plus what its files settled.
+        self._counts: dict[str, Counter[str]] = {}
+        self._roles: dict[str, tuple[str, str]] = {}
+
+    def count(self, source: str, what: str, count: int) -> None:
+        if count:
+            self._counts.setdefault(source, Counter())[what] += int(count)
+
+    def role(self, column: str, role: str, note: str = "") -> None:
+        self._roles[column] = (role, note)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        rows = [(name, *item) for name, counts in self._counts.items() for item in counts.items()]
+        return pd.DataFrame(rows, columns=["source", "what", "count"])
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        rows = [(column, *role) for column, role in self._roles.items()]
+        return pd.DataFrame(rows, columns=["column", "role", "note"])
+
+    def text(self) -> str:
+        lines = []
+        for source, counts in self._counts.items():
+            lines += [source, *(f"  {count:>11,}  {what}" for what, count in counts.items())]
+        lines.append("columns")
+        for (role, note), group in self.columns.groupby(["role", "note"], sort=False):
+            names = group["column"].tolist()
+            more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+            lines.append(f"  {role}: {', '.join(names[:8])}{more}" + (f" ({note})" if note else ""))
+        return "\n".join([*lines, *self.notes])

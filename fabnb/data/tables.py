@@ -1,0 +1,352 @@
+"""Read CSV, Excel, Parquet and data frames as batches of columns."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+from python_calamine import CalamineError, CalamineWorkbook
+
+from fabnb.data.audit import Audit
+from fabnb.data.options import Format
+from fabnb.data.values import MISSING, NUMBER, Column, cell_text, key, tidy
+from fabnb.errors import InputError
+
+Source = list[Path] | pd.DataFrame
+
+BATCH_BYTES = 2**25
+MOST_COLUMNS = 20_000
+TOP_LINES = 100  # The header is looked for in these.
+DELIMITERS = "\t;|,"  # Commas come last, since names and numbers may hold them.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp932", "gb18030", "cp950", "cp949"]
+WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+TOTALS = {
+    "total",
+    "totals",
+    "grand total",
+    "sum",
+    "average",
+    "mean",
+    "summe",
+    "合計",
+    "合计",
+    "平均",
+}
+DAMAGE = (OSError, EOFError, pa.ArrowException, CalamineError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass
+class Batch:
+    file: str
+    size: int
+    names: dict[str, str]  # The spelling of each column, by its key.
+    columns: dict[str, Column]
+
+    def where(self, name: str) -> str:
+        return f"{self.file}, column '{name}'"
+
+
+def batches(
+    source: Source, given: Format, expected: Iterable[str], audit: Audit, kind: str
+) -> Iterator[Batch]:
+    """The source's rows in order. `expected` column names tell the header from titles."""
+    if isinstance(source, pd.DataFrame):
+        audit.count(kind, "rows read", len(source))
+        yield _from_frame(source)
+        return
+    reader = _Reader(given, frozenset(map(key, expected)), audit, kind)
+    # Small files that look alike are converted together, which is many times faster.
+    waiting: list[tuple[Path, pa.Table]] = []
+    size = 0
+    for path in source:
+        for table in reader.tables(path):
+            if waiting and (size > BATCH_BYTES or not _alike(table, waiting[0][1])):
+                yield _from_tables(waiting)
+                waiting, size = [], 0
+            waiting.append((path, table))
+            size += table.get_total_buffer_size()
+    if not waiting:
+        raise InputError(f"{source[0]} has column names but no rows. Export it again.")
+    yield _from_tables(waiting)
+
+
+def _alike(one: pa.Table, other: pa.Table) -> bool:
+    return one.schema.equals(other.schema, check_metadata=True)
+
+
+def _batch(file: str, size: int, names: Sequence[str], columns: Iterable[Column]) -> Batch:
+    batch = Batch(file, size, {}, {})
+    for name, column in zip(names, columns, strict=True):
+        if (name_key := key(name)) in batch.names:
+            raise InputError(f"{file} has two columns named '{name}'. Rename or remove one.")
+        if name_key:
+            batch.names[name_key], batch.columns[name_key] = tidy(name), column
+    return batch
+
+
+def _from_tables(parts: list[tuple[Path, pa.Table]]) -> Batch:
+    table = pa.concat_tables([table for _, table in parts])
+    first, last = parts[0][0], parts[-1][0]
+    file = str(first) if first == last else f"{first} to {last.name}"
+    return _batch(file, len(table), table.column_names, map(_from_arrow, table.columns))
+
+
+def _from_arrow(column: pa.ChunkedArray) -> Column:
+    kind = column.type
+    if pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
+        return column.to_numpy()
+    if pa.types.is_integer(kind) and not column.null_count:
+        return column.to_numpy()
+    if pa.types.is_decimal(kind):
+        return column.cast(pa.float64()).to_numpy()
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
+        return np.full(len(column), np.nan)
+    return column.cast(pa.string()).fill_null("")
+
+
+def _from_frame(frame: pd.DataFrame) -> Batch:
+    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+        frame = frame.reset_index()
+    by_type: dict[Any, list[int]] = {}
+    for position, dtype in enumerate(frame.dtypes.tolist()):
+        by_type.setdefault(dtype, []).append(position)
+    columns: dict[int, Column] = {}
+    for dtype, positions in by_type.items():  # One call a type: a call a column is too slow.
+        block = frame.take(positions, axis=1).to_numpy().T
+        if not (isinstance(dtype, np.dtype) and dtype.kind in "fiuM"):
+            block = [pa.chunked_array([list(map(cell_text, c))], pa.string()) for c in block]
+        columns.update(zip(positions, block, strict=True))
+    names = list(map(str, frame.columns.tolist()))
+    return _batch("The data frame", len(frame), names, (columns[i] for i in range(len(names))))
+
+
+def _open(path: Path) -> IO[bytes]:
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            members = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX", n)]
+            if len(members) != 1:
+                raise InputError(f"{path} holds {len(members)} files. Unpack it first.")
+            return archive.open(members[0])
+    openers: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+    return openers.get(path.suffix.lower(), open)(path, "rb")
+
+
+def _encoding(head: bytes) -> str:
+    wide = b"\0" in head[:200] and head.count(b"\0", 0, 200) > 5
+    if head.isascii() and not wide:
+        return "utf-8"
+    from charset_normalizer import from_bytes
+
+    # The detector samples, and would see only digits; so it is given the cells with letters.
+    cells = (c for c in re.split(rb"[,;\t\r\n]", head)[:-1] if not c.isascii())
+    sample = head[:4096] if wide else b" ".join(islice(dict.fromkeys(cells), 500))
+    best = from_bytes(sample, cp_isolation=ENCODINGS, threshold=1).best()
+    return "utf-8" if best is None or best.encoding in ("utf_8", "ascii") else best.encoding
+
+
+@lru_cache(maxsize=64)
+def _delimiter(header: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(DELIMITERS)
+    try:
+        return sniffer.sniff(header.replace("'", ""), DELIMITERS).delimiter
+    except csv.Error:  # A single column.
+        return ","
+
+
+def _is_units_row(rows: list[list[str]]) -> bool:
+    """Whether the first row has words where later rows have numbers, and no id or date."""
+    if len(rows) < 2 or re.search(r"\d\d", " ".join(rows[0])):
+        return False
+    above_numbers = [
+        key(first)
+        for first, *below in zip(*rows, strict=False)
+        if 2 * sum(bool(re.match(NUMBER, key(c).replace(",", "."))) for c in below) > len(below)
+    ]
+    numeric = any(re.match(NUMBER, cell.replace(",", ".")) for cell in above_numbers)
+    return not numeric and any(cell not in MISSING for cell in above_numbers)
+
+
+@dataclass
+class _Reader:
+    given: Format
+    expected: frozenset[str]
+    audit: Audit
+    kind: str
+
+    def tables(self, path: Path) -> Iterator[pa.Table]:
+        suffix = path.suffix.lower()
+        read = self._excel if suffix in WORKBOOKS else self._csv
+        try:
+            for table in (self._parquet if suffix in (".parquet", ".pq") else read)(path):
+                if table.num_columns > MOST_COLUMNS:
+                    raise InputError(f"{path} has over {MOST_COLUMNS:,} columns. Export fewer.")
+                self.audit.count(self.kind, "rows read", len(table))
+                if len(table):
+                    yield self._without_furniture(table)
+        except (*DAMAGE, lzma.LZMAError, csv.Error, UnicodeError, LookupError) as error:
+            if isinstance(error, UnicodeError | LookupError) or "UTF8" in str(error):
+                raise InputError(
+                    f"{path} is not text in the expected encoding ({error}). "
+                    "Set `format.encoding` (--encoding), such as cp1252, cp932 or gb18030."
+                ) from None
+            raise InputError(
+                f"{path} cannot be read ({error}). If it is cut off or damaged, export it "
+                "again; if another program has it open, close it."
+            ) from None
+
+    def _drop(self, what: str, count: int) -> None:
+        self.audit.count(self.kind, "rows read", count)
+        self.audit.count(self.kind, f"dropped: {what}", count)
+
+    def _without_furniture(self, table: pa.Table) -> pa.Table:
+        """Less blank rows, repeated headers and totals, which all show in the first column."""
+        first = table.column(0)
+        if first.type != pa.string():
+            return table
+        first = pc.utf8_trim(first.fill_null(""), " \t\ufeff")
+        why = np.zeros(len(table), np.int8)
+        for row in range(max(len(table) - 3, 0), len(table)):
+            if key(first[row].as_py()).rstrip(":") in TOTALS:
+                why[row] = 3 * (pc.sum(pc.equal(first, first[row])).as_py() == 1)
+        header = table.column_names
+        rows = np.flatnonzero(pc.is_in(first, pa.array(["", header[0].strip()])).to_numpy())
+        blank, repeated = np.ones(len(rows), bool), np.ones(len(rows), bool)
+        for name, column in zip(header, table.columns, strict=True) if len(rows) else ():
+            cells = pc.utf8_trim(column.take(rows).cast(pa.string()).fill_null(""), " \t\ufeff")
+            blank &= pc.equal(cells, "").to_numpy()
+            repeated &= pc.equal(cells, name.strip()).to_numpy()
+        why[rows] = np.where(blank, 1, 2 * repeated)
+        for code, what in enumerate(("blank", "repeated header", "totals row"), 1):
+            self.audit.count(self.kind, f"dropped: {what}", np.count_nonzero(why == code))
+        return table.filter(why == 0) if why.any() else table
+
+    def _header(self, lines: list[str], path: Path) -> int:
+        """The line that names most of the study's columns, or else has the most words."""
+        if not any(line.strip() for line in lines[(self.given.header_row or 1) - 1 :]):
+            raise InputError(f"{path} is empty. Export it again.")
+        if self.given.header_row:
+            return self.given.header_row - 1
+        split = re.compile(f'[{DELIMITERS}"{re.escape(self.given.delimiter or "")}]').split
+        wanted = {part.strip() for name in self.expected for part in split(name)} - {""}
+        best = (-1, 0, 0)
+        for number, line in enumerate(lines[:TOP_LINES]):
+            cells = set(map(key, split(line)))
+            words = sum(cell[:1].isalpha() for cell in cells)
+            if best[0] > 1 and words < len(cells) / 2 and not cells & wanted:
+                break  # The data has begun.
+            best = max(best, (len(cells & wanted), words, -number))
+        return -best[2]
+
+    def _parquet(self, path: Path) -> Iterator[pa.Table]:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            names = [n for n in file.schema_arrow.names if not n.startswith("__index_level")]
+            for part in file.iter_batches(max(BATCH_BYTES // 8 // len(names), 1), columns=names):
+                yield pa.Table.from_batches([part])
+
+    def _excel(self, path: Path) -> Iterator[pa.Table]:
+        with CalamineWorkbook.from_path(path) as book:
+            names = [n for n in book.sheet_names if key(self.given.sheet or n) == key(n)]
+            sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+            found = []
+            for name, cells in sheets.items():
+                top = cells[: TOP_LINES + (self.given.header_row or 0)]
+                lines = ["\t".join(map(cell_text, row)) for row in top]
+                if any(line.strip() for line in lines):
+                    start = self._header(lines, path)
+                    named = self.expected & set(map(key, lines[start].split("\t")))
+                    found.append((len(named), name, start))
+            best = [sheet for sheet in found if sheet[0] == max(found)[0]]
+            if len(best) != 1:
+                raise InputError(
+                    f"{path}: {len(best)} of its sheets {book.sheet_names} could be the table. "
+                    "Name one with `format.sheet` (--sheet)."
+                )
+        _, name, start = best[0]
+        header, *rows = ([cell_text(cell) for cell in row] for row in sheets[name][start:])
+        self._drop("units row", units := _is_units_row(rows[:10]))
+        columns = [pa.array(column, pa.string()) for column in zip(*rows[units:], strict=True)]
+        if columns:
+            yield pa.table(columns, names=header)
+
+    def _csv(self, path: Path) -> Iterator[pa.Table]:
+        with _open(path) as stream:
+            head = stream.read(BATCH_BYTES // 4)
+        encoding = self.given.encoding or _encoding(head)
+        if not encoding.startswith("utf") and not self.given.encoding:
+            self.audit.note(
+                f"Text was read as {encoding}. If it looks wrong, set `format.encoding`."
+            )
+        text = io.TextIOWrapper(io.BytesIO(head), encoding, errors="replace", newline="")
+        lines = list(islice(text, TOP_LINES + (self.given.header_row or 0)))
+        start = self._header(lines, path)
+        delimiter = (self.given.delimiter or _delimiter(lines[start].strip())).replace("\\t", "\t")
+        if len(delimiter) != 1 or not delimiter.isascii():
+            raise InputError(f"`format.delimiter` must be one character, not '{delimiter}'.")
+        lines[start] = lines[start].lstrip("\ufeff")
+        parsed = csv.reader(lines[start:], delimiter=delimiter)
+        header = next(parsed)
+        skip = start + parsed.line_num
+        rows = list(islice(parsed, 10))
+        if not rows:
+            return
+        self._drop("units row", units := _is_units_row(rows))
+        # Some tools end the header, or else each row, with one more separator.
+        usual = max(rows, key=lambda row: [len(other) for other in rows].count(len(row)))
+        if not "".join(header[len(usual) :] + usual[len(header) :]).strip():
+            header = (header + [""] * len(usual))[: len(usual)]
+        ragged, skipped = [], []
+
+        def judge(row: Any) -> str:
+            cell = key(row.text.split(delimiter)[0]).rstrip(":")
+            if not row.text.strip(f" \t\x1a{delimiter}") or cell in TOTALS:
+                skipped.append("totals row" if cell in TOTALS else "blank")
+            else:
+                ragged.append(row)
+            return "skip"
+
+        options = {
+            "read_options": pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=BATCH_BYTES // 4,
+                skip_rows=skip + units,
+                column_names=header,
+                encoding=encoding,
+            ),
+            "parse_options": pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=b'"' in head, invalid_row_handler=judge
+            ),
+            "convert_options": pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(header, pa.string())
+            ),
+        }
+        with _open(path) as stream, pyarrow.csv.open_csv(stream, **options) as parts:
+            for part in parts:
+                if ragged:
+                    break
+                yield pa.Table.from_batches([part]).replace_schema_metadata({"by": delimiter})
+        for what in skipped:
+            self._drop(what, 1)
+        if ragged:
+            row = ragged[0]
+            raise InputError(
+                f"{path}: the row '{row.text[:60]}' has {row.actual_columns} fields, but the "
+                f"header has {row.expected_columns}. If the file is cut off, export it again; "
+                "otherwise mend the row, or set `format.delimiter` or `format.header_row`."
+            )

@@ -1,0 +1,235 @@
+"""Read the table of units, and make one row of each unit's sites and repeats."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fabnb.data.columns import Columns, joined
+from fabnb.data.options import Target
+from fabnb.data.study import UNIT_STEP
+from fabnb.data.tables import Batch, Source, batches
+from fabnb.data.times import AmbiguousDates, Clock
+from fabnb.data.values import key, label
+from fabnb.errors import InputError
+
+ID_JOIN = "\x1f"  # Stands for "/" until the join is done, since an id's parts may hold one.
+MOST_VALUES = 10**9
+
+
+@dataclass
+class Rows:
+    ids: np.ndarray
+    labels: dict[str, np.ndarray] = field(default_factory=dict)
+    times: dict[str, np.ndarray] = field(default_factory=dict)  # `time` and `arrival`.
+    targets: dict[str, np.ndarray] = field(default_factory=dict)
+    sensors: list[str] = field(default_factory=list)
+    values: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    kinds: dict[str, Target] = field(default_factory=dict)  # With the passing word filled in.
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        taken: dict[str, Any] = {
+            part: {name: column[rows] for name, column in getattr(self, part).items()}
+            for part in ("labels", "times", "targets")
+        }
+        return replace(self, ids=self.ids[rows], values=self.values[rows], **taken)
+
+
+def check_size(units: int, steps: int, features: int) -> None:
+    if units * steps * features > MOST_VALUES:
+        raise InputError(
+            f"{units:,} units by {steps} steps by {features:,} features is over the limit of "
+            f"{MOST_VALUES:,} values. Use fewer files, `ignore` columns or group steps with `derive`."
+        )
+
+
+def read_table(source: Source, columns: Columns, clock: Clock) -> Rows:
+    data, layout = columns.data, columns.layout
+    measured = [name for name, target in data.targets.items() if not target.binary]
+    known = layout.features if layout and UNIT_STEP in layout.steps else []
+    sensors = [feature.sensor for feature in known if not feature.statistic]
+    expected = [*columns.named, *sensors]
+    parts: list[Batch] = []
+    for batch in batches(source, data.format, expected, columns.audit, "table"):
+        if not layout or data.traces:
+            columns.require(batch, data.id)
+        parts.append(batch)
+        check_size(sum(part.size for part in parts), 1, len(batch.columns))
+    unnamed = list(dict.fromkeys(name for batch in parts for name in columns.meet(batch)))
+    if not layout:
+        for name in data.targets:
+            if key(name) not in columns.seen:
+                raise columns.absent(name, parts[0].file, parts[0].names)
+    possible = [] if layout else unnamed
+    numbers = [columns.numbers(b, [*sensors, *measured], possible, data.format) for b in parts]
+    for name in set(measured) & set(columns.unreadable) if not layout else ():
+        raise InputError(
+            f"{parts[0].where(name)}: the target holds '{columns.unreadable[name]}', which is not "
+            "a number. If it means a failure, name it with `fail` (--fail); if it means not "
+            f"measured, with `missing` (--missing). Values seen: {_seen(parts, columns, name)}."
+        )
+    # A column is text if the files that say so hold most of its rows.
+    votes: Counter[str] = Counter()
+    for batch, found in zip(parts, numbers, strict=True):
+        for name in possible:
+            if name in found:
+                votes[name] += np.count_nonzero(~np.isnan(found[name]))
+            elif key(name) in batch.columns:
+                votes[name] -= np.count_nonzero(columns.labels(batch, name) != "")
+    texts = layout.context if layout else [name for name in unnamed if votes[name] < 0]
+    for batch, found in zip(parts, numbers, strict=True):
+        outvoted = [name for name in possible if votes[name] > 0 and name not in found]
+        found |= columns.numbers(batch, outvoted, [], data.format) if outvoted else {}
+    sensors = [n for n in sensors if key(n) in columns.seen] + [n for n in possible if votes[n] > 0]
+
+    def stacked(names: list[str], dtype: type) -> np.ndarray:
+        blocks = []
+        for batch, found in zip(parts, numbers, strict=True):
+            blank = np.full(batch.size, np.nan)
+            block = np.array([found.pop(name, blank) for name in names])
+            blocks.append(
+                columns.screened(names, block.reshape(len(names), batch.size)).astype(dtype)
+            )
+        return np.concatenate(blocks, axis=1).T
+
+    binary = [name for name in data.targets if name not in measured]
+    wanted = [*data.id, data.lot, data.site, *data.domain, *data.chamber, *data.context]
+    labels = {
+        name: np.concatenate([columns.labels(batch, name) for batch in parts])
+        for name in dict.fromkeys([*wanted, *data.derive, *texts, *binary])
+        if name and any(columns.has(batch, name) for batch in parts)
+    }
+    values = stacked(sensors, np.float32)
+    rows = Rows(_ids(labels, data.id, len(values), bool(layout)), labels, {}, {}, sensors, values)
+    rows.targets = dict(zip(measured, stacked(measured, float).T, strict=True))
+    rows.kinds = dict(layout.targets if layout else data.targets)
+    for name in binary:
+        words = labels.pop(name, np.full(len(values), "", object))
+        rows.targets[name] = _failures(words, name, rows.kinds, columns, parts)
+    for role, column in (("time", data.time), ("arrival", data.measured_at)):
+        if column and key(column) in columns.seen:
+            rows.times[role] = np.zeros(0)
+    _read_times(rows, parts, {"time": data.time, "arrival": data.measured_at}, clock)
+    columns.audit.count("table", "dropped: no id", np.count_nonzero(rows.ids == ""))
+    if not rows.ids.all():
+        rows = rows.take(rows.ids != "")
+    return rows if len(set(rows.ids)) == len(rows.ids) else _one_per_unit(rows, columns)
+
+
+def _ids(labels: dict[str, np.ndarray], names: list[str], size: int, scoring: bool) -> np.ndarray:
+    """Empty for a row without an id, unless it is to be scored: then none may be lost."""
+    if not names or not all(name in labels for name in names):
+        return np.arange(1, size + 1).astype(str).astype(object)
+    ids = joined([labels[name] for name in names], size, ID_JOIN).copy()
+    for row in np.flatnonzero(np.any([labels[name] == "" for name in names], axis=0)):
+        ids[row] = f"row {row + 1}" if scoring else ""
+    return ids
+
+
+def _read_times(rows: Rows, parts: list[Batch], names: dict[str, Any], clock: Clock) -> None:
+    def seconds(batch: Batch, name: str) -> np.ndarray:
+        column = batch.columns.get(key(name), pa.chunked_array([[""] * batch.size], pa.string()))
+        return clock.seconds(column, batch.where(name))
+
+    pieces: dict[tuple[str, int], np.ndarray] = {}
+    for last_try in (False, True):  # One file or column may settle the date order for another.
+        for role in rows.times:
+            for i, batch in enumerate(parts):
+                try:
+                    if (role, i) not in pieces:
+                        pieces[role, i] = seconds(batch, names[role])
+                except AmbiguousDates:
+                    if last_try:
+                        raise
+    for role in rows.times:
+        rows.times[role] = np.concatenate([pieces[role, i] for i in range(len(parts))])
+
+
+def _seen(parts: list[Batch], columns: Columns, name: str) -> str:
+    counts = Counter(word for batch in parts for word in columns.labels(batch, name) if word)
+    shown = ", ".join(f"'{word}' ({count:,})" for word, count in counts.most_common(8))
+    return shown + ", ..." * (len(counts) > 8) or "none"
+
+
+def _failures(
+    words: np.ndarray, name: str, kinds: dict[str, Target], columns: Columns, parts: list[Batch]
+) -> np.ndarray:
+    target, found = kinds[name], dict.fromkeys(words)
+    meaning = {key(label(word)): 0.0 for word in target.passing}
+    meaning |= {key(label(word)): 1.0 for word in target.fail}
+    absent = columns.missing | {key(label(word)) for word in columns.data.missing}
+    others = [word for word in found if key(word) not in meaning and key(word) not in absent]
+    if not columns.layout and not target.passing:
+        any_fail = any(key(word) in meaning for word in found)
+        if len(others) != 1 or not any_fail:
+            remedy = (
+                f"none is {target.fail}. Correct `fail` (--fail), or add data with failures"
+                if not any_fail
+                else "which of them pass? List those under `passing` (--pass), or more under `fail`"
+                if others
+                else "none passes. Add data with passes, or name them under `passing` (--pass)"
+            )
+            raise InputError(
+                f"{parts[0].where(name)} holds {_seen(parts, columns, name)}: {remedy}."
+            )
+        kinds[name] = target.model_copy(update={"passing": others})
+        meaning[key(others[0])] = 0.0
+    elif others:
+        columns.audit.note(f"In '{name}', neither pass nor fail, so unmeasured: {others[:8]}.")
+    outcome = {word: meaning.get(key(word), np.nan) for word in found}
+    return np.array([outcome[word] for word in words], float)
+
+
+def _one_per_unit(rows: Rows, columns: Columns) -> Rows:
+    """At each site the latest value counts; then sites are averaged, and any fail fails."""
+    data, size = columns.data, len(rows.ids)
+    unit, ids = pd.factorize(rows.ids)
+    if data.lot in rows.labels:
+        lots = pd.Series(rows.labels[data.lot]).replace("", None).groupby(unit).nunique()
+        if lots.max() > 1:
+            raise InputError(
+                f"The id '{ids[lots.idxmax()].replace(ID_JOIN, '/')}' is in several lots, so it "
+                f"names several units. Add '{data.lot}' to `id` (--id)."
+            )
+    site = pd.factorize(rows.labels.get(data.site or "", np.zeros(size)))[0]
+    blank = np.full(size, np.nan)
+    time, arrival = (rows.times.get(role, blank) for role in ("time", "arrival"))
+    order = np.lexsort((np.nan_to_num(time, nan=-np.inf), np.nan_to_num(arrival, nan=-np.inf)))
+
+    def latest(frame: pd.DataFrame) -> Any:
+        return frame.iloc[order].groupby([unit[order], site[order]]).last().groupby(level=0)
+
+    targets, texts = pd.DataFrame(rows.targets), pd.DataFrame(rows.labels, dtype=object)
+    everything = pd.concat(
+        [targets, texts, pd.DataFrame(rows.times), pd.DataFrame(rows.values)], axis=1
+    )
+    copies = int(pd.util.hash_pandas_object(everything, index=False).duplicated().sum())
+    places = len(set(zip(unit, site, strict=True)))
+    columns.audit.count("table", "dropped: exact duplicate", copies)
+    columns.audit.count("table", "replaced by a later row of the unit", size - copies - places)
+    columns.audit.count("table", "merged: a further site", places - len(ids))
+    if size - copies - places > len(ids) / 2:
+        columns.audit.note(
+            "Many ids have several rows, and only the latest counts. If the rows are sites, set "
+            "`site` (--site); if they are different units, add a column to `id` (--id)."
+        )
+    by_unit = latest(targets)
+    used = np.where(targets.notna().any(axis=1), arrival, np.nan)
+    times = latest(pd.DataFrame({"time": time, "arrival": used})).agg(
+        {"time": "min", "arrival": "max"}
+    )
+    first = latest(texts.replace("", None)).first().fillna("")
+    return replace(
+        rows,
+        ids=np.asarray(ids, object),
+        labels={name: first[name].to_numpy(object) for name in first},
+        times={role: times[role].to_numpy() for role in rows.times},
+        targets={
+            name: by_unit[name].agg("max" if rows.kinds[name].binary else "mean").to_numpy()
+            for name in rows.targets
+        },
+        values=latest(pd.DataFrame(rows.values)).mean().to_numpy(np.float32),
+    )
