@@ -31,7 +31,8 @@ class ConvolutionBlock(Part):
         super().__init__(name)
         self.tokens, self.width = spec.tokens, spec.width
         self.glu = Dense(f"{name}.glu", spec.width, 2 * spec.width)
-        self.convolution = Dense(f"{name}.convolution", 3 * spec.width, spec.width)
+        # No bias: BatchNorm would cancel it.
+        self.convolution = self.weight("convolution.kernel", 3 * spec.width, spec.width)
         self.norm = BatchNorm(f"{name}.norm", spec.width)
         self.dense = Dense(f"{name}.dense", spec.width, spec.width)
 
@@ -40,7 +41,7 @@ class ConvolutionBlock(Part):
         x = ops.reshape(signal * ops.sigmoid(gate) * present, (-1, self.tokens, self.width))
         padded = ops.pad(x, ((0, 0), (1, 1), (0, 0)))
         windows = ops.concatenate([padded[:, :-2], x, padded[:, 2:]], 2)
-        x = self.convolution(ops.reshape(windows, (-1, 3 * self.width)))
+        x = ops.reshape(windows, (-1, 3 * self.width)) @ self.convolution.value
         return self.dense(ops.silu(self.norm(x, present, training=training)))
 
 

@@ -88,11 +88,12 @@ class Program:
             for name, shape in shapes.items()
         }
 
-    def noise(self, rows: int) -> np.ndarray:
-        """Enough dropout multipliers for any layer's output on a batch of `rows`."""
+    def noise(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """Uniform noise and dropout multipliers, enough for any layer on a batch of `rows`."""
         spec = self.spec
-        size = rows * max(spec.tokens, 4) * spec.width + NOISE_STARTS
-        return _noise(size + NOISE_STRIDE * (6 * spec.blocks + 4), spec.dropout)
+        size = rows * max(spec.tokens, 4) * spec.width + NOISE_STRIDE * (6 * spec.blocks + 4)
+        uniform = np.random.default_rng(0).random(size + NOISE_STARTS, "float32")
+        return uniform, (uniform >= spec.dropout) / np.float32(1 - spec.dropout)
 
     def _scope(self, parameters: Tensor, statistics: Tensor) -> keras.StatelessScope:
         return keras.StatelessScope(
@@ -122,7 +123,7 @@ class Program:
         def step(
             state: tuple[Tensor, ...],
             rules: tuple[Tensor, ...],
-            noise: Tensor,
+            noise: tuple[Tensor, Tensor],
             controls: Tensor,
             values: Tensor,
             mask: Tensor,
@@ -134,22 +135,21 @@ class Program:
             rate, active, statistics_pace, noise_start = ops.unstack(controls, 4)
             first, sites = ops.cast(noise_start, "int32"), itertools.count()
 
+            def window(pool: Tensor, like: Tensor) -> Tensor:
+                start, size = first + NOISE_STRIDE * next(sites), ops.shape(like)[0] * like.shape[1]
+                return ops.reshape(ops.slice(pool, [start], [size]), (-1, like.shape[1]))
+
             def drop(x: Tensor) -> Tensor:
-                if not spec.dropout:
-                    return x
-                size = ops.shape(x)[0] * x.shape[1]
-                window = ops.slice(noise, [first + NOISE_STRIDE * next(sites)], [size])
-                return x * ops.reshape(window, (-1, x.shape[1]))
+                return x * window(noise[1], x) if spec.dropout else x
 
             def objective(parameters: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
                 with self._scope(parameters, statistics) as scope:
                     if stage == SUPERVISED:
                         outputs = network((values, mask), training=True, drop=drop)
-                        each = losses(ops, outputs, targets, spec.binary, literal)
+                        loss = ops.sum(shares * losses(ops, outputs, targets, spec.binary, literal))
                     else:
-                        # With no labels to carry, `targets` carries each row's token order.
-                        each = network.pretext(values, mask, stage, drop, targets)[:, None]
-                loss = ops.sum(each * shares)
+                        each = network.pretext(values, mask, stage, drop, window(noise[0], mask))
+                        loss = ops.sum(each) / ops.maximum(ops.sum(ops.max(mask, 1)), 1.0)
                 moved = [scope.get_current_value(v) for v in self.statistics.variables]
                 flat = [ops.reshape(value, (-1,)) for value in moved]
                 return loss, (loss, ops.concatenate(flat) if flat else statistics)
@@ -185,18 +185,11 @@ class Program:
 
     def compiled_step(self, stage: int, literal: bool) -> Callable[..., Any]:
         each, kept = (self.parameters.size,), (self.statistics.size,)
-        columns = (self.spec.targets,) * 2 if stage == SUPERVISED else (self.spec.tokens, 1)
-        shapes = [[each, kept, each, each], [each, each, each, kept], (None,), (4,)]
-        shapes += self._input_shapes() + [(None, count) for count in columns]
+        shapes = [[each, kept, each, each], [each, each, each, kept], [(None,)] * 2, (4,)]
+        shapes += self._input_shapes() + [(None, self.spec.targets)] * 2
         return self.compiled(
             (stage, literal), lambda: backend.compiled(self.step(stage, literal), *shapes)
         )
-
-
-@cache
-def _noise(size: int, dropout: float) -> np.ndarray:
-    kept = np.random.default_rng(0).random(size, "float32") >= dropout
-    return kept.astype("float32") / np.float32(1 - dropout)
 
 
 @cache

@@ -1,6 +1,7 @@
 """One job's bookkeeping: batches, learning rates, the normalisation switch and early stopping."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +11,23 @@ from fabnb.networks.layers import STATISTICS_RATE
 from fabnb.networks.loss import label_shares, losses
 from fabnb.networks.program import BETA_1, BETA_2, NOISE_STARTS, SUPERVISED, Program
 
+ALPHA, ALPHA_LOGIT = "hybrid.alpha", "hybrid.logit"
 SWITCH_LOSS = 0.5
+HISTORY = ("loss", "stop_loss", "alpha", "seconds")
 
 
 class Plan(NamedTuple):
-    """An epoch, one entry per step. `rows` is padded with -1; the rest are inputs of the step."""
+    """An epoch, a line per step: its row numbers, padded with -1, and the step's controls."""
 
     rows: np.ndarray
     controls: np.ndarray
-    targets: np.ndarray
-    shares: np.ndarray
+
+
+def gather(table: Sequence[Any], rows: Any) -> tuple[Any, ...]:
+    """A batch from `Run.table`, on the host or the device. Padding is masked and has no loss."""
+    values, mask, labels, shares = (column[rows] for column in table)
+    real = (rows >= 0)[..., None]
+    return values, mask * real, labels, shares * real
 
 
 class Run:
@@ -29,10 +37,10 @@ class Run:
         self.steps = schedule.steps_per_epoch(len(job.train.values))
         self.batch_rows = max(1, math.ceil(len(job.train.values) / self.steps))
         self.shares = self._shares(job.train.targets)
-        self.labels = np.nan_to_num(job.train.targets).astype("float32")
+        labels = np.nan_to_num(job.train.targets).astype("float32")
+        self.table = (job.train.values, job.train.mask, labels, self.shares * self.steps)
         self.stop, self.stop_shares = self._stop_rows()
-        self.history: dict[str, list[float]] = {"loss": [], "stop_loss": [], "alpha": []}
-        self.history["seconds"] = []
+        self.history: dict[str, list[float]] = {key: [] for key in HISTORY}
         self.best_score, self.waited = math.inf, 0
         self.best: Any = None
         self.stopped = False
@@ -45,9 +53,8 @@ class Run:
         flags = frozen * program.statistics.select(lambda name: name.endswith(".frozen"))
         self.parameters = program.parameters.pack(weights)
         self.statistics = np.where(flags > 0, flags, program.statistics.pack(weights))
-        self.switches = "hybrid.alpha" in weights and "hybrid.alpha" in program.statistics.starts
-        self.switches = self.switches and not self._is_frozen("hybrid.alpha")
-        self.alpha = float(weights.get("hybrid.alpha", program.spec.normalization == "batch"))
+        self.switches = ALPHA in program.statistics.shapes and not self._is_frozen(ALPHA)
+        self.alpha = float(weights.get(ALPHA, program.spec.normalization == "batch"))
         # The gradient of both penalties is `stiffness * parameters - pull`.
         decay = 2 * program.spec.l2 * program.parameters.select(lambda n: n.endswith(".kernel"))
         anchor = 2 * job.anchor * program.parameters.select(lambda n: n in (job.start or {}))
@@ -69,27 +76,23 @@ class Run:
         return (self.job.stop, shares) if shares.any() else (self.job.train, self.shares)
 
     def plan(self, stage: int, epoch: int) -> Plan:
-        count = len(self.labels)
+        count = len(self.shares)
+        order = np.full(self.batch_rows * self.steps, -1, "int32")
+        order[:count] = self.rng.permutation(count)
         # Dealt out like cards, so no batch is left too small for BatchNorm.
-        rows = np.full(self.batch_rows * self.steps, -1, "int32")
-        rows[:count] = self.rng.permutation(count)
-        rows = rows.reshape(-1, self.steps).T
+        rows = order.reshape(-1, self.steps).T
         steps = epoch * self.steps + np.arange(1, self.steps + 1)
         if stage == SUPERVISED:
             rates = self.schedule.rates(steps, self.steps * self.schedule.epochs)
-            targets, shares = self.labels.take(rows, 0), self.shares.take(rows, 0) * self.steps
         else:
             rates = np.full(self.steps, self.schedule.learning_rate)
-            targets = self.rng.random((*rows.shape, self.program.spec.tokens), "float32")
-            shares = np.full((*rows.shape, 1), self.steps / count, "float32")
-        shares[rows < 0] = 0
         ones = np.ones(self.steps)
         rates = rates * np.sqrt(1 - BETA_2**steps) / (1 - BETA_1**steps)
         # New BatchNorm statistics begin as a plain average, so they are usable after one step.
         pace = ones if self.job.start else np.maximum(1, 1 / (STATISTICS_RATE * steps))
         noise_starts = self.rng.integers(NOISE_STARTS, size=self.steps)
         controls = np.stack([rates, ones, pace, noise_starts], 1).astype("float32")
-        return Plan(rows, controls, targets, shares)
+        return Plan(rows, controls)
 
     def judge(self, outputs: np.ndarray, snapshot: Any) -> float:
         """Scores the stop rows' outputs, keeps `snapshot` if it is the best, returns the loss."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from fabnb.networks import backend
 from fabnb.networks.layers import Tensor
-from fabnb.networks.run import Plan, Run
+from fabnb.networks.run import Plan, Run, gather
 
 # JAX compiles for each shape, so there batches are padded to few sizes.
 CHUNK_ROWS = 256 if backend.IS_JAX else 1024
@@ -18,11 +18,6 @@ def padded(array: np.ndarray, size: int, axis: int = 0, fill: int = 0) -> np.nda
         return array
     widths = [(0, size - length if i == axis else 0) for i, length in enumerate(array.shape)]
     return np.pad(array, widths, constant_values=fill)
-
-
-def widened(plan: Plan, batch_rows: int) -> Plan:
-    rows = padded(plan.rows, batch_rows, 1, -1)
-    return Plan(rows, plan.controls, *(padded(part, batch_rows, 1) for part in plan[2:]))
 
 
 def compiled_batch_rows(run: Run) -> int:
@@ -53,7 +48,7 @@ class Stepwise:
         (self.run,) = runs
         self.program = self.run.program
         self.batch_rows = compiled_batch_rows(self.run)
-        self.noise = tensor(self.program.noise(self.batch_rows))
+        self.noise = tuple(map(tensor, self.program.noise(self.batch_rows)))
         self.rules = tuple(map(tensor, self.run.rules))
         self.state: tuple[Tensor, ...] = (tensor(self.run.parameters), tensor(self.run.statistics))
 
@@ -66,14 +61,14 @@ class Stepwise:
         statistics[index] = values[0]
         self.state = (self.state[0], tensor(statistics), *self.state[2:])
 
-    def epoch(self, stage: int, plans: list[Any]) -> list[float]:
+    def epoch(self, stage: int, plans: list[Plan | None]) -> list[float]:
         step = self.program.compiled_step(stage, self.run.schedule.literal)
-        values, mask, _ = self.run.job.train
-        losses = []
-        for rows, controls, targets, shares in zip(
-            *widened(plans[0], self.batch_rows), strict=True
+        plan, losses = plans[0], []
+        assert plan is not None
+        for rows, controls in zip(
+            padded(plan.rows, self.batch_rows, 1, -1), plan.controls, strict=True
         ):
-            batch = controls, values[rows], mask[rows] * (rows >= 0)[:, None], targets, shares
+            batch = controls, *gather(self.run.table, rows)
             self.state, loss = step(self.state, self.rules, self.noise, *map(tensor, batch))
             losses.append(loss)
         return [float(np.mean([np.asarray(loss) for loss in losses]))]

@@ -1,7 +1,10 @@
 """The one training loop, and prediction with the weights that it returns."""
 
+import os
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -10,7 +13,7 @@ import numpy as np
 from fabnb.networks import backend
 from fabnb.networks.jobs import Job, Rows, Schedule, Trained
 from fabnb.networks.program import SUPERVISED, program_for
-from fabnb.networks.run import Run
+from fabnb.networks.run import ALPHA, ALPHA_LOGIT, Run
 from fabnb.networks.spec import Spec, Weights
 from fabnb.networks.stepwise import Stepwise, in_chunks, tensor
 
@@ -28,6 +31,7 @@ __all__ = [
 
 # Label-free training gets this share of `Schedule.epochs`, in addition to them.
 PRETRAINING_SHARE = 1 / 3
+MOST_THREADS = 8
 
 
 def train(
@@ -39,19 +43,37 @@ def train(
     """Fits every job. `progress` is told the epochs done, or skipped, and their total."""
     for job in jobs:
         _check_job(spec, job)
-    done = 0
+    done, counting = 0, threading.Lock()
 
     def advance(epochs: int) -> None:
         nonlocal done
-        done += epochs
-        if progress and epochs:
-            progress(done, len(jobs) * schedule.epochs)
+        with counting:
+            done += epochs
+            if progress:
+                progress(done, len(jobs) * schedule.epochs)
 
     program = program_for(spec)
-    return [_fit(Stepwise, [Run(program, job, schedule)], advance)[0] for job in jobs]
+    if backend.IS_JAX and backend.gpu_name():
+        from fabnb.networks import together
+
+        size = together.most_jobs(spec, schedule)
+        groups = (
+            [Run(program, job, schedule) for job in jobs[start : start + size]]
+            for start in range(0, len(jobs), size)
+        )
+        return [fitted for runs in groups for fitted in fit(together.Together, runs, advance)]
+
+    def fit_alone(job: Job) -> Trained:
+        return fit(Stepwise, [Run(program, job, schedule)], advance)[0]
+
+    if len(jobs) == 1:
+        return [fit_alone(jobs[0])]
+    # These operations are too small to share between cores, so each core takes a job.
+    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+        return list(pool.map(fit_alone, jobs))
 
 
-def _fit(make_driver: Any, runs: list[Run], advance: Callable[[int], None]) -> list[Trained]:
+def fit(make_driver: Any, runs: list[Run], advance: Callable[[int], None]) -> list[Trained]:
     program, schedule = runs[0].program, runs[0].schedule
     clock = time.perf_counter()
     driver = make_driver(runs)
@@ -68,12 +90,12 @@ def _fit(make_driver: Any, runs: list[Run], advance: Callable[[int], None]) -> l
 
     for epoch in range(schedule.epochs):
         alphas = [run.alpha for run in runs]
-        if "hybrid.alpha" in program.statistics.starts:
-            driver.set_statistic(program.statistics.starts["hybrid.alpha"], alphas)
+        if ALPHA in program.statistics.starts:
+            driver.set_statistic(program.statistics.starts[ALPHA], alphas)
         plans = [None if run.stopped else run.plan(SUPERVISED, epoch) for run in runs]
         losses, outputs_by_run = driver.epoch(SUPERVISED, plans), driver.stop_outputs()
-        if "hybrid.logit" in program.parameters.starts:
-            logits = driver.parameter(program.parameters.starts["hybrid.logit"])
+        if ALPHA_LOGIT in program.parameters.starts:
+            logits = driver.parameter(program.parameters.starts[ALPHA_LOGIT])
             alphas = list(1 / (1 + np.exp(-logits)))
         live = [index for index, run in enumerate(runs) if not run.stopped]
         elapsed = time.perf_counter() - clock

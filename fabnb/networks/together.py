@@ -1,0 +1,171 @@
+"""Drives many jobs at once on JAX: `vmap` over jobs inside a `scan` over an epoch's steps."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fabnb.networks.jobs import Schedule
+from fabnb.networks.run import Plan, Run, gather
+from fabnb.networks.spec import Spec
+from fabnb.networks.stepwise import compiled_batch_rows, padded
+
+MOST_JOBS = 64
+STOP_CHUNK_ROWS = 4096
+STREAMED_BYTES = 2**28
+GPU_OPTIONS: dict[str, Any] = {}
+
+
+def memory_budget() -> int:
+    """Bytes that the training rows, the stop rows and the activations may each take."""
+    return (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 2**33) // 4
+
+
+def most_jobs(spec: Spec, schedule: Schedule) -> int:
+    """How many jobs fit on the device together, by a generous estimate of their activations."""
+    per_token = 2 * spec.features + spec.blocks * (40 * spec.width + 8 * spec.heads * spec.tokens)
+    per_job = 4 * schedule.batch_size * spec.tokens * per_token
+    return int(np.clip(memory_budget() // per_job, 1, MOST_JOBS))
+
+
+class Feed:
+    """Every job's table: on the device if they fit, otherwise sent a few steps at a time."""
+
+    def __init__(self, tables: list[Sequence[np.ndarray]], keys: list[Any]) -> None:
+        self.tables = tables
+        distinct = dict(zip(keys, tables, strict=True))
+        lengths = [len(table[0]) for table in distinct.values()]
+        self.row_bytes = sum(4 * column[0].size for column in tables[0])
+        self.resident = None
+        if sum(lengths) * self.row_bytes <= memory_budget():
+            starts = dict(zip(distinct, np.cumsum([0, *lengths]), strict=False))
+            self.starts = np.array([starts[key] for key in keys], "int32")
+            self.resident = [_joined(parts) for parts in zip(*distinct.values(), strict=True)]
+
+    def pieces(self, rows: np.ndarray) -> Iterator[tuple[slice, Any, Any, Any]]:
+        """Splits `[steps, jobs, batch]` row numbers into steps, table, rows and job offsets."""
+        if self.resident is not None:
+            yield slice(None), self.resident, rows, self.starts
+            return
+        _, jobs, batch = rows.shape
+        count = max(1, min(STREAMED_BYTES, memory_budget()) // (jobs * batch * self.row_bytes))
+        for start in range(0, len(rows), count):
+            steps = slice(start, start + count)
+            by_job = rows[steps].swapaxes(0, 1).reshape(jobs, -1)
+            table = [
+                _joined([column[wanted] for column, wanted in zip(columns, by_job, strict=True)])
+                for columns in zip(*self.tables, strict=True)
+            ]
+            places = np.arange(by_job.shape[1], dtype="int32").reshape(-1, 1, batch)
+            starts = np.arange(jobs, dtype="int32") * by_job.shape[1]
+            yield steps, table, np.where(rows[steps] >= 0, places, -1), starts
+
+
+def _joined(parts: Sequence[np.ndarray]) -> jax.Array:
+    return jnp.concatenate([jax.device_put(np.asarray(part, "float32")) for part in parts])
+
+
+def _placed(rows: jax.Array, starts: jax.Array) -> jax.Array:
+    return jnp.where(rows >= 0, rows + starts[:, None], -1)
+
+
+def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    on_gpu = jax.default_backend() == "gpu"
+    return jax.jit(function, compiler_options=GPU_OPTIONS if on_gpu else None)
+
+
+def _over_steps(step: Callable[..., Any]) -> Callable[..., Any]:
+    every_job = jax.vmap(step, (0, 0, None, 0, 0, 0, 0, 0))
+
+    def epoch(
+        state: Any, rules: Any, noise: Any, controls: Any, table: Any, rows: Any, starts: Any
+    ) -> Any:
+        def advance(state: Any, line: Any) -> Any:
+            return every_job(state, rules, noise, line[0], *gather(table, line[1]))
+
+        return jax.lax.scan(advance, state, (controls, _placed(rows, starts)))
+
+    return _jit(epoch)
+
+
+def _over_chunks(forward: Callable[..., Any]) -> Callable[..., Any]:
+    def outputs(weights: Any, table: Any, rows: Any, starts: Any) -> Any:
+        def chunk(rows: Any) -> Any:
+            return jax.vmap(forward)(*weights, *(column[rows] for column in table))
+
+        return jax.lax.map(chunk, _placed(rows, starts))
+
+    return _jit(outputs)
+
+
+def _stacked(arrays: Sequence[np.ndarray], fill: int = 0) -> np.ndarray:
+    """Stacks each job's `[steps, ...]` as `[steps, jobs, ...]`, padding the shorter ones."""
+    steps = max(map(len, arrays))
+    return np.stack([padded(array, steps, 0, fill) for array in arrays], 1)
+
+
+class Together:
+    def __init__(self, runs: list[Run]) -> None:
+        self.runs, self.program = runs, runs[0].program
+        self.batch_rows = max(map(compiled_batch_rows, runs))
+        self.noise = jax.device_put(self.program.noise(self.batch_rows))
+        self.rules = jax.device_put(
+            tuple(map(np.stack, zip(*(r.rules for r in runs), strict=True)))
+        )
+        weights = [run.parameters for run in runs], [run.statistics for run in runs]
+        self.state = jax.device_put(tuple(map(np.stack, weights)))
+        # Seeds and arms often share their rows, which are then sent only once.
+        self.train = Feed([r.table for r in runs], [tuple(map(id, r.job.train)) for r in runs])
+        self.stop = Feed([r.stop[:2] for r in runs], [tuple(map(id, r.stop)) for r in runs])
+        counts = [len(run.stop.values) for run in runs]
+        chunk = min(max(counts), STOP_CHUNK_ROWS, 8 * self.batch_rows)
+        self.stop_rows = _stacked(
+            [padded(np.arange(n, dtype="int32"), n + -n % chunk).reshape(-1, chunk) for n in counts]
+        )
+
+    def reset_optimizer(self) -> None:
+        zeros = jnp.zeros_like(self.state[0])
+        self.state = (*self.state[:2], zeros, zeros)
+
+    def set_statistic(self, index: int, values: list[float]) -> None:
+        statistics = np.array(self.state[1])
+        statistics[:, index] = values
+        self.state = (self.state[0], jax.device_put(statistics), *self.state[2:])
+
+    def epoch(self, stage: int, plans: list[Plan | None]) -> list[float]:
+        literal = self.runs[0].schedule.literal
+        advance = self.program.compiled(
+            ("together", stage, literal), lambda: _over_steps(self.program.step(stage, literal))
+        )
+        # A step whose controls are all zero leaves its job as it was.
+        filled = [
+            plan or Plan(np.full((run.steps, 1), -1, "int32"), np.zeros((run.steps, 4), "float32"))
+            for run, plan in zip(self.runs, plans, strict=True)
+        ]
+        rows = _stacked([padded(plan.rows, self.batch_rows, 1, -1) for plan in filled], -1)
+        controls = _stacked([plan.controls for plan in filled])
+        losses: list[Any] = []
+        for steps, *piece in self.train.pieces(rows):
+            # The next piece is gathered while one runs; waiting here keeps more from piling up.
+            jax.block_until_ready(losses[-1:])
+            self.state, loss = advance(self.state, self.rules, self.noise, controls[steps], *piece)
+            losses.append(loss)
+        return list(np.concatenate(losses).sum(0) / [run.steps for run in self.runs])
+
+    def stop_outputs(self) -> list[np.ndarray]:
+        forward = self.program.compiled("together", lambda: _over_chunks(self.program.forward))
+        pieces = self.stop.pieces(self.stop_rows)
+        outputs = np.concatenate([np.asarray(forward(self.state[:2], *p)) for _, *p in pieces])
+        return [
+            outputs[:, index].reshape(-1, outputs.shape[-1])[: len(run.stop.values)]
+            for index, run in enumerate(self.runs)
+        ]
+
+    def snapshot(self, index: int) -> Callable[[], Any]:
+        kept = self.state[:2]
+        return lambda: [np.asarray(stack)[index] for stack in kept]
+
+    def parameter(self, index: int) -> np.ndarray:
+        return np.asarray(self.state[0][:, index])
