@@ -1,6 +1,8 @@
 """The command line. Each command imports its work late, so that help is instant."""
 
 import sys
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -13,6 +15,109 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Make a project: notebooks, book, parameters, Git and DVC."""
+    from fabnb.commands.init import init_project
+
+    typer.echo(init_project(folder))
+
+
+@app.command()
+def fetch(
+    name: Annotated[str, typer.Argument(metavar="secom|cmp")],
+    source: Annotated[
+        Path | None, typer.Option("--from", help="A folder that holds the data. No download.")
+    ] = None,
+) -> None:
+    """Get a public data set, verify it and add its studies."""
+    from fabnb.commands.fetch import fetch as fetch_data_set
+    from fabnb.params import project_root
+
+    typer.echo(fetch_data_set(project_root(), name, source))
+
+
+def _flag(help_text: str, metavar: str = "COL", *names: str) -> Any:
+    return typer.Option(*names, help=help_text, metavar=metavar)
+
+
+@app.command()
+def add(
+    name: Annotated[str, typer.Argument(help="The study's name.")],
+    file: Annotated[str, typer.Argument(help="The table of units: a file or a quoted glob.")],
+    target: Annotated[list[str], _flag("What to predict. Repeatable.")],
+    fail: Annotated[list[str] | None, _flag("Means a failure. Repeatable.", "VALUE")] = None,
+    passing: Annotated[
+        list[str] | None, _flag("Means a pass, if several do. Repeatable.", "VALUE", "--pass")
+    ] = None,
+    lower: Annotated[float | None, _flag("Lower spec limit.", "X")] = None,
+    upper: Annotated[float | None, _flag("Upper spec limit.", "Y")] = None,
+    id: Annotated[list[str] | None, _flag("Identifies a unit. Repeatable.")] = None,
+    time: Annotated[str | None, _flag("When the unit was processed.")] = None,
+    lot: Annotated[str | None, _flag("The lot, which is never split.")] = None,
+    domain: Annotated[list[str] | None, _flag("Factory, recipe or tool set. Repeatable.")] = None,
+    chamber: Annotated[list[str] | None, _flag("Names the chamber. Repeatable.")] = None,
+    site: Annotated[str | None, _flag("The measured site on a wafer.")] = None,
+    context: Annotated[list[str] | None, _flag("Numbers that are categories. Repeatable.")] = None,
+    ignore: Annotated[list[str] | None, _flag("Leave out. Repeatable.")] = None,
+    keep: Annotated[list[str] | None, _flag("Use although it seems to leak. Repeatable.")] = None,
+    missing: Annotated[list[str] | None, _flag("Means no value. Repeatable.", "VALUE")] = None,
+    measured_at: Annotated[str | None, _flag("When the measurement arrived.")] = None,
+    delay_hours: Annotated[float | None, _flag("Hours until a measurement arrives.", "H")] = None,
+    traces: Annotated[list[str] | None, _flag("Trace files, quoted. Repeatable.", "GLOB")] = None,
+    trace_time: Annotated[str | None, _flag("Sample time, if it is not --time.")] = None,
+    step: Annotated[str | None, _flag("The traces' recipe step.")] = None,
+    segments: Annotated[int | None, _flag("Segments per trace without --step.", "N")] = None,
+    sensor: Annotated[str | None, _flag("Long traces: names the sensor.")] = None,
+    value: Annotated[str | None, _flag("Long traces: holds the reading.")] = None,
+    encoding: Annotated[str | None, _flag("Text encoding, such as cp932.", "NAME")] = None,
+    delimiter: Annotated[str | None, _flag("Field separator.", "CHAR")] = None,
+    decimal: Annotated[str | None, _flag("Settles 1,234: '.' or ','.", "MARK")] = None,
+    header_row: Annotated[int | None, _flag("The table's line of column names.", "N")] = None,
+    sheet: Annotated[str | None, _flag("The table's Excel sheet.", "NAME")] = None,
+    date_order: Annotated[
+        str | None, _flag("day_first, month_first or year_first.", "ORDER")
+    ] = None,
+    time_unit: Annotated[
+        str | None, _flag("seconds, milliseconds or spreadsheet_days.", "UNIT")
+    ] = None,
+    only: Annotated[bool, typer.Option("--only", help="Run this study alone.")] = False,
+) -> None:
+    """Add a study of your own files to params.yaml, and print what was read."""
+    given = dict(locals())
+    from fabnb.commands.add import add_study
+    from fabnb.params import project_root
+
+    typer.echo(add_study(project_root(), given))
+
+
+@app.command()
+def check(name: Annotated[str, typer.Argument(help="The study's name.")]) -> None:
+    """Read a study's files without training, and print the audit."""
+    from fabnb.commands.check import check_study
+    from fabnb.params import project_root
+
+    typer.echo(check_study(project_root(), name))
+
+
+@app.command()
+def diff(revision: str = typer.Argument("HEAD", help="The Git revision to compare with.")) -> None:
+    """Print changed parameters, verdicts and metrics as Markdown."""
+    from fabnb.commands.diff import describe_changes
+    from fabnb.params import project_root
+
+    typer.echo(describe_changes(project_root(), revision).encode(), nl=False)
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def lab(context: typer.Context) -> None:
+    """Open the project in JupyterLab, passing on any further options."""
+    from fabnb.commands.lab import open_lab
+    from fabnb.params import project_root
+
+    raise typer.Exit(open_lab(project_root(), context.args))
 
 
 @app.command(hidden=True)
@@ -31,8 +136,18 @@ def stage(name: str, study: str) -> None:
     run_stage(name, study)
 
 
+@app.command(hidden=True)
+def book() -> None:
+    """Build the book from the executed notebooks."""
+    from fabnb.book.build import build_book
+    from fabnb.params import project_root
+
+    print(f"The book is ready: {build_book(project_root()).as_uri()}")
+
+
 def main() -> None:
     try:
-        app(prog_name="fabnb")
+        # On Windows a quoted glob would otherwise arrive as many arguments.
+        app(prog_name="fabnb", windows_expand_args=False)
     except InputError as error:
         sys.exit(f"Error: {error}")

@@ -1,0 +1,86 @@
+"""`fabnb init`: make a working project from the installed package."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import fabnb
+from fabnb.errors import InputError
+
+COPIED = (
+    "notebooks",
+    "book/pages",
+    "book/_static",
+    "book/_config.yml",
+    "dvc.yaml",
+    "params.yaml",
+    ".dvcignore",
+)
+GITIGNORE = """\
+# Exports come with any name and ending, so all is ignored but the project's own kinds of file.
+*
+!*/
+!*.ipynb
+!*.md
+!*.py
+!*.yaml
+!*.yml
+!*.toml
+!*.dvc
+!dvc.lock
+!.gitignore
+!.gitattributes
+!.dvcignore
+!/.dvc/config
+!/book/_static/*.css
+!/book/_static/*.js
+!/book/_static/*.svg
+!/book/pages/**/*.svg
+.venv/
+.ipynb_checkpoints/
+/data/
+/scratch/
+/book/_build/
+# Results can hold unit-level fab data; only the small metrics files are committed.
+/results/*/*
+!/results/*/metrics.json
+"""
+
+
+def init_project(folder: Path) -> str:
+    package = Path(fabnb.__file__).parent
+    template = package / "project" if (package / "project").is_dir() else package.parent
+    if not shutil.which("git"):
+        raise InputError("DVC needs git, which is not on the PATH. Install it and try again.")
+    if taken := [name for name in (*COPIED, ".dvc") if (folder / name).exists()]:
+        raise InputError(f"{folder} already has {', '.join(taken)}. Choose another folder.")
+    try:
+        (folder / "book").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be made a project folder: {error}") from None
+    _run(folder, "git", "init", "--quiet")
+    _run(folder, sys.executable, "-m", "dvc", "init", "--quiet")
+    for setting in ("core.analytics", "core.check_update"):
+        _run(folder, sys.executable, "-m", "dvc", "config", setting, "false")
+    with (folder / ".gitignore").open("a", encoding="utf-8", newline="\n") as ignored:
+        ignored.write("\n" * bool(ignored.tell()) + GITIGNORE)
+    for name in COPIED:
+        if (template / name).is_dir():
+            clutter = shutil.ignore_patterns("__pycache__", ".ipynb_checkpoints")
+            shutil.copytree(template / name, folder / name, ignore=clutter)
+        else:
+            shutil.copyfile(template / name, folder / name)
+    return (
+        f"Made a project in {folder}. Go there, then run `dvc repro` for the simulated studies, "
+        "or `fabnb add --help` for your own data."
+    )
+
+
+def _run(folder: Path, *command: str) -> None:
+    # DVC would report its first command, before its settings say not to.
+    quiet = os.environ | {"DVC_NO_ANALYTICS": "1"}
+    done = subprocess.run(command, cwd=folder, env=quiet, capture_output=True, errors="replace")
+    if done.returncode:
+        raise InputError(f"`{' '.join(command)}` failed in {folder}: {done.stderr.strip()}")
