@@ -123,6 +123,9 @@ class Advice(Section):
     adjustable: dict[str, tuple[float, float]] = option(
         {}, "Settings that can be turned, each with its `[low, high]` limits."
     )
+    risk: float | None = option(
+        None, "The risk to get under. Unset: the failure rate before the test.", gt=0, lt=1
+    )
 
 
 class Settings(Section):
@@ -155,6 +158,11 @@ class Params(Section):
 
     @model_validator(mode="after")
     def _run_names_studies(self) -> Self:
+        folders = [name.lower() for name in ("settings", *self.studies)]
+        if len(set(folders)) < len(folders):
+            raise ValueError("study names must differ in more than case, and not be `settings`")
+        if len(set(self.run)) < len(self.run):
+            raise ValueError("`run` names a study twice")
         for name in self.run:
             if name not in self.studies:
                 raise ValueError(f"`run` names {name!r}, which is not under `studies`")

@@ -63,7 +63,9 @@ def folds(study: Study) -> list[Fold]:
     units = study.units
     test = (units["split"] == "test").to_numpy()
     number = units["fold"].to_numpy()
-    sides = {f"fold{k}": (~test & (number < k), number == k) for k in np.unique(number[number > 0])}
+    sides = {
+        f"fold {k}": (~test & (number < k), number == k) for k in np.unique(number[number > 0])
+    }
     sides["test"] = (~test, test)
     # A label that had not arrived when the held-out units began could not have been fitted on.
     known_at = units["arrival"].fillna(units["time"]).to_numpy()

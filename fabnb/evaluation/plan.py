@@ -1,0 +1,67 @@
+"""The sampling plan: skip, measure or hold."""
+
+import hashlib
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from fabnb.features.history import streams
+from fabnb.settings import Plan
+
+
+def decide(
+    units: pd.DataFrame,
+    plan: Plan,
+    skip_below: float | None,
+    seed: int,
+    skipped: Mapping[str, int] | None = None,
+) -> dict[str, np.ndarray]:
+    """Each unit's `action`, its `basis`, and the `skips_at_end` of its chamber, in a row.
+
+    `units` needs `priority`, `risk` and `trusted` beside a study's own columns. With no
+    `skip_below`, nothing is skipped. `skipped` carries each chamber's count on from earlier
+    units; a chamber that it does not name is measured first, so the cap holds across batches.
+    """
+    basis = np.full(len(units), "no skipping planned", dtype=object)
+    at_end = np.zeros(len(units), int)
+    trusted = units["trusted"].to_numpy()
+    if skip_below is not None:
+        basis[:] = "low risk"
+        basis[_lottery(units["unit"], seed) < plan.audit_share] = "random audit"
+        basis[~(units["priority"].to_numpy() < skip_below)] = "risk"
+    held = trusted & (units["risk"].to_numpy() >= plan.hold_risk)
+    basis[held] = "high risk"
+    basis[~trusted] = "not trusted"
+    if skip_below is not None:
+        counts, chambers = dict(skipped or {}), streams(units).tolist()
+        for row in np.argsort(units["time"].to_numpy(), kind="stable"):
+            count = counts.get(chambers[row], plan.most_skips)
+            if basis[row] == "low risk" and count >= plan.most_skips:
+                basis[row] = "skip limit"
+            counts[chambers[row]] = count + 1 if basis[row] == "low risk" else 0
+        at_end[:] = [counts[chamber] for chamber in chambers]
+    action = np.where(held, "hold", np.where(basis == "low risk", "skip", "measure"))
+    return {"action": action, "basis": basis, "skips_at_end": at_end}
+
+
+def skip_threshold(validation: pd.DataFrame, plan: Plan, seed: int) -> float | None:
+    """The priority below which units may be skipped, from the costs or the budget."""
+    if plan.measure_cost and plan.escape_cost:
+        return plan.measure_cost / plan.escape_cost if validation["risk"].notna().all() else None
+    if plan.budget is None:
+        return None
+    # Audits, the skip limit and untrusted units spend the budget too, so replay the whole plan.
+    cuts = np.unique(validation["priority"])
+    low, high = 0, len(cuts) - 1
+    while low < high:
+        middle = (low + high) // 2
+        spent = np.mean(decide(validation, plan, cuts[middle], seed)["action"] != "skip")
+        low, high = (low, middle) if spent <= plan.budget else (middle + 1, high)
+    return float(cuts[low])
+
+
+def _lottery(ids: pd.Series, seed: int) -> np.ndarray:
+    """A uniform draw that depends only on the unit, so scoring it again changes nothing."""
+    digests = (hashlib.blake2b(f"{seed}/{unit}".encode(), digest_size=4) for unit in ids.tolist())
+    return np.array([int.from_bytes(digest.digest()) for digest in digests]) / 2**32

@@ -1,0 +1,83 @@
+"""Feature selection: forest importance, then correlation."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter
+
+from fabnb.data.study import Study
+from fabnb.features.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
+from fabnb.settings import Selection
+
+SELECTED = TypeAdapter(list[Encoding])  # One per fold.
+PAPER_COLUMNS = 14  # The importance cut was set for this many columns; wider data shares it out.
+
+
+def fit_forest(inputs: np.ndarray, labels: np.ndarray, seed: int) -> Any:
+    from sklearn.ensemble import RandomForestRegressor  # Scoring never needs scikit-learn.
+
+    # On 0/1 labels, variance and Gini impurity choose the same splits.
+    forest = RandomForestRegressor(
+        100,
+        max_features="sqrt",
+        min_samples_leaf=5,
+        max_samples=min(len(labels), SAMPLE_ROWS // 4),
+        n_jobs=-1,
+        random_state=seed,
+    )
+    return forest.fit(inputs, labels).set_params(n_jobs=1)  # Threads sum predictions in any order.
+
+
+def rank(study: Study, encoding: Encoding, seed: int) -> pd.DataFrame:
+    """Each column's normalised importance and its strongest correlation with a target."""
+    inputs = encoding.standard(study)
+    importances, correlations = [], []
+    for outcome in Outcome.fit_all(study):
+        labels = outcome.learnt(study)
+        known = ~np.isnan(labels)
+        forest = fit_forest(inputs[known], labels[known], seed)
+        importances.append(forest.feature_importances_)
+        centred = labels[known] - labels[known].mean()
+        scale = inputs[known].std(axis=0) * centred.std() * known.sum()
+        correlations.append(np.abs(centred @ inputs[known]) / np.maximum(scale, 1e-12))
+    return pd.DataFrame(
+        {
+            "importance": np.mean(importances, axis=0),
+            "target correlation": np.max(correlations, axis=0),
+        },
+        index=encoding.names,
+    )
+
+
+def screen(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.Series:
+    """Why each column is dropped, in order of importance; empty for a kept one."""
+    cut = options.importance * min(1, PAPER_COLUMNS / len(ranking))
+    inputs = inputs[:: len(inputs) // SAMPLE_ROWS + 1]
+    if options.method == "spearman":
+        inputs = pd.DataFrame(inputs).rank().to_numpy()
+    inputs = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-12)
+    reasons = [""] * len(ranking)
+    kept: list[int] = []
+    for column in np.argsort(-ranking["importance"].to_numpy(), kind="stable"):
+        if kept and ranking["importance"].iat[column] <= cut:
+            reasons[column] = "low importance"
+        elif kept and ranking["target correlation"].iat[column] < options.target_correlation:
+            reasons[column] = "weak correlation with the target"
+        elif len(kept) == options.most:
+            reasons[column] = "past the most features allowed"
+        else:
+            overlap = np.abs(inputs[:, column] @ inputs[:, kept]) / len(inputs)
+            if kept and overlap.max() > options.correlation:
+                reasons[column] = f"correlated with {ranking.index[kept[overlap.argmax()]]}"
+            else:
+                kept.append(column)
+    return pd.Series(reasons, index=ranking.index, name="dropped because")
+
+
+def select(study: Study, options: Selection, seed: int) -> Encoding:
+    """Both steps on the units given, so that each fold selects from its own rows."""
+    study = measured(study)
+    encoding = Encoding.fit(study)
+    reasons = screen(rank(study, encoding, seed), encoding.filled(study), options)
+    return encoding.keep(np.flatnonzero(reasons == ""))

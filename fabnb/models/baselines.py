@@ -1,0 +1,27 @@
+"""The models without a network that apply to a study."""
+
+from fabnb.data.study import Study
+from fabnb.features.history import history_names
+from fabnb.models.blend import Member
+from fabnb.models.simple import Constant, Linear
+from fabnb.models.tracker import Tracker
+from fabnb.models.trees import Trees
+
+MOST_TRACKED = 20_000  # Past this many measurements the tracker costs more time than it is worth.
+
+
+def baselines(study: Study, seed: int) -> dict[str, Member]:
+    models: dict[str, Member] = {"constant": Constant()}
+    if history_names(study):
+        models["moving_average"] = Constant(moving=True)
+    models |= {
+        "stump": Trees(style="stump", seed=seed),
+        "linear": Linear(),
+        "forest": Trees(style="forest", seed=seed),
+        "extra_trees": Trees(style="extra_trees", seed=seed),
+        "lightgbm": Trees(style="boosted", seed=seed),
+    }
+    measurements = [name for name, target in study.layout.targets.items() if not target.binary]
+    if 0 < study.targets[measurements].count().sum() <= MOST_TRACKED:
+        models["tracker"] = Tracker(seed=seed)
+    return models

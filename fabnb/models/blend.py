@@ -1,0 +1,92 @@
+"""The champion: a weighted mean of calibrated models, chosen on out-of-fold rows."""
+
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from fabnb.data.study import Study
+from fabnb.features.stored import Stored
+from fabnb.models.base import Model, logit, sigmoid
+from fabnb.models.network import FeatureNetwork, StepNetwork
+from fabnb.models.simple import Constant, Linear
+from fabnb.models.tracker import Tracker
+from fabnb.models.transfer import Transferred
+from fabnb.models.trees import Trees
+
+Member = Annotated[
+    Constant | Linear | Trees | Tracker | FeatureNetwork | StepNetwork | Transferred,
+    Field(discriminator="kind"),
+]
+LEAST_WEIGHT = 0.15  # A smaller share is not worth a second model's time and size.
+
+
+class Calibration(Stored):
+    """Platt scaling. It never reorders units."""
+
+    slope: float
+    intercept: float
+
+    @classmethod
+    def fit(cls, predicted: np.ndarray, actual: np.ndarray) -> Self:
+        from scipy.optimize import minimize
+
+        odds = _odds(predicted)
+        centre, fails = odds.mean(), actual.sum()
+        # Platt's softened labels keep the slope finite when the classes separate.
+        soft = np.where(actual == 1, (fails + 1) / (fails + 2), 1 / (len(actual) - fails + 2))
+
+        def loss(line: np.ndarray) -> float:
+            logits = line[0] * (odds - centre) + line[1]
+            return np.sum(np.logaddexp(0, logits) - soft * logits) + (line[0] - 1) ** 2 / 2
+
+        slope, level = minimize(loss, [1.0, centre], bounds=[(0.02, 20), (None, None)]).x
+        return cls(slope=slope, intercept=level - slope * centre)
+
+    def __call__(self, predicted: np.ndarray) -> np.ndarray:
+        return sigmoid(self.slope * _odds(predicted) + self.intercept)
+
+
+def _odds(chance: np.ndarray) -> np.ndarray:
+    return logit(0.002 + 0.996 * chance)  # A forest can say exactly 0.
+
+
+def stack(predicted: np.ndarray, actual: np.ndarray, resamples: np.ndarray) -> np.ndarray:
+    """Shares of the `[unit, model]` columns that give the least squared error.
+
+    Averaging the answer over resampled lots keeps a few failures from deciding it.
+    """
+    from scipy.optimize import nnls
+
+    errors = predicted - actual[:, None]
+    errors = errors / (np.sqrt(np.mean(errors**2, axis=0)).min() + 1e-12)
+    shares = np.zeros(predicted.shape[1])
+    for weights in resamples:
+        # The last row holds the shares' sum away from zero; rescaling then makes it one.
+        system = np.vstack(
+            [errors * np.sqrt(weights / weights.sum())[:, None], np.ones(len(shares))]
+        )
+        found = nnls(system, np.append(np.zeros(len(errors)), 1))[0]
+        shares += found / found.sum() / len(resamples)
+    shares[shares < min(LEAST_WEIGHT, shares.max())] = 0
+    return shares / shares.sum()
+
+
+class Blend(Model):
+    members: dict[str, Member]
+    shares: dict[str, dict[str, float]]  # By target, then by member.
+    calibrations: dict[str, dict[str, Calibration]]  # Likewise, for pass/fail targets.
+
+    def fit(self, study: Study) -> Self:
+        """Refit the members. Shares and calibration stay as validation set them."""
+        members = {name: member.fit(study) for name, member in self.members.items()}
+        return self.model_copy(update={"members": members})
+
+    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
+        outputs = {name: member.predict(study, timeline) for name, member in self.members.items()}
+        blended = np.zeros((len(study), len(study.layout.targets)))
+        for column, target in enumerate(study.layout.targets):
+            for name, share in self.shares[target].items():
+                calibrate = self.calibrations.get(target, {}).get(name, np.asarray)
+                blended[:, column] += share * calibrate(outputs[name][:, column])
+        return blended

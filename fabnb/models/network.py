@@ -1,0 +1,223 @@
+"""A network as a model: a study's tokens in, predictions out. Keras is imported on first use."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from fabnb.data.study import Study
+from fabnb.features.encoding import Encoding, Outcome, measured
+from fabnb.features.selection import select
+from fabnb.features.stored import Array
+from fabnb.models.base import Model, sigmoid
+from fabnb.settings import Conformer, HnTransformer, Selection
+
+if TYPE_CHECKING:
+    from fabnb.networks.catalog import Spec
+    from fabnb.networks.training import Job, Schedule
+
+Progress = Callable[[int, int], None] | None
+STOPPING_LOTS = 5  # One lot in this many decides when training stops.
+
+
+class Network(Model):
+    """What the two kinds of token share."""
+
+    encoding: Encoding | None = None
+    outcomes: list[Outcome] = []
+    built: dict[str, Any] = {}  # The fields of its `Spec`.
+    weights: dict[str, Array] = {}
+    curves: dict[str, list[float]] = Field({}, exclude=True)
+
+    def tokens(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        """Values `[unit, token, feature]` and their mask."""
+        raise NotImplementedError
+
+    def slots(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        """The token and feature where each of the encoding's sensor columns sits."""
+        raise NotImplementedError
+
+    @property
+    def spec(self) -> "Spec":
+        from fabnb.networks.catalog import Spec
+
+        return Spec(**self.built | {"binary": tuple(o.binary for o in self.outcomes)})
+
+    def fit(self, study: Study) -> Self:
+        return self.fit_many([study])[0]
+
+    def job(self, study: Study, **start: Any) -> "Job":
+        from fabnb.networks.training import Job, Rows
+
+        study = measured(study)
+        values, mask = self.tokens(study)
+        labels = np.column_stack([o.learnt(study) for o in self.outcomes]).astype(np.float32)
+        stop = _stopping_rows(study)
+        train, stopping = (Rows(values[rows], mask[rows], labels[rows]) for rows in (~stop, stop))
+        return Job(train, stopping, self.seed, **start)
+
+    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
+        from fabnb.networks.training import predict
+
+        outputs = predict(self.spec, self.weights, *self.tokens(study)).astype(float)
+        return np.column_stack(
+            [
+                sigmoid(output) if outcome.binary else outcome.restore(study, output)
+                for outcome, output in zip(self.outcomes, outputs.T, strict=True)
+            ]
+        )
+
+    def attributions(self, study: Study) -> pd.DataFrame:
+        """Each sensor column's share of how far the inputs move the network's outputs."""
+        from fabnb.networks.training import attribution
+
+        assert self.encoding is not None
+        moves = attribution(self.spec, self.weights, *self.tokens(study))
+        size = moves.std(axis=0).sum(axis=-1)
+        share = size[self.slots(study)] / max(size.sum(), 1e-12)
+        return study.columns.iloc[self.encoding.sensors].assign(share=share)
+
+
+def train_together(
+    networks: Sequence[Any], jobs: list["Job"], schedule: "Schedule", progress: Progress
+) -> list[Any]:
+    """Train networks of one shape as a batch of jobs, so that they compile once."""
+    from fabnb.networks.training import train
+
+    results = train(networks[0].spec, jobs, schedule, progress)
+    return [
+        network.model_copy(update={"weights": r.weights, "curves": r.history, "seconds": r.seconds})
+        for network, r in zip(networks, results, strict=True)
+    ]
+
+
+def _stopping_rows(study: Study) -> np.ndarray:
+    """Whole lots spread over the period, so that the newest units are also trained on."""
+    lots, names = study.units["lot"].factorize()
+    groups = lots if len(names) >= STOPPING_LOTS else np.arange(len(study))
+    return groups % STOPPING_LOTS == min(2, len(study) - 1)
+
+
+class FeatureNetwork(Network):
+    """One token per selected feature: the HN Sparse Transformer and its rivals."""
+
+    kind: Literal["feature_network"] = "feature_network"
+    architecture: str = "hn_transformer"
+    options: HnTransformer
+    selection: Selection
+    literal: bool = False  # Train as the paper says: squared error, stopping on accuracy.
+
+    def fit_many(
+        self,
+        studies: list[Study],
+        selected: Sequence[Encoding] = (),
+        seeds: Sequence[int] = (),
+        progress: Progress = None,
+    ) -> list[Self]:
+        """`selected` gives each study's features, when selection has already run."""
+        from fabnb.networks.training import Schedule
+
+        options = self.options
+        selected = selected or [select(study, self.selection, self.seed) for study in studies]
+        built = options.model_dump(
+            include={"width", "heads", "blocks", "dropout", "l2", "top_k", "normalization"}
+        ) | {
+            "architecture": self.architecture,
+            "tokens": max(len(encoding.names) for encoding in selected),
+            "features": 1,
+        }
+        networks = [
+            self.model_copy(
+                update={"encoding": e, "outcomes": Outcome.fit_all(s), "built": built, "seed": seed}
+            )
+            for s, e, seed in zip(
+                studies, selected, seeds or [self.seed] * len(studies), strict=True
+            )
+        ]
+        jobs = [network.job(study) for network, study in zip(networks, studies, strict=True)]
+        schedule = Schedule(
+            options.learning_rate,
+            options.batch_size,
+            options.epochs,
+            options.patience,
+            literal=self.literal,
+        )
+        return train_together(networks, jobs, schedule, progress)
+
+    def tokens(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        assert self.encoding is not None
+        values = np.zeros((len(study), self.built["tokens"], 1), np.float32)
+        mask = np.zeros(values.shape[:2], np.float32)
+        values[:, : len(self.encoding.names), 0] = self.encoding.min_max(study)
+        mask[:, : len(self.encoding.names)] = 1
+        return values, mask
+
+    def slots(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        assert self.encoding is not None
+        tokens = np.arange(len(self.encoding.sensors))
+        return tokens, np.zeros_like(tokens)
+
+
+class StepNetwork(Network):
+    """One token per recipe step, holding every sensor: the ConFormer."""
+
+    kind: Literal["step_network"] = "step_network"
+    options: Conformer
+    steps: list[str] = []
+    inputs: list[str] = []  # Empty names pad networks to one shape, or mark an unused sensor.
+
+    def fit_many(self, studies: list[Study], progress: Progress = None) -> list[Self]:
+        networks = self.shaped_for(studies)
+        jobs = [network.job(study) for network, study in zip(networks, studies, strict=True)]
+        return train_together(networks, jobs, self.schedule(), progress)
+
+    def schedule(self, **changes: Any) -> "Schedule":
+        from fabnb.networks.training import Schedule
+
+        fields = {"learning_rate", "batch_size", "epochs", "patience", "warmup"}
+        return Schedule(**self.options.model_dump(include=fields) | changes)
+
+    def shaped_for(self, studies: list[Study], adapter: bool = False) -> list[Self]:
+        """Untrained networks of one shape, each scaled to its own study."""
+        encodings = [Encoding.fit(study) for study in studies]
+        layout = studies[0].layout
+        width = len(layout.features) + max(len(e.names) - len(e.sensors) for e in encodings)
+        built = self.options.model_dump(include={"width", "heads", "blocks", "dropout", "l2"}) | {
+            "architecture": "conformer",
+            "tokens": len(layout.steps),
+            "features": width,
+            "adapter": adapter,
+        }
+        networks = []
+        for study, encoding in zip(studies, encodings, strict=True):
+            used = {position % len(layout.features) for position in encoding.sensors}
+            inputs = [f.name if i in used else "" for i, f in enumerate(layout.features)]
+            inputs += encoding.names[len(encoding.sensors) :]
+            fitted = {
+                "encoding": encoding,
+                "outcomes": Outcome.fit_all(study),
+                "built": built,
+                "steps": layout.steps,
+                "inputs": inputs + [""] * (width - len(inputs)),
+            }
+            networks.append(self.model_copy(update=fitted))
+        return networks
+
+    def tokens(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        assert self.encoding is not None
+        standard, sensors = self.encoding.standard(study), self.encoding.sensors
+        features = len(study.layout.features)
+        values = np.zeros((len(study), len(self.steps), len(self.inputs)), np.float32)
+        values[:, *self.slots(study)] = standard[:, : len(sensors)]
+        # Categories and history belong to the whole unit, so every step carries them.
+        shared = standard[:, None, len(sensors) :]
+        values[:, :, features : features + shared.shape[2]] = shared
+        mask = study.mask
+        mask[~mask.any(axis=1), 0] = True
+        return values, mask.astype(np.float32)
+
+    def slots(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        assert self.encoding is not None
+        return np.divmod(np.array(self.encoding.sensors, int), len(study.layout.features))

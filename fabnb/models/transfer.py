@@ -1,0 +1,127 @@
+"""One model per target domain, started from a source domain's ConFormer."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from fabnb.data.study import Study
+from fabnb.errors import InputError
+from fabnb.features.encoding import Encoding, Outcome
+from fabnb.models.base import Model
+from fabnb.models.network import Progress, StepNetwork, train_together
+from fabnb.models.trees import Trees
+from fabnb.settings import Arm, Conformer, Transfer
+
+PRETRAINED = TypeAdapter(list[dict[str, StepNetwork]])  # By fold, then by source domain.
+ANCHOR = 0.01  # The `anchored` arm's pull toward the source weights.
+LEAST_LABELS = 5
+
+
+def in_domains(study: Study, *domains: str) -> Study:
+    chosen = study.take(study.units["domain"].isin(domains))
+    if chosen.targets.notna().any(axis=1).sum() < LEAST_LABELS:
+        raise InputError(
+            f"Domain {domains[0]!r} has under {LEAST_LABELS} measured units before a validation "
+            "fold begins. Set `split.folds: 1`, lower `split.test_share`, or add earlier data."
+        )
+    return chosen
+
+
+def pretrain(
+    recipe: StepNetwork, studies: list[Study], sources: Sequence[str], progress: Progress = None
+) -> list[dict[str, StepNetwork]]:
+    """For each study, a ConFormer fitted on each source domain."""
+    parts = [in_domains(study, source) for study in studies for source in sources]
+    fitted = iter(recipe.fit_many(parts, progress))
+    return [{source: next(fitted) for source in sources} for _ in studies]
+
+
+class Transferred(Model):
+    kind: Literal["transferred"] = "transferred"
+    arm: Arm | Literal["scratch"]
+    conformer: Conformer
+    options: Transfer
+    sources: dict[str, str]  # By target domain.
+    brought: StepNetwork | None = None  # A source model from another site.
+    members: dict[str, StepNetwork | Trees] = {}
+
+    def fit(self, study: Study) -> Self:
+        return self.fit_many([study])[0]
+
+    def fit_many(
+        self,
+        studies: list[Study],
+        pretrained: Sequence[dict[str, StepNetwork]] = (),
+        progress: Progress = None,
+    ) -> list[Self]:
+        """`pretrained` gives each study's source models, when pretraining has already run."""
+        recipe = StepNetwork(options=self.conformer, seed=self.seed)
+        parts = [
+            in_domains(study, target, *([source] if self.arm == "pooled" else []))
+            for study in studies
+            for target, source in self.sources.items()
+        ]
+        members: Sequence[StepNetwork | Trees]
+        if self.arm == "trees":
+            members = Trees(style="boosted", seed=self.seed).fit_many(parts)
+        elif self.arm in ("scratch", "pooled"):
+            members = recipe.fit_many(parts, progress)
+        elif self.brought:
+            members = self._fine_tune([self.brought] * len(parts), parts, progress)
+        else:
+            pretrained = pretrained or pretrain(recipe, studies, sorted(set(self.sources.values())))
+            starts = [models[source] for models in pretrained for source in self.sources.values()]
+            members = self._fine_tune(starts, parts, progress)
+        fitted = iter(members)
+        return [
+            self.model_copy(update={"members": {target: next(fitted) for target in self.sources}})
+            for _ in studies
+        ]
+
+    def _fine_tune(
+        self, starts: list[StepNetwork], parts: list[Study], progress: Progress
+    ) -> list[StepNetwork]:
+        """Inputs and targets are rescaled on the target domain, so only shapes are inherited."""
+        from fabnb.networks.transfer import frozen_for, inherit
+
+        recipe = StepNetwork(options=starts[0].options, seed=self.seed)
+        networks = recipe.shaped_for(parts, adapter=self.arm == "transfer")
+        weights = []
+        for start, network in zip(starts, networks, strict=True):
+            _require_same_targets(start.outcomes, network.outcomes)
+            weights.append(
+                inherit(start.weights, start.inputs, start.steps, network.inputs, network.steps)
+            )
+        if self.arm == "unchanged":
+            pairs = zip(networks, weights, strict=True)
+            return [network.model_copy(update={"weights": own}) for network, own in pairs]
+        arm = "full" if self.arm == "anchored" else self.arm
+        frozen = frozen_for(arm, networks[0].spec, self.options.frozen_blocks)
+        anchor = ANCHOR if self.arm == "anchored" else 0.0
+        jobs = [
+            network.job(part, start=start, frozen=frozen, anchor=anchor)
+            for network, part, start in zip(networks, parts, weights, strict=True)
+        ]
+        schedule = StepNetwork(options=self.conformer).schedule(
+            learning_rate=self.options.learning_rate, epochs=self.options.epochs
+        )
+        return train_together(networks, jobs, schedule, progress)
+
+    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
+        """A unit from any other domain gets the first target's model, and is not trusted."""
+        domain = study.units["domain"]
+        domain = domain.where(domain.isin(self.members), next(iter(self.members)))
+        predicted = np.empty((len(study), len(study.layout.targets)))
+        for name, rows in domain.groupby(domain).indices.items():
+            predicted[rows] = self.members[name].predict(study.take(rows))
+        return predicted
+
+
+def _require_same_targets(source: list[Outcome], target: list[Outcome]) -> None:
+    if [outcome.binary for outcome in source] != [outcome.binary for outcome in target]:
+        raise InputError(
+            f"The source model predicts {[o.target for o in source]}. `data.targets` must list as "
+            "many targets, pass/fail or measured alike and in that order."
+        )

@@ -1,0 +1,84 @@
+"""Forests and boosted trees. LightGBM grows both, and saves them as text."""
+
+import time
+from functools import lru_cache
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from fabnb.data.study import Study
+from fabnb.features.encoding import Encoding, Outcome, measured
+from fabnb.models.base import Model
+
+Style = Literal["stump", "forest", "extra_trees", "boosted"]
+FOREST = {
+    "boosting": "rf",
+    "num_iterations": 200,
+    "num_leaves": 128,
+    "min_data_in_leaf": 4,
+    "bagging_freq": 1,
+}
+STYLES: dict[str, dict[str, Any]] = {
+    "stump": {"num_iterations": 1, "num_leaves": 2, "learning_rate": 1.0},
+    "forest": FOREST | {"bagging_fraction": 0.63, "feature_fraction": 0.2},
+    "extra_trees": FOREST | {"bagging_fraction": 0.9, "feature_fraction": 0.3, "extra_trees": True},
+    "boosted": {
+        "num_iterations": 250,
+        "learning_rate": 0.025,
+        "num_leaves": 10,
+        "min_data_in_leaf": 15,
+        "feature_fraction": 0.4,
+        "bagging_fraction": 0.8,
+        "bagging_freq": 1,
+        "lambda_l2": 5.0,
+    },
+}
+
+
+class Trees(Model):
+    kind: Literal["trees"] = "trees"
+    style: Style
+    encoding: Encoding | None = None
+    outcomes: list[Outcome] = []
+    boosters: list[str] = []
+
+    def fit(self, study: Study) -> Self:
+        started, study = time.perf_counter(), measured(study)
+        encoding, outcomes = Encoding.fit(study), Outcome.fit_all(study)
+        inputs = encoding.raw(study)
+        boosters = []
+        for outcome in outcomes:
+            # A forest's leaves are failure rates, which squared error gives directly.
+            objective = "binary" if outcome.binary and self.style == "boosted" else "regression"
+            options = STYLES[self.style] | {"objective": objective, "seed": self.seed}
+            boosters.append(grow(inputs, outcome.learnt(study), options))
+        fitted = {"encoding": encoding, "outcomes": outcomes, "boosters": boosters}
+        return self.model_copy(update=fitted | {"seconds": time.perf_counter() - started})
+
+    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
+        assert self.encoding is not None
+        inputs = self.encoding.raw(study)
+        return np.column_stack(
+            [
+                outcome.restore(study, booster(text).predict(inputs))
+                for outcome, text in zip(self.outcomes, self.boosters, strict=True)
+            ]
+        )
+
+
+def grow(inputs: np.ndarray, labels: np.ndarray, options: dict[str, Any]) -> str:
+    import lightgbm
+
+    known = ~np.isnan(labels)
+    steady = {"deterministic": True, "force_col_wise": True, "verbosity": -1, "max_bin": 63}
+    # A few dozen units would otherwise allow no split at all.
+    steady["min_data_in_leaf"] = min(options.get("min_data_in_leaf", 20), known.sum() // 8 + 1)
+    rows = lightgbm.Dataset(inputs if known.all() else inputs[known], labels[known])
+    return lightgbm.train(options | steady, rows).model_to_string()
+
+
+@lru_cache(maxsize=32)
+def booster(text: str) -> Any:
+    import lightgbm
+
+    return lightgbm.Booster(model_str=text)

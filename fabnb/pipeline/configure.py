@@ -1,0 +1,73 @@
+"""The first stage: validate `params.yaml`, then write what each later stage depends on.
+
+DVC cannot depend on a glob, on a key left at its default or on an installed package. So each
+stage depends on one small file that holds its settings and the hashes of its exports and code.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from fabnb.data.files import expand
+from fabnb.errors import InputError
+from fabnb.params import project_root, read_params
+from fabnb.pipeline.stages import STAGES, applies, stage_settings
+from fabnb.settings import Settings
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def write_settings() -> None:
+    root = project_root()
+    params = read_params(root)
+    if not params.run:
+        raise InputError("`run` in params.yaml is empty. List a study there, or use `fabnb add`.")
+    code = code_hash()
+    _write(root, "book", {"code": code})
+    for study in params.run:
+        for stage in STAGES:
+            record: dict[str, Any] = {"applies": applies(stage, params, study)}
+            if record["applies"]:
+                record |= {"code": code, "settings": stage_settings(stage, params, study)}
+                patterns = _outside_files(stage, study, params.studies[study])
+                files = expand(patterns, root) if patterns else []
+                record["exports"] = {_short(file, root): _hash(file) for file in files}
+            _write(root, f"{study}/{stage}", record)
+
+
+def settings_file(root: Path, name: str) -> Path:
+    return root / "results" / "settings" / f"{name}.json"
+
+
+def code_hash() -> str:
+    """Covers every module that a stage can import; only the user's commands are left out."""
+    modules = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "commands"]
+    text = "".join(path.read_text(encoding="utf-8") for path in sorted(modules, key=Path.as_posix))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _outside_files(stage: str, study: str, settings: Settings) -> list[str]:
+    """Patterns of the files that a stage reads and that no other stage writes."""
+    if stage == "transfer" and settings.domains.source_model:
+        return [settings.domains.source_model]
+    if stage != "prepare":
+        return []
+    data = settings.data
+    patterns = data.files + (data.traces.files if data.traces else [])
+    return [pattern for pattern in patterns if not pattern.startswith(f"results/{study}/simulate/")]
+
+
+def _short(file: Path, root: Path) -> str:
+    return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
+
+
+def _hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _write(root: Path, name: str, record: dict[str, Any]) -> None:
+    path = settings_file(root, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(record, indent=1), encoding="utf-8", newline="\n")
