@@ -103,6 +103,22 @@ def check(name: Annotated[str, typer.Argument(help="The study's name.")]) -> Non
 
 
 @app.command()
+def score(
+    name: Annotated[str, typer.Argument(help="A study, or the path of a saved model.")],
+    output: Annotated[Path, _flag("A .csv, .parquet or .xlsx file.", "OUT", "-o", "--output")],
+    file: Annotated[str | None, typer.Argument(help="The table of new units.")] = None,
+    traces: Annotated[list[str] | None, _flag("Trace files, quoted. Repeatable.", "GLOB")] = None,
+    previous: Annotated[
+        Path | None, _flag("The last output, so that counts of skips carry on.", "FILE")
+    ] = None,
+) -> None:
+    """Predict new units, and say whether to skip, measure or hold each."""
+    from fabnb.commands.score import score_file
+
+    typer.echo(score_file(name, file, traces or [], output, previous))
+
+
+@app.command()
 def diff(revision: str = typer.Argument("HEAD", help="The Git revision to compare with.")) -> None:
     """Print changed parameters, verdicts and metrics as Markdown."""
     from fabnb.commands.diff import describe_changes

@@ -20,6 +20,8 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, LogFormatterSciNotation
 
+from fabnb.book.spreadsheet import as_csv
+
 # Okabe and Ito's colour-blind-safe set, with its faint yellow replaced and two more added.
 COLORS = [
     "#0072B2",
@@ -62,7 +64,7 @@ def setup() -> None:
         },
     )
     # With parse_math off, a log axis would print its "$10^{2}$" labels literally.
-    LogFormatterSciNotation.__call__ = _plain_log_label  # type: ignore[method-assign]
+    LogFormatterSciNotation.__call__ = _plain_log_label  # type: ignore[method-assign,assignment]
     warnings.filterwarnings("ignore", message=r"Glyph \d+ .* missing from")
 
 
@@ -102,8 +104,7 @@ def table(frame: pd.DataFrame, name: str, index: bool = False) -> None:
     markup = (
         f"<table><thead><tr>{row('th', frame.columns)}</tr></thead><tbody>{body}</tbody></table>"
     )
-    csv = frame.astype(object).map(_not_formula).rename(columns=_not_formula)
-    _publish("div", "table", markup, name, csv=csv.to_csv(index=False, lineterminator="\n"))
+    _publish("div", "table", markup, name, csv=as_csv(frame))
 
 
 def show(figure: Figure, title: str) -> None:
@@ -148,13 +149,7 @@ def _cell(value: Any) -> str:
         return f"{value:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
     if not isinstance(value, float | np.floating):
         return str(value)
-    size = abs(value)
+    size = abs(float(value))
     if size < 0.001 or size >= 1e9 or math.isinf(size):
         return f"{value + 0:.2g}"
     return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 1 else 3}f}"
-
-
-def _not_formula(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe leads."""
-    risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if risky else value

@@ -70,12 +70,14 @@ def gain(rows: pd.DataFrame, rival: pd.DataFrame, binary: bool, seed: int) -> pd
     return interval(ours - theirs if binary else theirs - ours)
 
 
-def scoreboard(table: pd.DataFrame, binary: bool, by: str | list[str] = "model") -> pd.DataFrame:
+def scoreboard(
+    table: pd.DataFrame, binary: bool, by: str | list[str] = "model", budget: float = 0.1
+) -> pd.DataFrame:
     """Counts and scores, without intervals, for each group of one target's rows."""
 
     def line(rows: pd.DataFrame) -> pd.Series:
         counts = {"units": len(rows)} | ({"failures": rows["actual"].sum()} if binary else {})
-        return pd.Series(counts | scores(rows, binary).iloc[0].to_dict())
+        return pd.Series(counts | scores(rows, binary, budget=budget).iloc[0].to_dict())
 
     return table.groupby(by, sort=False).apply(line)
 

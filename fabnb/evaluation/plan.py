@@ -16,6 +16,7 @@ def decide(
     skip_below: float | None,
     seed: int,
     skipped: Mapping[str, int] | None = None,
+    usable: bool = True,
 ) -> dict[str, np.ndarray]:
     """Each unit's `action`, its `basis`, and the `skips_at_end` of its chamber, in a row.
 
@@ -23,14 +24,15 @@ def decide(
     `skip_below`, nothing is skipped. `skipped` carries each chamber's count on from earlier
     units; a chamber that it does not name is measured first, so the cap holds across batches.
     """
-    basis = np.full(len(units), "no skipping planned", dtype=object)
+    skip_below = skip_below if usable else None
+    basis = np.full(len(units), "no skipping planned" if usable else "no usable model", object)
     at_end = np.zeros(len(units), int)
     trusted = units["trusted"].to_numpy()
     if skip_below is not None:
         basis[:] = "low risk"
         basis[_lottery(units["unit"], seed) < plan.audit_share] = "random audit"
         basis[~(units["priority"].to_numpy() < skip_below)] = "risk"
-    held = trusted & (units["risk"].to_numpy() >= plan.hold_risk)
+    held = usable & trusted & (units["risk"].to_numpy() >= plan.hold_risk)
     basis[held] = "high risk"
     basis[~trusted] = "not trusted"
     if skip_below is not None:

@@ -9,7 +9,7 @@ from fabnb.data.study import Study
 from fabnb.features.encoding import SAMPLE_ROWS, Encoding, Outcome
 from fabnb.features.stored import Array, Stored
 from fabnb.models.base import Model, logit
-from fabnb.models.trees import booster, grow
+from fabnb.models.trees import booster, grow, threads
 
 SHOWN = 3
 IMITATOR = {"num_iterations": 60, "num_leaves": 6, "learning_rate": 0.2, "min_data_in_leaf": 10}
@@ -46,7 +46,7 @@ class Reasons(Stored):
     def contributions(self, study: Study, target: str) -> np.ndarray:
         """`[unit, column]`: Shapley values, in log odds or in the measurement's units."""
         inputs = self.encoding.raw(study)
-        return booster(self.boosters[target]).predict(inputs, pred_contrib=True)[:, :-1]
+        return booster(self.boosters[target]).predict(inputs, pred_contrib=True, num_threads=threads(inputs))[:, :-1]
 
     def describe(self, study: Study, target: str) -> list[str]:
         """The columns that raise each unit's risk, or move its measurement, the most."""

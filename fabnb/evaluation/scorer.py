@@ -77,9 +77,8 @@ class Scorer(Stored):
         parts = []
         for column, (target, rule) in enumerate(self.rules.items()):
             judged = self.judge(study.units, target, predicted[:, column], doubts)
-            skip_below = rule.skip_below if rule.usable else None
-            plan = self.plan if rule.usable else self.plan.model_copy(update={"hold_risk": np.inf})
-            decided = decide(judged, plan, skip_below, self.champion.seed, _skips(previous, target))
+            skipped, seed = _skips(previous, target), self.champion.seed
+            decided = decide(judged, self.plan, rule.skip_below, seed, skipped, rule.usable)
             shown = ["predicted", "low", "high", "risk", "trusted"]
             columns = (
                 {"unit": study.units["unit"].to_numpy(), "target": target}

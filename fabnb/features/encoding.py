@@ -1,6 +1,5 @@
 """Turn a study into the numbers that a model reads and the numbers that it learns."""
 
-import warnings
 from typing import Self
 
 import numpy as np
@@ -87,10 +86,9 @@ class Encoding(Stored):
 
 
 def _ranges(values: np.ndarray) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty columns.
-        least, low, median, high, most = np.nanquantile(
-            values, [0, TAIL, 0.5, 1 - TAIL, 1], axis=0, method="nearest"
-        ).reshape(5, -1)
+    ordered, last = np.sort(values, axis=0), np.sum(~np.isnan(values), axis=0) - 1  # NaN sorts last.
+    places = np.outer([0, TAIL, 0.5, 1 - TAIL, 1], last).round().astype(int)
+    least, low, median, high, most = np.take_along_axis(ordered, places, axis=0)
     rare = low == high  # Trimming the tails would erase a flag that is seldom set.
     low, high = np.where(rare, least, low), np.where(rare, most, high)
     filled = np.clip(np.where(np.isnan(values), median, values), low, high)

@@ -1,6 +1,8 @@
 """What every model offers."""
 
+import os
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 import numpy as np
@@ -8,6 +10,8 @@ from pydantic import Field
 
 from fabnb.data.study import Study
 from fabnb.features.stored import Stored
+
+SMALL = 5_000_000  # Values; below this, threads inside one fit mostly wait for each other.
 
 
 class Model(Stored, ABC):
@@ -20,8 +24,13 @@ class Model(Stored, ABC):
     def fit(self, study: Study) -> Self: ...
 
     def fit_many(self, studies: list[Study]) -> list[Self]:
-        """Networks override this, to train all the folds as one batch of jobs."""
-        return [self.fit(study) for study in studies]
+        """Small fits run side by side, which beats sharing each one out between the cores."""
+        from threadpoolctl import threadpool_limits
+
+        if max(study.values.size for study in studies) > SMALL:
+            return [self.fit(study) for study in studies]
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(pool.map(self.fit, studies[::-1]))[::-1]  # The largest starts first.
 
     @abstractmethod
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:

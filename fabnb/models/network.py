@@ -88,7 +88,7 @@ def train_together(
 
     results = train(networks[0].spec, jobs, schedule, progress)
     return [
-        network.model_copy(update={"weights": r.weights, "curves": r.history, "seconds": r.seconds})
+        network.model_copy(update={"weights": r.weights, "curves": r.history, "seconds": sum(r.history["seconds"])})
         for network, r in zip(networks, results, strict=True)
     ]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fabnb.data.study import Study
 from fabnb.features.encoding import Encoding, Outcome, measured
-from fabnb.models.base import Model
+from fabnb.models.base import SMALL, Model
 
 Style = Literal["stump", "forest", "extra_trees", "boosted"]
 FOREST = {
@@ -60,7 +60,7 @@ class Trees(Model):
         inputs = self.encoding.raw(study)
         return np.column_stack(
             [
-                outcome.restore(study, booster(text).predict(inputs))
+                outcome.restore(study, booster(text).predict(inputs, num_threads=threads(inputs)))
                 for outcome, text in zip(self.outcomes, self.boosters, strict=True)
             ]
         )
@@ -71,10 +71,15 @@ def grow(inputs: np.ndarray, labels: np.ndarray, options: dict[str, Any]) -> str
 
     known = ~np.isnan(labels)
     steady = {"deterministic": True, "force_col_wise": True, "verbosity": -1, "max_bin": 63}
+    steady["num_threads"] = threads(inputs)
     # A few dozen units would otherwise allow no split at all.
     steady["min_data_in_leaf"] = min(options.get("min_data_in_leaf", 20), known.sum() // 8 + 1)
     rows = lightgbm.Dataset(inputs if known.all() else inputs[known], labels[known])
     return lightgbm.train(options | steady, rows).model_to_string()
+
+
+def threads(inputs: np.ndarray) -> int:
+    return 1 if inputs.size <= SMALL else 0  # Zero asks for every core.
 
 
 @lru_cache(maxsize=32)

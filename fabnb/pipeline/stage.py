@@ -29,6 +29,7 @@ class Stage:
     study_name: str
     root: Path
     seed: int
+    backend: str | None  # Only for a stage that may run networks.
     settings: SimpleNamespace  # Only the sections that the stage declares.
     results: Path  # results/<study> in the pipeline; scratch/<study> when exploring.
 
@@ -93,4 +94,5 @@ def open_stage(name: str, study: str | None, settings: dict[str, Any] | None) ->
     }
     results = root / ("results" if PIPELINE_FLAG in os.environ else "scratch") / study
     (results / name).mkdir(parents=True, exist_ok=True)
-    return Stage(name, study, root, settings["seed"], SimpleNamespace(**sections), results)
+    seed, backend = settings["seed"], settings.get("backend")
+    return Stage(name, study, root, seed, backend, SimpleNamespace(**sections), results)

@@ -29,12 +29,12 @@ STAGES = {
         ("feedback", "conformer", "domains", "transfer"), ("prepare", "pretrain"), networks=True
     ),
     "evaluate": Needs(
-        ("data", "feedback", "domains", "evaluation", "plan", "advice"),
+        ("feedback", "evaluation", "plan", "advice"),
         ("simulate", "prepare", *MODEL_STAGES),
         networks=True,
     ),
     "explain": Needs(
-        ("simulator", "feedback"),
+        ("simulator", "feedback", "advice"),
         ("prepare", "hn_transformer", "pretrain", "evaluate"),
         networks=True,
     ),

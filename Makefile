@@ -1,0 +1,38 @@
+PYTHON ?= python3
+EXTRAS ?= dev,jax
+BIN := $(CURDIR)/.venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+# DVC's stages call `python`, so the environment has to come first.
+export PATH := $(BIN)$(if $(filter Windows_NT,$(OS)),;,:)$(PATH)
+
+.PHONY: book test lint lab install pins
+
+book: install .git
+	"$(BIN)/dvc" repro
+
+test: install
+	"$(BIN)/python" -m pytest -n 2 --dist loadfile
+
+lint: install
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+lab: install
+	"$(BIN)/uv" pip install --python "$(BIN)/python" -c constraints.txt -e ".[lab]"
+	"$(BIN)/fabnb" lab
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -d .venv || $(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --quiet uv
+	"$(BIN)/uv" pip install --python "$(BIN)/python" --compile-bytecode -c constraints.txt -e ".[$(EXTRAS)]"
+	touch $@
+
+# DVC needs a repository, which a source archive lacks.
+.git:
+	git init --quiet
+
+pins: install
+	"$(BIN)/uv" pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header \
+		--no-annotate --extra dev --extra jax --extra lab --extra spark -o constraints.txt

@@ -1,0 +1,12 @@
+# conda env create -f environment.yml && conda activate fabnb && dvc repro
+name: fabnb
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - git
+  - pip
+  - pip:
+      - --constraint constraints.txt
+      - --editable .[dev,jax]
