@@ -16,6 +16,7 @@ LABELS = {
     "moving_average": "Moving average",
     "stump": "One-split tree",
     "linear": "Linear model",
+    "lasso": "Lasso with squares",
     "forest": "Random forest",
     "extra_trees": "Extra trees",
     "lightgbm": "LightGBM",
