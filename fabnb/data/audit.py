@@ -1,6 +1,7 @@
 """What became of every row and column."""
 
 from collections import Counter
+from typing import SupportsInt
 
 import pandas as pd
 
@@ -16,7 +17,7 @@ class Audit:
         self._counts: dict[str, Counter[str]] = {}
         self._roles: dict[str, tuple[str, str]] = {}
 
-    def count(self, source: str, what: str, count: int) -> None:
+    def count(self, source: str, what: str, count: SupportsInt) -> None:
         if count:
             self._counts.setdefault(source, Counter())[what] += int(count)
 
@@ -29,7 +30,7 @@ class Audit:
 
     @property
     def rows(self) -> pd.DataFrame:
-        rows = [(name, *item) for name, counts in self._counts.items() for item in counts.items()]
+        rows = [(source, *item) for source in self._counts for item in self._ordered(source)]
         return pd.DataFrame(rows, columns=["source", "what", "count"])
 
     @property
@@ -37,10 +38,15 @@ class Audit:
         rows = [(column, *role) for column, role in self._roles.items()]
         return pd.DataFrame(rows, columns=["column", "role", "note"])
 
+    def _ordered(self, source: str) -> list[tuple[str, int]]:
+        """Drops come last and by name, since threads count them in no fixed order."""
+        counts = self._counts[source].items()
+        return sorted(counts, key=lambda item: item[0] if item[0].startswith("dropped") else "")
+
     def text(self) -> str:
         lines = []
-        for source, counts in self._counts.items():
-            lines += [source, *(f"  {count:>11,}  {what}" for what, count in counts.items())]
+        for source in self._counts:
+            lines += [source, *(f"  {count:>11,}  {what}" for what, count in self._ordered(source))]
         lines.append("columns")
         for (role, note), group in self.columns.groupby(["role", "note"], sort=False):
             names = group["column"].tolist()

@@ -6,6 +6,8 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fabnb.data import values
 from fabnb.data.audit import Audit
@@ -29,15 +31,15 @@ class Columns:
             "ignored": [*data.ignore],
             "grouped by `derive`": [derived.source for derived in data.derive.values()],
             "context": [*data.derive, *data.context, *(layout.context if layout else [])],
-            "step": [traces and traces.step],
-            "sensor name": [traces and traces.sensor],
-            "sensor value": [traces and traces.value],
+            "step": [traces.step] if traces else [],
+            "sensor name": [traces.sensor] if traces else [],
+            "sensor value": [traces.value] if traces else [],
             "site": [data.site],
             "id": [*data.id],
             "lot": [data.lot],
             "chamber": [*data.chamber],
             "domain": [*data.domain],
-            "time": [data.time, traces and traces.time],
+            "time": [data.time, traces.time if traces else None],
             "measured at": [data.measured_at],
             "target": [*data.targets],
         }
@@ -60,7 +62,17 @@ class Columns:
 
     def meet(self, batch: Batch) -> list[str]:
         """The batch's columns that no option names, each as it was first spelt."""
-        self.seen = batch.names | self.seen if self.seen else dict(batch.names)
+        used = (
+            {key(f.sensor) for f in self.layout.features} if self.layout and batch.doubled else ()
+        )
+        for name in batch.doubled:
+            role = self.roles.get(name, "ignored" if self.layout and name not in used else "sensor")
+            if role != "ignored":
+                raise InputError(
+                    f"{batch.file} has two columns named '{batch.names[name]}' (letter case "
+                    "aside). Rename one, or leave both out with `ignore` (--ignore)."
+                )
+        self.seen |= {name: text for name, text in batch.names.items() if name not in self.seen}
         return [self.seen[name] for name in batch.names if name not in self.roles]
 
     def has(self, batch: Batch, name: str | None) -> bool:
@@ -115,38 +127,57 @@ class Columns:
     ) -> dict[str, np.ndarray]:
         """The `certain` columns as numbers, and those of the `possible` that hold numbers."""
         cells = {n: batch.columns[key(n)] for n in (*certain, *possible) if key(n) in batch.columns}
-        plain = {name: values.plain_numbers(column) for name, column in cells.items()}
-        found = {name: numbers for name, numbers in plain.items() if numbers is not None}
-        texts = {n: values.number_text(c, self.missing) for n, c in cells.items() if n not in found}
-        for name in set(possible) & set(texts):
-            filled = texts[name][texts[name] != ""]
-            if filled.str.match(r"^[+-]?[\d.,]*\d\.?(e[+-]?\d+)?$").mean() < NUMERIC_SHARE:
-                del texts[name]
-        if given.decimal == "," or any(text.str.contains(",").any() for text in texts.values()):
+        found: dict[str, np.ndarray] = {}
+        odd: dict[str, pa.ChunkedArray] = {}  # Columns that take more than a cast.
+        for name, column in cells.items():
+            numbers = values.plain_numbers(column)
+            if numbers is None and not isinstance(column, np.ndarray):
+                cells[name] = values.blanked(column, self.missing)
+                numbers = values.plain_numbers(cells[name])
+                if numbers is None and (name in certain or _mostly_numbers(cells[name])):
+                    odd[name] = cells[name]
+            if numbers is not None:
+                found[name] = numbers
+        if odd or given.decimal == ",":
             # Beside decimal commas, a plain 1.234 may mean a thousand.
-            written = [name for name in found if not isinstance(cells[name], np.ndarray)]
-            texts |= {name: values.number_text(cells[name], self.missing) for name in written}
-        own = {name: values.marks(text) for name, text in texts.items()}
+            written = {n: cells[n] for n in found if not isinstance(cells[n], np.ndarray)}
+            found |= self._by_decimal_mark(written | odd, set(odd), batch, given)
+        return {name: found[name] for name in cells if name in found}
+
+    def _by_decimal_mark(
+        self, cells: dict[str, pa.ChunkedArray], odd: set[str], batch: Batch, given: Format
+    ) -> dict[str, np.ndarray]:
+        """A doubtful cell follows its column, or else its file, or else `format.decimal`."""
+        own = {name: values.marks(c[:200]) or values.marks(c) for name, c in cells.items()}
         shared = set().union(*own.values())
         self.marks |= shared
-        for name, text in texts.items():
+        found = {}
+        for name, column in cells.items():
             proven = own[name] or shared
-            mark = next(iter(proven)) if len(proven) == 1 else given.decimal
-            if mark is None and "," not in proven and not text.str.contains(",").any():
-                mark = "."
+            mark = min(proven) if len(proven) == 1 else given.decimal
+            if name not in odd and mark != "," and (mark or not proven):
+                continue
+            if mark == "," and (numbers := values.plain_numbers(column, mark)) is not None:
+                found[name] = numbers
+                continue
+            text = values.number_text(column)
+            if proven := values.marks(pa.array(text)):
+                mark = min(proven) if len(proven) == 1 else given.decimal
+            elif not shared and not text.str.contains(",").any():
+                mark = mark or "."
             found[name] = values.read_numbers(text, mark, batch.where(name))
             unread = text[np.isnan(found[name]) & (text != "")]
             if len(unread):
                 self.lost[name, "not numbers"] += len(unread)
                 self.unreadable.setdefault(name, unread.iloc[0])
-        return {name: found[name] for name in cells if name in found}
+        return found
 
     def screened(self, names: list[str], numbers: np.ndarray) -> np.ndarray:
         """`[column, row]` numbers, with NaN for sentinels and impossible values."""
         bad = np.abs(numbers) > LARGEST
         if len(self._sentinels):
             bad |= np.isin(np.where(bad, np.nan, numbers).astype(np.float32), self._sentinels)
-        for i in np.flatnonzero(bad.any(axis=1)):
+        for i in np.flatnonzero(bad.any(axis=1)).tolist():
             self.lost[names[i], "sentinels or infinite"] += int(bad[i].sum())
         for i, name in enumerate(names if self._valid else ()):
             low, high = self._valid.get(key(name), (None, None))
@@ -173,6 +204,12 @@ class Columns:
             ]
             more = f", and some in {len(counts) - 5} more columns" if len(counts) > 5 else ""
             self.audit.note(f"Cells read as missing ({reason}): {', '.join(counts[:5])}{more}.")
+
+
+def _mostly_numbers(column: pa.ChunkedArray) -> bool:
+    filled = pc.filter(column, pc.not_equal(column, ""))
+    text = values.number_text(filled.take(np.linspace(0, len(filled) - 1, 999).astype(int)))
+    return text.str.match(r"^[+-]?[\d.,]*\d\.?(e[+-]?\d+)?$").mean() >= NUMERIC_SHARE
 
 
 def joined(parts: list[np.ndarray], size: int, separator: str = "/") -> np.ndarray:

@@ -59,16 +59,17 @@ def read_units(
 
 def _read(columns: Columns, table: Source | None, traces: Source | None) -> Study:
     data, audit, layout = columns.data, columns.audit, columns.layout
-    # Where the traces keep a study's time, a model's clock says nothing against the table's.
     clock = Clock(data.format, layout.dated if layout else None)
-    rows = Rows(np.zeros(0, object)) if table is None else read_table(table, columns, clock)
+    rows = Rows(np.zeros(0, object))
+    if table is not None:
+        rows = read_table(table, columns, clock, needs_id=not layout or traces is not None)
     audit.count("table", "became a unit", len(rows.ids))
     traced, in_trace, ids = None, np.full(len(rows.ids), -1), rows.ids
     if traces is not None:
         from fabnb.data.traces import read_traces  # A table alone needs no query engine.
 
         traced = read_traces(traces, columns)
-        ids, in_trace = _match(rows.ids, traced.ids, audit)
+        ids, in_trace = _match(rows.ids, traced.ids, columns)
     size = len(ids)
 
     def of_table(column: np.ndarray | None, blank: float | str) -> np.ndarray:
@@ -123,7 +124,9 @@ def _read(columns: Columns, table: Source | None, traces: Source | None) -> Stud
     return study if columns.layout else _usable(study, len(rows.ids), in_trace, columns)
 
 
-def _match(listed: np.ndarray, traced: np.ndarray, audit: Audit) -> tuple[np.ndarray, np.ndarray]:
+def _match(
+    listed: np.ndarray, traced: np.ndarray, columns: Columns
+) -> tuple[np.ndarray, np.ndarray]:
     """All ids, the table's first, and each one's position among the traced (-1 for none)."""
     sides = [pd.Index(listed), pd.Index(traced)]
     # Spreadsheets strip leading zeros. They are overlooked unless they tell two units apart.
@@ -134,12 +137,12 @@ def _match(listed: np.ndarray, traced: np.ndarray, audit: Audit) -> tuple[np.nda
     extra = np.setdiff1d(np.arange(len(traced)), found)
     if len(listed) and (found < 0).any():
         example = f"'{listed[found < 0][0]}'".replace(ID_JOIN, "/")
-        if (found < 0).all():
+        if (found < 0).all() and not columns.layout:
             raise InputError(
                 f"No id of the table, such as {example}, is in the traces, whose ids look like "
-                f"'{traced[0].replace(ID_JOIN, '/')}'. Check `id` and that the files belong together."
+                f"'{traced[0].replace(ID_JOIN, '/')}'. Do the files belong together?"
             )
-        audit.note(f"Units without a trace: {(found < 0).sum():,}, such as {example}.")
+        columns.audit.note(f"Units without a trace: {(found < 0).sum():,}, such as {example}.")
     return np.concatenate([listed, traced[extra]]), np.concatenate([found, extra])
 
 
@@ -148,11 +151,9 @@ def _timed_by_traces(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each unit's start and end. Traces may keep the table's clock, or count from their start."""
     first, last = (np.where(in_trace >= 0, t[in_trace], np.nan) for t in (traced.start, traced.end))
-    restarts = not traced.clock.dated and np.ptp(traced.start) < np.median(
-        traced.end - traced.start
-    )
-    lone = len(traced.ids) == 1 and np.isnan(time).all()
-    if (restarts and not lone) or clock.dated not in (None, traced.clock.dated):
+    span = np.median(traced.end - traced.start)
+    restarts = not traced.clock.dated and np.median(np.abs(traced.start)) <= span / 2
+    if restarts or clock.dated not in (None, traced.clock.dated):
         columns.audit.note("Trace times are not on the units' clock; they only order the samples.")
         return time, time + np.nan_to_num(last - first)
     clock.dated = traced.clock.dated
@@ -195,7 +196,7 @@ def _layout(
             audit.role(name, "context")
         else:
             why = "text that seldom repeats; list it under `context` to use it"
-            audit.role(name, "dropped", why if name in texts else "no readings")
+            audit.role(name, "dropped", why if name in texts else "holds no readings to use")
     columns.report()
     return Layout(
         steps=[UNIT_STEP] * bool(rows.sensors) + (traced.steps if traced else []),

@@ -1,6 +1,7 @@
 """Read CSV, Excel, Parquet and data frames as batches of columns."""
 
 import bz2
+import codecs
 import csv
 import gzip
 import io
@@ -9,11 +10,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,13 +29,13 @@ from fabnb.data.options import Format
 from fabnb.data.values import MISSING, NUMBER, Column, cell_text, key, tidy
 from fabnb.errors import InputError
 
-Source = list[Path] | pd.DataFrame
+Source: TypeAlias = list[Path] | pd.DataFrame
 
 BATCH_BYTES = 2**25
 MOST_COLUMNS = 20_000
 TOP_LINES = 100  # The header is looked for in these.
 DELIMITERS = "\t;|,"  # Commas come last, since names and numbers may hold them.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp932", "gb18030", "cp950", "cp949"]
+ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "cp1252", "cp932", "gb18030", "big5hkscs", "cp949"]
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 TOTALS = {
     "total",
@@ -57,6 +58,7 @@ class Batch:
     size: int
     names: dict[str, str]  # The spelling of each column, by its key.
     columns: dict[str, Column]
+    doubled: list[str] = field(default_factory=list)  # Keys that several columns have.
 
     def where(self, name: str) -> str:
         return f"{self.file}, column '{name}'"
@@ -94,8 +96,8 @@ def _batch(file: str, size: int, names: Sequence[str], columns: Iterable[Column]
     batch = Batch(file, size, {}, {})
     for name, column in zip(names, columns, strict=True):
         if (name_key := key(name)) in batch.names:
-            raise InputError(f"{file} has two columns named '{name}'. Rename or remove one.")
-        if name_key:
+            batch.doubled.append(name_key)
+        elif name_key:
             batch.names[name_key], batch.columns[name_key] = tidy(name), column
     return batch
 
@@ -148,16 +150,17 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def _encoding(head: bytes) -> str:
-    wide = b"\0" in head[:200] and head.count(b"\0", 0, 200) > 5
-    if head.isascii() and not wide:
+    """UTF-8 for text that is valid as such; otherwise what the detector says."""
+    wide = head.count(b"\0", 0, 200) > 5
+    if not wide and (head.isascii() or "\ufffd" not in codecs.utf_8_decode(head, "replace")[0]):
         return "utf-8"
-    from charset_normalizer import from_bytes
+    import chardet
 
-    # The detector samples, and would see only digits; so it is given the cells with letters.
-    cells = (c for c in re.split(rb"[,;\t\r\n]", head)[:-1] if not c.isascii())
-    sample = head[:4096] if wide else b" ".join(islice(dict.fromkeys(cells), 500))
-    best = from_bytes(sample, cp_isolation=ENCODINGS, threshold=1).best()
-    return "utf-8" if best is None or best.encoding in ("utf_8", "ascii") else best.encoding
+    # Rows of digits drown the few letters, so the detector sees only the cells that have them.
+    cells = (cell for cell in re.split(rb"[,;\t\r\n]", head)[:-1] if not cell.isascii())
+    marked = wide or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    sample = head[:4096] if marked else b" ".join(islice(dict.fromkeys(cells), 500))
+    return (chardet.detect(sample, include_encodings=ENCODINGS)["encoding"] or "utf-8").lower()
 
 
 @lru_cache(maxsize=64)
@@ -168,6 +171,28 @@ def _delimiter(header: str) -> str:
         return sniffer.sniff(header.replace("'", ""), DELIMITERS).delimiter
     except csv.Error:  # A single column.
         return ","
+
+
+def _cells(book: CalamineWorkbook, name: str, path: Path) -> list[list[Any]]:
+    """A sheet's rows. A cell merged downwards, such as a lot's name, counts for each row."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=path.suffix.lower() != ".ods")
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
+def _refuse_swallowed_rows(part: pa.RecordBatch, delimiter: str, path: Path) -> None:
+    """A quotation mark that is never closed makes one cell of the rows below it."""
+    row = f"[\\r\\n]([^{delimiter}]*[{delimiter}]){{{min(part.num_columns - 1, 100)}}}"
+    for name, column in zip(part.schema.names, part.columns, strict=True):
+        if pc.max(pc.binary_length(column)).as_py() > part.num_columns:
+            for cell in column.filter(pc.match_substring_regex(column, row))[:1].to_pylist():
+                raise InputError(
+                    f"{path}, column '{name}': the quotation mark before {cell[:30]!r} is not "
+                    "closed, and takes in the rows below. Remove it."
+                )
 
 
 def _is_units_row(rows: list[list[str]]) -> bool:
@@ -239,9 +264,11 @@ class _Reader:
 
     def _header(self, lines: list[str], path: Path) -> int:
         """The line that names most of the study's columns, or else has the most words."""
-        if not any(line.strip() for line in lines[(self.given.header_row or 1) - 1 :]):
+        if not any(line.strip() for line in lines):
             raise InputError(f"{path} is empty. Export it again.")
         if self.given.header_row:
+            if not "".join(lines[self.given.header_row - 1 :][:1]).strip():
+                raise InputError(f"{path} has nothing on the line that `format.header_row` names.")
             return self.given.header_row - 1
         split = re.compile(f'[{DELIMITERS}"{re.escape(self.given.delimiter or "")}]').split
         wanted = {part.strip() for name in self.expected for part in split(name)} - {""}
@@ -263,12 +290,13 @@ class _Reader:
     def _excel(self, path: Path) -> Iterator[pa.Table]:
         with CalamineWorkbook.from_path(path) as book:
             names = [n for n in book.sheet_names if key(self.given.sheet or n) == key(n)]
-            sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+            sheets = {name: _cells(book, name, path) for name in names}
             found = []
             for name, cells in sheets.items():
                 top = cells[: TOP_LINES + (self.given.header_row or 0)]
                 lines = ["\t".join(map(cell_text, row)) for row in top]
-                if any(line.strip() for line in lines):
+                row = self.given.header_row
+                if "".join(lines[row - 1 : row] if row else lines).strip():
                     start = self._header(lines, path)
                     named = self.expected & set(map(key, lines[start].split("\t")))
                     found.append((len(named), name, start))
@@ -293,7 +321,7 @@ class _Reader:
             self.audit.note(
                 f"Text was read as {encoding}. If it looks wrong, set `format.encoding`."
             )
-        text = io.TextIOWrapper(io.BytesIO(head), encoding, errors="replace", newline="")
+        text = io.TextIOWrapper(io.BytesIO(head), encoding, newline="")
         lines = list(islice(text, TOP_LINES + (self.given.header_row or 0)))
         start = self._header(lines, path)
         delimiter = (self.given.delimiter or _delimiter(lines[start].strip())).replace("\\t", "\t")
@@ -312,6 +340,7 @@ class _Reader:
         if not "".join(header[len(usual) :] + usual[len(header) :]).strip():
             header = (header + [""] * len(usual))[: len(usual)]
         ragged, skipped = [], []
+        quoted = head.count(b'"') > "".join(lines[:skip]).count('"') if b'"' in head else False
 
         def judge(row: Any) -> str:
             cell = key(row.text.split(delimiter)[0]).rstrip(":")
@@ -330,7 +359,7 @@ class _Reader:
                 encoding=encoding,
             ),
             "parse_options": pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=b'"' in head, invalid_row_handler=judge
+                delimiter=delimiter, newlines_in_values=quoted, invalid_row_handler=judge
             ),
             "convert_options": pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(header, pa.string())
@@ -340,6 +369,8 @@ class _Reader:
             for part in parts:
                 if ragged:
                     break
+                if quoted and len(part):
+                    _refuse_swallowed_rows(part, delimiter, path)
                 yield pa.Table.from_batches([part]).replace_schema_metadata({"by": delimiter})
         for what in skipped:
             self._drop(what, 1)

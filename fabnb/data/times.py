@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabnb.data.options import Format
-from fabnb.data.values import MISSING, Column, marks, number_text, plain_numbers, read_numbers
+from fabnb.data.values import MISSING, Column, marks, plain_numbers, read_numbers
 from fabnb.errors import InputError
 
 SHORT_DATE = r"^(\d\d?)[./-] ?(\d\d?)[./-] ?(\d{4}|\d\d)\b"
@@ -60,8 +60,7 @@ class Clock:
         text = pc.utf8_normalize(cells, "NFKC").to_pandas().str.strip().str.upper()
         text = text.mask(text.str.lower().isin(MISSING), "")
         if text.str.match(r"^[+-]?\d*[.,]?\d*$").all():
-            text = number_text(cells, MISSING)
-            mark = next(iter(marks(text)), self.given.decimal)
+            mark = min(marks(cells), default=self.given.decimal)
             return self._from_numbers(read_numbers(text, mark, where)[rows], where)
         return self._from_text(text, where)[rows], True
 
@@ -79,7 +78,9 @@ class Clock:
             elif known.min() > 19e6 and (known % 1 == 0).all():
                 text = pd.Series(numbers).astype("Int64").astype("str").fillna("")
                 if (text.str.match(COMPACT_DATE) | (text == "")).all():
-                    return _parse(text), True
+                    digits = text.mask(text != "", text.str.ljust(14, "0"))
+                    iso = _replace(digits, r"^(\d{8})(\d{6})", r"\1T\2")
+                    return self._from_text(iso, where), True
         if unit == "spreadsheet_days":
             return np.round((numbers - 25569) * 86400, 3), True
         return (numbers / 1000 if unit == "milliseconds" else numbers), False
@@ -92,7 +93,11 @@ class Clock:
         if short.any():
             order = self._order(text[short], where)
             text = text.mask(short, _reordered(text, order))
-        seconds = _parse(text.str.strip())
+        # Without AM and PM, most spellings take the parser's fast route.
+        seconds = _parse(_replace(text, r"(\d) ?[AP]M *$", r"\1").str.strip())
+        afternoon = seconds % 86400 >= 43200
+        seconds += 43200 * (text.str.contains(r"\d ?PM *$").to_numpy() & ~afternoon)
+        seconds -= 43200 * (text.str.contains(r"\d ?AM *$").to_numpy() & afternoon)
         unread = written[np.isnan(seconds) & (written != "")]
         if len(unread):
             raise InputError(
@@ -110,8 +115,9 @@ class Clock:
         possible = [order for order, dates in readings.items() if dates.notna().all()]
         if not possible:
             day, month = (days[readings[order].isna()].iloc[0] for order in list(ORDERS)[:2])
+            clash = f"'{day}' cannot be day first and '{month}' cannot be month first"
             raise InputError(
-                f"{where}: '{day}' cannot be day first and '{month}' cannot be month first. "
+                f"{where}: {f'there is no {day}' if day == month else clash}. "
                 "Export all dates in one order, best as 2026-03-14."
             )
         if len(possible) == 1:

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from fabnb.data.audit import Audit
 from fabnb.data.columns import Columns
 from fabnb.data.study import UNIT_STEP, Feature
 from fabnb.data.summaries import KEYS, STATISTICS, reduce
@@ -42,19 +43,38 @@ def read_traces(source: Source, columns: Columns) -> Traced:
     with tempfile.TemporaryDirectory(prefix="fabnb-") as folder:
         try:
             stage = _Stage(columns, Path(folder))
-            # The next batch is parsed while this one is converted.
-            with ThreadPoolExecutor(1) as pool:
+            # While one batch is converted, the next is parsed and the last is written.
+            with ThreadPoolExecutor(2) as pool:
                 stream = stage.batches(source)
-                upcoming = pool.submit(next, stream, None)
+                upcoming, written = pool.submit(next, stream, None), pool.submit(lambda: None)
                 while batch := upcoming.result():
                     upcoming = pool.submit(next, stream, None)
-                    stage.add(batch, source)
+                    samples = stage.samples(batch, source)
+                    written.result()
+                    written = pool.submit(_write, samples, Path(folder), len(stage.firsts))
+                written.result()
         except OSError as error:
             raise InputError(
                 f"Traces could not be staged in {folder} ({error}). "
                 "Point the TMPDIR variable at a folder with as much room as the traces take."
             ) from None
         return stage.finish()
+
+
+def _write(samples: dict[str, np.ndarray], folder: Path, number: int) -> None:
+    if samples:
+        arrays = [pa.array(column, from_pandas=True) for column in samples.values()]
+        # Columns that promise to have no gaps are written twice as fast.
+        fields = [
+            pa.field(n, a.type, a.null_count > 0) for n, a in zip(samples, arrays, strict=True)
+        ]
+        pyarrow.parquet.write_table(
+            pa.table(arrays, schema=pa.schema(fields)),
+            folder / f"{number:08}.parquet",
+            compression="none",
+            use_dictionary=False,
+            write_statistics=False,
+        )
 
 
 def _numbered(codes: np.ndarray, labels: np.ndarray, known: dict[str, int]) -> np.ndarray:
@@ -64,7 +84,7 @@ def _numbered(codes: np.ndarray, labels: np.ndarray, known: dict[str, int]) -> n
 
 
 class _Stage:
-    """Writes samples as Parquet with numbered columns, so no user's text reaches a query."""
+    """Prepares samples for Parquet with numbered columns, so no user's text reaches a query."""
 
     def __init__(self, columns: Columns, folder: Path) -> None:
         data = columns.data
@@ -88,7 +108,7 @@ class _Stage:
         expected = [*self.columns.named, *self.known]
         return batches(source, self.given, expected, self.columns.audit, "traces")
 
-    def add(self, batch: Batch, source: Source) -> None:
+    def samples(self, batch: Batch, source: Source) -> dict[str, np.ndarray]:
         columns, options = self.columns, self.options
         unnamed = columns.meet(batch)
         if self.timed is None:
@@ -100,7 +120,7 @@ class _Stage:
         if options.step:
             step = _numbered(*columns.coded(batch, options.step), self.steps)
         time = self._times(batch, source) if self.timed else self._counts(unit)
-        channel, signals = self._long(batch) if options.sensor else self._wide(batch, unnamed)
+        channel, signals = (self._long if options.sensor else self._wide)(batch, unnamed)
         for name, found, most in (
             ("steps", self.steps, MOST_STEPS),
             ("sensors", self.sensors, MOST_SENSORS),
@@ -121,17 +141,10 @@ class _Stage:
             used &= ~rows
         columns.audit.count("traces", "summarised", np.count_nonzero(used))
         if not used.any():
-            return
-        staged = {"unit": unit, "step": step, "channel": channel, "time": time} | signals
-        table = pa.table({name: pa.array(c, from_pandas=True) for name, c in staged.items()})
-        pyarrow.parquet.write_table(
-            table if used.all() else table.filter(used),
-            self.folder / f"{len(self.firsts):08}.parquet",
-            compression="none",
-            use_dictionary=False,
-            write_statistics=False,
-        )
+            return {}
         self._remember_labels(batch, unit, time, np.flatnonzero(used))
+        staged = {"unit": unit, "step": step, "channel": channel, "time": time} | signals
+        return staged if used.all() else {name: column[used] for name, column in staged.items()}
 
     def _units(self, batch: Batch) -> np.ndarray:
         parts = [self.columns.coded(batch, name) for name in self.columns.data.id]
@@ -149,7 +162,7 @@ class _Stage:
         try:
             return self.clock.seconds(batch.columns[key(name)], batch.where(name))
         except AmbiguousDates:
-            ahead = batches(source, self.given, self.columns.named, type(self.columns.audit)(), "")
+            ahead = batches(source, self.given, self.columns.named, Audit(), "")
             for later in ahead:
                 with suppress(AmbiguousDates, KeyError):
                     self.clock.seconds(later.columns[key(name)], later.where(name))
@@ -177,10 +190,12 @@ class _Stage:
                 signals[f"s{self.sensors.setdefault(name, len(self.sensors))}"] = numbers
         return np.zeros(batch.size, np.int32), signals
 
-    def _long(self, batch: Batch) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _long(self, batch: Batch, unnamed: list[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         columns, value = self.columns, str(self.options.value)
         codes, names = columns.coded(batch, str(self.options.sensor))
-        columns.seen = {key(name): name for name in names if name} | columns.seen
+        columns.seen |= {key(name): name for name in names if name}
+        if not self.firsts and not columns.layout:
+            self.texts = set(unnamed) - set(columns.numbers(batch, [], unnamed, self.given))
         if columns.layout:
             names = np.array([self.known.get(key(name), "") for name in names], object)
         names = np.array(["" if key(name) in columns.roles else name for name in names], object)
@@ -197,14 +212,14 @@ class _Stage:
     ) -> None:
         """Keep the text of each unit's earliest sample in the batch."""
         rows = pd.Series(time[rows], rows).groupby(unit[rows]).idxmin().to_numpy()
-        few = {name: column.take(rows) for name, column in batch.columns.items()}
-        first = Batch(batch.file, len(rows), batch.names, few)
         data, layout = self.columns.data, self.columns.layout
         wanted = [*data.id, data.lot, *data.domain, *data.chamber, *data.context, *data.derive]
         wanted += layout.context if layout else sorted(self.texts)
-        labels = {
-            n: self.columns.labels(first, n) for n in wanted if n and self.columns.has(first, n)
-        }
+        names = [name for name in wanted if name and self.columns.has(batch, name)]
+        needed = set(map(key, [*names, *(derived.source for derived in data.derive.values())]))
+        few = {name: column.take(rows) for name, column in batch.columns.items() if name in needed}
+        first = Batch(batch.file, len(rows), batch.names, few)
+        labels = {name: self.columns.labels(first, name) for name in names}
         index = pd.MultiIndex.from_arrays([unit[rows], time[rows]])
         self.firsts.append(pd.DataFrame(labels, index, dtype=object))
 
@@ -242,6 +257,13 @@ class _Stage:
         first = np.nanmin(start, axis=1)
         offsets = pd.DataFrame(start - first[:, None]).median().dropna()
         order = sorted(offsets.index, key=lambda i: (offsets[i], steps[i]))
+        visits = ", ".join(f"{steps[i]} ({(~np.isnan(start[:, i])).sum():,})" for i in order)
+        self.columns.audit.note(f"Steps, with the units that took each: {visits}.")
+        if len(sensors) == 1 and self.texts and not options.sensor:
+            self.columns.audit.note(
+                f"The traces have one sensor, '{sensors[0]}'. If another column says which sensor "
+                "each row is for, set `traces.sensor` and `traces.value` (--sensor, --value)."
+            )
         texts = pd.concat(self.firsts).sort_index(kind="stable").replace("", None)
         texts = texts.groupby(level=0).first().fillna("")
         return Traced(

@@ -42,30 +42,36 @@ def check_size(units: int, steps: int, features: int) -> None:
     if units * steps * features > MOST_VALUES:
         raise InputError(
             f"{units:,} units by {steps} steps by {features:,} features is over the limit of "
-            f"{MOST_VALUES:,} values. Use fewer files, `ignore` columns or group steps with `derive`."
+            f"{MOST_VALUES:,} values. Use fewer files, columns (`ignore`) or steps (`derive`)."
         )
 
 
-def read_table(source: Source, columns: Columns, clock: Clock) -> Rows:
+def read_table(source: Source, columns: Columns, clock: Clock, *, needs_id: bool) -> Rows:
     data, layout = columns.data, columns.layout
     measured = [name for name, target in data.targets.items() if not target.binary]
     known = layout.features if layout and UNIT_STEP in layout.steps else []
     sensors = [feature.sensor for feature in known if not feature.statistic]
     expected = [*columns.named, *sensors]
     parts: list[Batch] = []
+    numbers: list[dict[str, np.ndarray]] = []
+    unnamed: dict[str, None] = {}
     for batch in batches(source, data.format, expected, columns.audit, "table"):
-        if not layout or data.traces:
-            columns.require(batch, data.id)
+        columns.require(batch, data.id if needs_id else [])
         parts.append(batch)
         check_size(sum(part.size for part in parts), 1, len(batch.columns))
-    unnamed = list(dict.fromkeys(name for batch in parts for name in columns.meet(batch)))
-    if not layout:
-        for name in data.targets:
-            if key(name) not in columns.seen:
-                raise columns.absent(name, parts[0].file, parts[0].names)
-    possible = [] if layout else unnamed
-    numbers = [columns.numbers(b, [*sensors, *measured], possible, data.format) for b in parts]
-    for name in set(measured) & set(columns.unreadable) if not layout else ():
+        met = columns.meet(batch)
+        unnamed |= dict.fromkeys([] if layout else met)
+        found = columns.numbers(batch, [*sensors, *measured], list(unnamed), data.format)
+        # The text takes far more room than its numbers.
+        batch.columns |= {key(n): column for n, column in found.items() if n not in measured}
+        numbers.append(found)
+    for name in data.targets if not layout else ():
+        lacking = [batch for batch in parts if key(name) not in batch.columns]
+        if len(lacking) == len(parts):
+            raise columns.absent(name, parts[0].file, parts[0].names)
+        if lacking:
+            columns.audit.note(f"{lacking[0].file} has no column '{name}', so measures no unit.")
+    for name in sorted(set(measured) & set(columns.unreadable)) if not layout else ():
         raise InputError(
             f"{parts[0].where(name)}: the target holds '{columns.unreadable[name]}', which is not "
             "a number. If it means a failure, name it with `fail` (--fail); if it means not "
@@ -74,19 +80,19 @@ def read_table(source: Source, columns: Columns, clock: Clock) -> Rows:
     # A column is text if the files that say so hold most of its rows.
     votes: Counter[str] = Counter()
     for batch, found in zip(parts, numbers, strict=True):
-        for name in possible:
+        for name in unnamed:
             if name in found:
-                votes[name] += np.count_nonzero(~np.isnan(found[name]))
+                votes[name] += int((~np.isnan(found[name])).sum())
             elif key(name) in batch.columns:
-                votes[name] -= np.count_nonzero(columns.labels(batch, name) != "")
+                votes[name] -= int((columns.labels(batch, name) != "").sum())
     texts = layout.context if layout else [name for name in unnamed if votes[name] < 0]
     for batch, found in zip(parts, numbers, strict=True):
-        outvoted = [name for name in possible if votes[name] > 0 and name not in found]
+        outvoted = [name for name in unnamed if votes[name] > 0 and name not in found]
         found |= columns.numbers(batch, outvoted, [], data.format) if outvoted else {}
-    sensors = [n for n in sensors if key(n) in columns.seen] + [n for n in possible if votes[n] > 0]
+    sensors = [n for n in sensors if key(n) in columns.seen] + [n for n in unnamed if votes[n] > 0]
 
     def stacked(names: list[str], dtype: type) -> np.ndarray:
-        blocks = []
+        blocks: list[np.ndarray] = []
         for batch, found in zip(parts, numbers, strict=True):
             blank = np.full(batch.size, np.nan)
             block = np.array([found.pop(name, blank) for name in names])
@@ -109,10 +115,9 @@ def read_table(source: Source, columns: Columns, clock: Clock) -> Rows:
     for name in binary:
         words = labels.pop(name, np.full(len(values), "", object))
         rows.targets[name] = _failures(words, name, rows.kinds, columns, parts)
-    for role, column in (("time", data.time), ("arrival", data.measured_at)):
-        if column and key(column) in columns.seen:
-            rows.times[role] = np.zeros(0)
-    _read_times(rows, parts, {"time": data.time, "arrival": data.measured_at}, clock)
+    named = {"time": data.time, "arrival": data.measured_at}
+    timing = {role: name for role, name in named.items() if name and key(name) in columns.seen}
+    rows.times = _times(parts, timing, clock)
     columns.audit.count("table", "dropped: no id", np.count_nonzero(rows.ids == ""))
     if not rows.ids.all():
         rows = rows.take(rows.ids != "")
@@ -129,14 +134,14 @@ def _ids(labels: dict[str, np.ndarray], names: list[str], size: int, scoring: bo
     return ids
 
 
-def _read_times(rows: Rows, parts: list[Batch], names: dict[str, Any], clock: Clock) -> None:
+def _times(parts: list[Batch], names: dict[str, str], clock: Clock) -> dict[str, np.ndarray]:
     def seconds(batch: Batch, name: str) -> np.ndarray:
         column = batch.columns.get(key(name), pa.chunked_array([[""] * batch.size], pa.string()))
         return clock.seconds(column, batch.where(name))
 
     pieces: dict[tuple[str, int], np.ndarray] = {}
     for last_try in (False, True):  # One file or column may settle the date order for another.
-        for role in rows.times:
+        for role in names:
             for i, batch in enumerate(parts):
                 try:
                     if (role, i) not in pieces:
@@ -144,14 +149,13 @@ def _read_times(rows: Rows, parts: list[Batch], names: dict[str, Any], clock: Cl
                 except AmbiguousDates:
                     if last_try:
                         raise
-    for role in rows.times:
-        rows.times[role] = np.concatenate([pieces[role, i] for i in range(len(parts))])
+    return {role: np.concatenate([pieces[role, i] for i in range(len(parts))]) for role in names}
 
 
 def _seen(parts: list[Batch], columns: Columns, name: str) -> str:
     counts = Counter(word for batch in parts for word in columns.labels(batch, name) if word)
     shown = ", ".join(f"'{word}' ({count:,})" for word, count in counts.most_common(8))
-    return shown + ", ..." * (len(counts) > 8) or "none"
+    return shown + ", ..." * (len(counts) > 8) or "no value"
 
 
 def _failures(

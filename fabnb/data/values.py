@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from fabnb.errors import InputError
 
-Column = pa.ChunkedArray | np.ndarray  # Text, or the numbers or dates of a typed source.
+# Text, or the numbers or dates of a typed source.
+Column: TypeAlias = pa.ChunkedArray | np.ndarray
 
 MISSING = frozenset(
     "|-|--|---|—|–|?|.|na|n/a|n.a.|nan|-nan|nat|<na>|null|none|nil|inf|+inf|-inf|infinity|"  # noqa: SIM905
@@ -67,24 +68,32 @@ def distinct(column: Column) -> tuple[np.ndarray, list[str]]:
     return encoded.indices.to_numpy(), [label(text) for text in encoded.dictionary.to_pylist()]
 
 
-def plain_numbers(column: Column) -> np.ndarray | None:
+def plain_numbers(column: Column, mark: str = ".") -> np.ndarray | None:
     """The column's numbers, if every cell is blank or written as a program writes them."""
     if isinstance(column, np.ndarray):
         return column.astype(float, copy=False) if column.dtype.kind != "M" else None
+    if mark == ",":
+        if pc.any(pc.match_substring(column, ".")).as_py():
+            return None
+        column = pc.replace_substring(column, ",", ".")
+    if len(column) and pc.min(pc.binary_length(column)).as_py() == 0:
+        column = pc.if_else(pc.equal(column, ""), None, column)
     try:
-        if len(column) and pc.min(pc.binary_length(column)).as_py() == 0:
-            column = pc.if_else(pc.equal(column, ""), None, column)
         column[:20].cast(pa.float64())  # Arrow is slow to refuse a long column of words.
         return column.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
         return None
 
 
-def number_text(column: Column, missing: frozenset[str]) -> pd.Series:
-    """Cells with signs and spacing made regular; empty where they say "no value"."""
-    cells = pa.array(column).cast(pa.string()) if isinstance(column, np.ndarray) else column
-    text = pc.utf8_normalize(cells, "NFKC").to_pandas().fillna("").str.strip(" \t\0").str.lower()
-    text = text.mask(text.isin(missing), "").str.replace("−", "-")
+def blanked(column: pa.ChunkedArray, missing: frozenset[str]) -> pa.ChunkedArray:
+    """Trimmed cells, empty where they say "no value"."""
+    column = pc.utf8_trim(column, " \t\0\xa0")
+    return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(list(missing))), "", column)
+
+
+def number_text(column: pa.ChunkedArray) -> pd.Series:
+    """Cells with digits, signs and spacing made regular."""
+    text = pc.utf8_lower(pc.utf8_normalize(column, "NFKC")).to_pandas().str.replace("−", "-")
     for pattern, replacement in (
         (r"(\d)[ '’](\d{3})", r"\1\2"),
         (r"(\d)[ '’](\d{3})", r"\1\2"),  # Matches cannot overlap, so millions take two rounds.
@@ -94,10 +103,12 @@ def number_text(column: Column, missing: frozenset[str]) -> pd.Series:
     return text
 
 
-def marks(text: pd.Series) -> set[str]:
+def marks(column: pa.ChunkedArray | pa.Array) -> set[str]:
     """The decimal marks that some cell proves."""
-    clear = text[~text.str.match(EITHER_MARK)]
-    return {mark for mark, pattern in BY_MARK.items() if clear.str.match(pattern).any()}
+    clear = column.filter(pc.invert(pc.match_substring_regex(column, EITHER_MARK)))
+    return {
+        m for m, form in BY_MARK.items() if pc.any(pc.match_substring_regex(clear, form)).as_py()
+    }
 
 
 def read_numbers(text: pd.Series, mark: str | None, where: str) -> np.ndarray:

@@ -1,0 +1,170 @@
+"""`init`, `add`, `check` and `fetch`, run as a user runs them."""
+
+import dataclasses
+import hashlib
+import re
+import shlex
+import subprocess
+import threading
+import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pytest
+from exports import public_data, samples, wafers
+from typer.testing import CliRunner
+
+from fabnb.cli import app
+from fabnb.data.leaks import find_leaks
+from fabnb.data.public import DATA_SETS
+from fabnb.data.reading import read_study
+from fabnb.data.splits import split
+from fabnb.errors import InputError
+from fabnb.params import read_params
+
+PARAMS = """\
+# Mine.
+seed: 3  # Lucky.
+run: [old]
+
+# The studies.
+studies:
+  old:
+    data:
+      files: old.csv  # Keep me.
+      targets:
+        Y: {}
+"""
+ADD = "add etch 'my exports/table.csv' --target Result --id Wafer --time Time --lot Lot"
+
+
+def fabnb(line: str) -> str:
+    return CliRunner().invoke(app, shlex.split(line), catch_exceptions=False).output
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    (tmp_path / "params.yaml").write_text(PARAMS)
+    (tmp_path / "my exports").mkdir()
+    table = wafers(120)
+    table["Bin"], table["Flag"] = np.where(table["Result"] == "Fail", 7, 1), table.index % 2
+    table.to_csv(tmp_path / "my exports/table.csv", index=False, date_format="%d/%m/%Y %H:%M")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_add_keeps_comments_and_reports_leaks(project, monkeypatch):
+    printed = fabnb(f"{ADD} --fail Fail")
+    assert "left out: Bin" in printed
+    assert printed.startswith(fabnb("check etch").strip())
+    params = read_params(project)
+    assert params.run == ["old", "etch"]
+    assert params.studies["etch"].data.format.date_order == "day_first"
+    monkeypatch.chdir("my exports")
+    assert "left out" not in fabnb(
+        ADD.replace("my exports/", "") + " --fail Fail --keep Bin --only"
+    )
+    params, written = read_params(project), (project / "params.yaml").read_text()
+    assert params.run == ["etch"]
+    assert params.studies["etch"].data.files == ["my exports/table.csv"]
+    assert re.findall("#.*", written) == re.findall("#.*", PARAMS)
+    assert "[" not in written
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (ADD, r"--fail.*'Pass' \(90\), 'Fail' \(30\)"),
+        (ADD.replace("Result", "Flag"), "only 0 and 1.*--fail"),
+        (f"{ADD} --fail Fail --upper 3", "not both"),
+        (f"{ADD} --fail Fail --step Step", "need --traces"),
+        (ADD.replace("etch", "'a;b'") + " --fail Fail", "a;b"),
+        (ADD.replace("table", "lost") + " --fail Fail", "No file matches"),
+        ("check nothing", "It has: old"),
+        ("fetch secom --from 'my exports'", "no file was found"),
+    ],
+)
+def test_a_failed_command_leaves_params_alone(project, line, message):
+    with pytest.raises(InputError, match=message):
+        fabnb(line)
+    assert (project / "params.yaml").read_text() == PARAMS
+
+
+def test_the_walk_through_adds_its_studies(project):
+    page = (Path(__file__).parents[1] / "docs/your-data.md").read_text(encoding="utf-8")
+    table = wafers(120).assign(Thickness=np.random.default_rng(0).normal(100, 2, 120))
+    (project / "data/traces").mkdir(parents=True)
+    table.drop(columns="Thickness").to_csv("data/wafers.csv", index=False)
+    table[["Wafer", "Lot", "Thickness"]].to_csv("data/metrology.csv", index=False)
+    samples(table).to_csv("data/traces/march.csv", index=False)
+    for line in re.findall(r"^fabnb ((?:add|check) .*)", page, re.MULTILINE):
+        assert "rows read" in fabnb(line)
+    assert set(read_params(project).studies) == {"old", "etch", "film"}
+
+
+def test_init_makes_a_project_that_commits_no_data(tmp_path):
+    folder = tmp_path / "my project"
+    fabnb(f"init '{folder}'")
+    secret = ["a.csv", "notebooks/b.XLSX", "book/pages/c.dat", "data/d.md", "results/s/e/f.ipynb"]
+    for name in [*secret, "results/s/metrics.json"]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    git = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
+    visible = set(subprocess.check_output(git, cwd=folder, text=True).splitlines())
+    own = {p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file()}
+    own = {name for name in own if not name.startswith((".git/", ".dvc/tmp/"))}
+    assert own - visible == set(secret)
+    assert {"dvc.yaml", "params.yaml", "notebooks/prepare.ipynb", "book/_config.yml"} <= visible
+    assert (folder / ".dvc/config").read_text().count("= false") == 2
+    with pytest.raises(InputError, match="already has"):
+        fabnb(f"init '{folder}'")
+
+
+def test_fetch_downloads_and_verifies(project, monkeypatch):
+    files = {"secom.data": b"1.5 NaN\r\n", "secom_labels.data": b'1 "03/04/2008 11:55:00"\r\n'}
+    sums = "".join(f"{hashlib.sha256(c).hexdigest()}  {name}\n" for name, c in files.items())
+    for archive, extra in (("good", b""), ("bad", b" ")):
+        with zipfile.ZipFile(project / f"{archive}.zip", "w") as packed:
+            for name, content in files.items():
+                packed.writestr(f"deep/{name}", content + extra)
+    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=project))
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    def fetch(archive):
+        url = f"http://127.0.0.1:{server.server_port}/{archive}.zip"
+        digest = hashlib.sha256(sums.encode()).hexdigest()
+        served = dataclasses.replace(DATA_SETS["secom"], url=url, digest=digest)
+        monkeypatch.setitem(DATA_SETS, "secom", served)
+        fabnb("fetch secom")
+
+    try:
+        for archive, message in (("bad", "checksum"), ("gone", "could not be downloaded")):
+            with pytest.raises(InputError, match=message):
+                fetch(archive)
+        assert not (project / "data").exists()
+        fetch("good")
+    finally:
+        server.shutdown()
+        server.server_close()
+    row = (project / "data/secom/secom.csv").read_text().splitlines()[1]
+    assert row == "1,2008-04-03 11:55:00,fail,1.5,NaN"
+    assert read_params(project).run == ["old", "secom"]
+
+
+@pytest.mark.parametrize(("name", "fitted", "tested"), [("secom", 940, 627), ("cmp", 1695, 1130)])
+def test_public_studies_have_their_published_sizes(project, name, fitted, tested):
+    fabnb(f"fetch {name} --from {shlex.quote(str(public_data()))}")
+    settings = read_params(project).studies[name]
+    study = split(read_study(settings.data, project)[0], settings.split, 0)
+    test, measured = study.units["split"] == "test", study.targets.iloc[:, 0].notna()
+    assert ((measured & ~test).sum(), (measured & test).sum()) == (fitted, tested)
+    assert find_leaks(study.take(~test), []) == {}
+    if name == "secom":
+        assert study.units["unit"][test].astype(int).min() == 941
+        assert study.targets["result"][test].sum() == 28
+    else:
+        assert set(study.units["domain"]) == {"1-3/A", "4-6/A", "4-6/B"}
+        assert study.values.shape == (2829, 3, 19 * 6 + 1)

@@ -1,0 +1,171 @@
+"""Trace summaries, against the same statistics worked out one step at a time."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from exports import counts, options, read, samples, seconds, wafers
+
+from fabnb.data import tables
+from fabnb.data.reading import read_units
+from fabnb.errors import InputError
+
+TABLE = wafers()
+SAMPLES = samples(TABLE)
+METROLOGY = TABLE[["Wafer", "Lot", "Result"]]
+STEPPED = {"files": "trace*.csv", "step": "Step"}
+
+
+def traced(folder, *files, table=METROLOGY, traces=STEPPED, how=None, **changes):
+    for i, frame in enumerate(files):
+        frame.to_csv(folder / f"trace{i}.csv", index=False, **how or {})
+    return read(folder, table, traces=traces, **changes)
+
+
+def expected(frame, sensors=("Power", "Flow")):
+    found = {}
+    for (wafer, step), rows in frame.groupby(["Wafer", "Step"]):
+        time, row = np.array(seconds(rows["Time"])), found.setdefault(wafer, {})
+        row[f"duration @ {step}"] = np.ptp(time)
+        for name in sensors:
+            x = rows[name].to_numpy()
+            late = x[time > (time.min() + time.max()) / 2]
+            statistics = {
+                "mean": x.mean(),
+                "std": x.std(ddof=1),
+                "min": x.min(),
+                "max": x.max(),
+                "trend": late.mean() - x.mean(),
+                "active mean": x[x >= x.mean() - 1e-9].mean(),
+            }
+            row |= {f"{name} ({what}) @ {step}": value for what, value in statistics.items()}
+    return pd.DataFrame(found).T
+
+
+TRUTH = expected(SAMPLES)
+
+
+def assert_summaries(study, truth=TRUTH):
+    found = study.frame().set_axis(study.units["unit"])
+    assert set(found) == set(truth)
+    np.testing.assert_allclose(found.loc[truth.index, list(truth)], truth, rtol=1e-5, atol=1e-6)
+
+
+def test_summaries_times_and_counts(tmp_path):
+    stray = SAMPLES[:3].assign(Wafer=["", "0001", "0001"], Step=["Heat", "", "Heat"])
+    stray.loc[2, "Time"] = None
+    table = pd.concat([METROLOGY[2:], METROLOGY[:1].assign(Wafer="9999")])
+    study, audit = traced(tmp_path, SAMPLES, stray, table=table, delay_hours=1)
+    assert_summaries(study)
+    assert study.layout.steps == ["Heat", "Etch"]
+    assert study.units["time"].tolist() == seconds(TABLE["Time"])
+    ends = SAMPLES.groupby("Wafer")["Time"].max() + pd.Timedelta(hours=1)
+    assert study.units["arrival"].tolist() == seconds(ends)
+    assert study.targets["Result"].isna().tolist() == [True] * 2 + [False] * 38
+    assert counts(audit, "traces")["summarised"] == len(SAMPLES)
+    assert counts(audit, "units") == {
+        "found": 41,
+        "kept: table row and trace": 38,
+        "kept: trace only, so unmeasured": 2,
+        "dropped: no trace": 1,
+    }
+
+
+def test_shuffled_batches_in_another_dialect(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "BATCH_BYTES", 2**13)
+    # The first batches have only dates that could be read either way.
+    early, late = SAMPLES[:150].sample(frac=1, random_state=0), SAMPLES[150:][::-1]
+    how = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y %H:%M:%S"}
+    study, _ = traced(tmp_path, early, late.rename(columns=str.lower).iloc[:, ::-1], how=how)
+    assert_summaries(study)
+    assert study.units["time"].tolist() == seconds(TABLE["Time"])
+
+
+def test_long_layout_with_limits(tmp_path):
+    long = SAMPLES.assign(Noise=1).melt(["Wafer", "Time", "Step"], var_name="Name", value_name="X")
+    spikes = long[:2].assign(X=[1e6, -9999], Name=["Power", "Flow"])
+    layout = STEPPED | {"sensor": "Name", "value": "X"}
+    rules = {"valid": {"Power": (0, 999)}, "missing": -9999, "ignore": "Noise"}
+    assert_summaries(traced(tmp_path, long, spikes, traces=layout, **rules)[0])
+
+
+@pytest.mark.parametrize("clock", ["dates", "elapsed", "none"])
+def test_segments_when_there_is_no_step(tmp_path, clock):
+    tick = SAMPLES.groupby("Wafer").cumcount()
+    last = tick.groupby(SAMPLES["Wafer"]).transform("max")
+    truth = expected(SAMPLES.assign(Step=np.where(2 * tick < last, "segment 1", "segment 2")))
+    frame = SAMPLES.drop(columns="Step")
+    frame = {"dates": frame, "elapsed": frame.assign(Time=tick), "none": frame.drop(columns="Time")}
+    table = TABLE[["Wafer", "Lot", "Time", "Result"]]
+    traces = {"files": "trace*.csv", "segments": 2}
+    study, _ = traced(tmp_path, frame[clock], table=table, traces=traces, delay_hours=0)
+    assert_summaries(study, truth)
+    assert study.units["time"].tolist() == seconds(TABLE["Time"])
+    if clock != "none":
+        assert study.units["arrival"].tolist() == seconds(SAMPLES.groupby("Wafer")["Time"].max())
+
+
+def test_sensor_sets_differ_and_roles_live_in_the_traces(tmp_path):
+    odd = "Flow\"; drop table 'x' --"
+    frame = SAMPLES.merge(TABLE[["Wafer", "Lot", "Tool"]]).rename(columns={"Flow": odd})
+    first = frame["Wafer"] <= "0020"
+    table = TABLE[["Wafer", "Result", "Temp"]].assign(Wafer=range(1, 41))  # Zeros stripped.
+    study, _ = traced(
+        tmp_path, frame[first].drop(columns=odd), frame[~first], table=table, domain="Tool"
+    )
+    assert study.layout.steps == ["unit", "Heat", "Etch"]
+    assert (
+        study.units[["lot", "domain"]].to_numpy().tolist() == TABLE[["Lot", "Tool"]].values.tolist()
+    )
+    flow = TRUTH["Flow (mean) @ Etch"].where(TRUTH.index > "0020")
+    np.testing.assert_allclose(study.frame()[f"{odd} (mean) @ Etch"], flow, rtol=1e-6)
+    np.testing.assert_allclose(study.frame()["Temp"], TABLE["Temp"], rtol=1e-6)
+
+
+def test_a_unit_scored_alone_has_the_features_it_had_in_training(tmp_path):
+    trained, _ = traced(tmp_path, SAMPLES)
+    own = SAMPLES[SAMPLES["Wafer"] == "0007"]
+    own = pd.concat([own, own[-1:].assign(Step="Purge", Extra=3)])
+    study = read_units(options(traces=STEPPED), trained.layout, None, own)
+    np.testing.assert_array_equal(study.values, trained.values[[6]])
+    assert study.units["time"][0] == trained.units["time"][6]
+    study = read_units(
+        options(traces=STEPPED), trained.layout, METROLOGY[7:5:-1], own.drop(columns="Flow")
+    )
+    assert study.units["unit"].tolist() == ["0008", "0007"]
+    assert study.frame().notna().sum(axis=1).tolist() == [0, 14]
+
+
+def test_refusals(tmp_path):
+    with pytest.raises(InputError, match="No id of the table.*'0001'.*'W0001'"):
+        traced(tmp_path, SAMPLES.assign(Wafer="W" + SAMPLES["Wafer"]))
+    with pytest.raises(InputError, match="steps; the limit is 256"):
+        traced(tmp_path, SAMPLES.assign(Step=range(len(SAMPLES))))
+    with pytest.raises(InputError, match="trace0.csv has no column 'Step'"):
+        traced(tmp_path, SAMPLES.drop(columns="Step"))
+
+
+@pytest.mark.filterwarnings("ignore:PySpark does not yet", "ignore:The copy keyword")
+def test_spark_agrees_with_duckdb(tmp_path):
+    sql = pytest.importorskip("pyspark.sql", reason="the spark extra is not installed")
+    if not shutil.which("java"):
+        pytest.skip("Spark needs Java")
+    builder = sql.SparkSession.builder.master("local[2]").config("spark.ui.enabled", False)
+    builder = builder.config("spark.driver.host", "127.0.0.1")
+    builder = builder.config(
+        "spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1"
+    )  # Starts sooner.
+    session = builder.config("spark.sql.shuffle.partitions", 2).getOrCreate()
+    gappy = SAMPLES.assign(Power=SAMPLES["Power"].mask(SAMPLES.index % 7 == 0))
+    files = gappy[:200].drop(columns=["Flow", "Step"]), gappy[200:].drop(columns="Step")
+    try:
+        embedded, spark = (
+            traced(tmp_path, *files, traces={"files": "trace*.csv", "engine": engine})[0]
+            for engine in ("duckdb", "spark")
+        )
+        assert session.sparkContext.statusTracker().getJobIdsForGroup()
+    finally:
+        session.stop()
+    assert spark.layout == embedded.layout
+    np.testing.assert_allclose(spark.values, embedded.values, rtol=1e-6, atol=1e-9)
