@@ -31,7 +31,7 @@ BATCH_SIZE = {"conformer": 1024, "hn_transformer": 64}
 CPU_ROWS = {"conformer": 20_480, "hn_transformer": 1440}
 GPU_ROWS = {"conformer": 196_608, "hn_transformer": 1152}
 GPU_JOBS = {"conformer": 10, "hn_transformer": 25}
-STEPS_PER_EXECUTION = {"conformer": (8, 32, 192), "hn_transformer": (6, 18)}
+STEPS_PER_EXECUTION = {"conformer": (8, 64), "hn_transformer": (6, 18)}
 FOLDS = 5
 
 
@@ -54,9 +54,11 @@ def median_milliseconds(call: Callable[[], Any]) -> float:
 
 
 def cross_validate(network: str, stock: bool, epochs: int) -> dict[str, float]:
-    import stock_keras
-
-    from fabnb.networks.training import predict, train
+    # Only one side is imported, since fabnb changes TensorFlow's settings for its process.
+    if stock:
+        import stock_keras
+    else:
+        from fabnb.networks.training import predict, train
 
     spec, schedule = SPECS[network], Schedule(1e-3, BATCH_SIZE[network], epochs, epochs)
     rows, test = planted(spec, CPU_ROWS[network], 0), planted(spec, 2000, 1)
@@ -86,21 +88,22 @@ def steady_state(network: str, stock: bool, count: int) -> dict[str, Any]:
     """`count` is the peer's `steps_per_execution`, or the number of jobs trained together."""
     import stock_keras
 
-    from fabnb.networks.training import device, predict, train
+    from fabnb.networks.training import device, train
 
     spec, schedule = SPECS[network], Schedule(1e-3, BATCH_SIZE[network], 6, 6)
     rows, stop = planted(spec, GPU_ROWS[network], 0), planted(spec, 4 * schedule.batch_size, 1)
+    began = time.perf_counter()
     if stock:
         model, seconds = stock_keras.fit(spec, Job(rows, stop, 0), schedule, count)
-        scores = model(stop.values)
+        losses = model.history.history["val_loss"]
     else:
         trained = train(spec, [Job(rows, stop, seed) for seed in range(count)], schedule)[0]
-        seconds = trained.history["seconds"]
-        scores = predict(spec, trained.weights, stop.values, stop.mask)
+        seconds, losses = trained.history["seconds"], trained.history["stop_loss"]
+    total, epoch = time.perf_counter() - began, statistics.median(seconds[1:])
     return {
-        "first": seconds[0] * (1 if stock else count),
-        "epoch": statistics.median(seconds[1:]),
-        "auc": roc_auc_score(stop.targets, np.asarray(scores)),
+        "setup": total - epoch * len(seconds) * (1 if stock else count),
+        "epoch": epoch,
+        "loss": min(losses),
         "device": device(),
     }
 
@@ -142,7 +145,7 @@ def cpu_table(networks: list[str], epochs: int) -> None:
 
 
 def gpu_table(networks: list[str]) -> None:
-    columns = "Seconds per epoch and model", "Speed-up", "First epoch", "Validation AUC", "Device"
+    columns = "Seconds per epoch and model", "Speed-up", "Setup, s", "Validation loss", "Device"
     line("Network", "Trained by", *columns, header=True)
     for network in networks:
         cases = [(True, steps) for steps in (1, *STEPS_PER_EXECUTION[network])]
@@ -155,8 +158,8 @@ def gpu_table(networks: list[str]) -> None:
                 f"stock Keras, steps_per_execution={count}" if stock else f"fabnb, {count} at once",
                 f"{got['epoch']:.4f}",
                 f"{peer['epoch'] / got['epoch']:.1f}x",
-                f"{got['first']:.1f}",
-                f"{got['auc']:.3f}",
+                f"{got['setup']:.0f}",
+                f"{got['loss']:.3f}",
                 got["device"],
             )
 
@@ -169,7 +172,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=["cpu", "gpu"], nargs="?", default="cpu")
     parser.add_argument("--network", choices=list(SPECS), action="append")
-    parser.add_argument("--epochs", type=int, default=10, help="per fold, for the cpu table")
+    parser.add_argument("--epochs", type=int, default=8, help="per fold, for the cpu table")
     options = parser.parse_args()
     if options.table == "cpu":
         cpu_table(options.network or list(SPECS), options.epochs)

@@ -10,6 +10,8 @@ from fabnb.networks.layers import Dense, Part, Tensor
 BLOCKED = -1e9
 # Up to here, taking the maximum k times is faster than sorting.
 MOST_PEELED = 8
+# Up to this many query-key pairs, multiplying them out beats a batch of tiny matrix products.
+MOST_PAIRS = 32
 
 
 def local_and_strided(tokens: int) -> np.ndarray:
@@ -23,13 +25,17 @@ def blocking(allowed: Tensor) -> Tensor:
     return ops.expand_dims((1.0 - allowed) * BLOCKED, 1)
 
 
-def _kth_largest(scores: Tensor, k: int) -> Tensor:
+def _outside_top(scores: Tensor, k: int) -> Tensor:
+    """Ones where a score is under the k-th largest of its last axis."""
     if k > MOST_PEELED:
-        return ops.top_k(scores, k)[0][..., -1:]
-    largest = ops.max(scores, -1, keepdims=True)
+        return ops.cast(scores < ops.top_k(scores, k)[0][..., -1:], "float32")
+    # With keys on the first axis, each operation runs along long, contiguous lines.
+    lines = ops.transpose(ops.reshape(scores, (-1, scores.shape[-1])))
+    cutoff = ops.max(lines, 0)
     for _ in range(k - 1):
-        largest = ops.max(ops.where(scores < largest, scores, 4 * BLOCKED), -1, keepdims=True)
-    return largest
+        cutoff = ops.max(lines + ops.cast(lines >= cutoff, "float32") * (4 * BLOCKED), 0)
+    outside = ops.transpose(ops.cast(lines < cutoff, "float32"))
+    return ops.reshape(outside, (-1, *scores.shape[1:]))
 
 
 class Attention(Part):
@@ -47,36 +53,46 @@ class Attention(Part):
         super().__init__(name)
         self.width, self.heads, self.queries, self.keys = width, heads, queries, keys
         self.top_k = top_k or keys
+        self.pairwise = queries * keys <= MOST_PAIRS
         self.project = Dense(f"{name}.qkv", width, 3 * width)
         self.merge = Dense(f"{name}.output", width, width)
 
-    def _by_head(self, x: Tensor, tokens: int) -> list[Tensor]:
-        parts = x.shape[1] // self.width
-        x = ops.reshape(x, (-1, tokens, parts, self.heads, self.width // self.heads))
-        return ops.unstack(ops.transpose(x, (2, 0, 3, 1, 4)), parts)
-
-    def _shares_and_values(
-        self, x: Tensor, blocked: Tensor, memory: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def _projections(self, x: Tensor, memory: Tensor | None) -> list[Tensor]:
+        """Queries, keys and values, each `[rows, tokens, heads, depth]`."""
         if memory is None:
-            query, key, value = self._by_head(self.project(x), self.keys)
+            parts = ops.split(self.project(x), 3, 1)
         else:
             kernels = ops.split(self.project.kernel.value, [self.width], 1)
             biases = ops.split(self.project.bias.value, [self.width])
-            (query,) = self._by_head(x @ kernels[0] + biases[0], self.queries)
-            key, value = self._by_head(memory @ kernels[1] + biases[1], self.keys)
+            parts = [x @ kernels[0] + biases[0], *ops.split(memory @ kernels[1] + biases[1], 2, 1)]
+        return [
+            ops.reshape(part, (-1, tokens, self.heads, self.width // self.heads))
+            for part, tokens in zip(parts, (self.queries, self.keys, self.keys), strict=True)
+        ]
+
+    def _shares(self, query: Tensor, key: Tensor, blocked: Tensor) -> Tensor:
         query = query * (self.width // self.heads) ** -0.5
-        scores = query @ ops.transpose(key, (0, 1, 3, 2)) + blocked
+        if self.pairwise:
+            scores = ops.sum(ops.expand_dims(query, 2) * ops.expand_dims(key, 1), -1)
+            scores = ops.transpose(scores, (0, 3, 1, 2))
+        else:
+            scores = ops.transpose(query, (0, 2, 1, 3)) @ ops.transpose(key, (0, 2, 3, 1))
+        scores = scores + blocked
         if self.top_k < self.keys:
-            cutoff = _kth_largest(ops.stop_gradient(scores), self.top_k)
-            scores = ops.where(scores < cutoff, 4 * BLOCKED, scores)
-        return ops.softmax(scores), value
+            scores = scores + _outside_top(ops.stop_gradient(scores), self.top_k) * BLOCKED
+        return ops.softmax(scores)
 
     def shares(self, x: Tensor, blocked: Tensor, memory: Tensor | None = None) -> Tensor:
         """Who attends to whom, as `[rows, heads, queries, keys]`."""
-        return self._shares_and_values(x, blocked, memory)[0]
+        query, key, _ = self._projections(x, memory)
+        return self._shares(query, key, blocked)
 
     def call(self, x: Tensor, blocked: Tensor, memory: Tensor | None = None) -> Tensor:
-        shares, value = self._shares_and_values(x, blocked, memory)
-        mixed = ops.transpose(shares @ value, (0, 2, 1, 3))
+        query, key, value = self._projections(x, memory)
+        shares = self._shares(query, key, blocked)
+        if self.pairwise:
+            shares = ops.expand_dims(ops.transpose(shares, (0, 2, 3, 1)), -1)
+            mixed = ops.sum(shares * ops.expand_dims(value, 1), 2)
+        else:
+            mixed = ops.transpose(shares @ ops.transpose(value, (0, 2, 1, 3)), (0, 2, 1, 3))
         return self.merge(ops.reshape(mixed, (-1, self.width)))

@@ -1,5 +1,7 @@
 """The few operations that Keras has no backend-neutral form of."""
 
+import contextlib
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import keras
 
 Tensor = Any
+CORES = os.cpu_count() or 1
 IS_JAX = keras.backend.backend() == "jax"
 # Keras layers keep state while they are traced, so only one thread may trace at a time.
 TRACING = threading.RLock()
@@ -17,6 +20,12 @@ elif keras.backend.backend() == "tensorflow":
     import tensorflow as tf
 
     tf.config.experimental.enable_op_determinism()
+    # Rewriting these graphs takes half as long as tracing them, and they run no faster for it.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    # Jobs take a core each, and splitting small operations as well only makes threads wait.
+    if "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        with contextlib.suppress(RuntimeError):  # Too late if TensorFlow has already run.
+            tf.config.threading.set_intra_op_parallelism_threads(max(1, CORES // 4))
 else:
     raise ImportError(f"the backend must be tensorflow or jax, got {keras.backend.backend()!r}")
 
@@ -55,7 +64,16 @@ def compiled(function: Callable[..., Any], *shapes: Any) -> Callable[..., Any]:
         return jax.jit(traced_alone)
     with TRACING:
         signature = [_signature(shape) for shape in shapes]
-        return tf.function(function, signature, autograph=False).get_concrete_function()
+        graph = tf.function(function, signature, autograph=False).get_concrete_function()
+    if gpu_name():
+        return graph
+
+    def in_fixed_order(*arrays: Tensor) -> Any:
+        # Operations that run side by side can change the order of a sum, and so its last bit.
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return graph(*arrays)
+
+    return in_fixed_order
 
 
 def _signature(shape: Any) -> Any:

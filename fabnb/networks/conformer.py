@@ -1,12 +1,16 @@
 """The ConFormer: embedding, self-attention, convolution blocks, pooling."""
 
 import keras
+import numpy as np
 from keras import ops
 
 from fabnb.networks.attention import Attention, blocking
 from fabnb.networks.layers import BatchNorm, Dense, Drop, Part, Tensor, masked_mean
 from fabnb.networks.network import Network
 from fabnb.networks.spec import Spec
+
+# Up to here, one product with a banded matrix is faster than a convolution routine.
+MOST_BANDED_STEPS = 6
 
 
 class StepEmbedding(Dense):
@@ -24,25 +28,45 @@ class StepEmbedding(Dense):
         return ops.reshape(x, (-1, self.steps.shape[1]))
 
 
+class Convolution(Part):
+    """Mixes each step with its two neighbours. It has no bias, which BatchNorm would cancel."""
+
+    def __init__(self, name: str, tokens: int, width: int) -> None:
+        super().__init__(name)
+        self.tokens, self.width = tokens, width
+        self.kernel = self.weight("kernel", 3 * width, width)
+
+    def call(self, x: Tensor) -> Tensor:
+        tokens, width = self.tokens, self.width
+        if tokens > MOST_BANDED_STEPS:
+            kernel = ops.reshape(self.kernel.value, (3, width, width))
+            x = ops.conv(ops.reshape(x, (-1, tokens, width)), kernel, padding="same")
+            return ops.reshape(x, (-1, width))
+        taps = np.stack([np.eye(tokens, k=k, dtype="float32").ravel() for k in (1, 0, -1)], 1)
+        band = ops.sum(
+            ops.convert_to_tensor(taps[..., None]) * ops.reshape(self.kernel.value, (3, -1)), 1
+        )
+        band = ops.transpose(ops.reshape(band, (tokens, tokens, width, width)), (0, 2, 1, 3))
+        x = ops.reshape(x, (-1, tokens * width)) @ ops.reshape(band, (tokens * width, -1))
+        return ops.reshape(x, (-1, width))
+
+
 class ConvolutionBlock(Part):
-    """GLU, a convolution of three steps, BatchNorm, Swish and a dense layer."""
+    """GLU, convolution, BatchNorm, Swish and a dense layer."""
 
     def __init__(self, name: str, spec: Spec) -> None:
         super().__init__(name)
-        self.tokens, self.width = spec.tokens, spec.width
         self.glu = Dense(f"{name}.glu", spec.width, 2 * spec.width)
-        # No bias: BatchNorm would cancel it.
-        self.convolution = self.weight("convolution.kernel", 3 * spec.width, spec.width)
+        self.convolution = Convolution(f"{name}.convolution", spec.tokens, spec.width)
         self.norm = BatchNorm(f"{name}.norm", spec.width)
         self.dense = Dense(f"{name}.dense", spec.width, spec.width)
 
     def call(self, x: Tensor, present: Tensor, training: bool = False) -> Tensor:
         signal, gate = ops.split(self.glu(x), 2, 1)
-        x = ops.reshape(signal * ops.sigmoid(gate) * present, (-1, self.tokens, self.width))
-        padded = ops.pad(x, ((0, 0), (1, 1), (0, 0)))
-        windows = ops.concatenate([padded[:, :-2], x, padded[:, 2:]], 2)
-        x = ops.reshape(windows, (-1, 3 * self.width)) @ self.convolution.value
-        return self.dense(ops.silu(self.norm(x, present, training=training)))
+        x = self.norm(
+            self.convolution(signal * ops.sigmoid(gate) * present), present, training=training
+        )
+        return self.dense(x * ops.sigmoid(x))
 
 
 @keras.saving.register_keras_serializable("fabnb")

@@ -16,6 +16,8 @@ Drop = Callable[[Tensor], Tensor]
 
 EPSILON = 1e-3
 STATISTICS_RATE = 0.1
+# Ends the name of a weight that belongs to a training run, not to the trained model.
+FROZEN_FLAG = ".frozen"
 
 
 def initial_value(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

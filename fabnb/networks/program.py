@@ -17,7 +17,7 @@ from keras import ops
 
 from fabnb.networks import backend
 from fabnb.networks.catalog import build
-from fabnb.networks.layers import Tensor, initial_value
+from fabnb.networks.layers import FROZEN_FLAG, Tensor, initial_value
 from fabnb.networks.loss import losses
 from fabnb.networks.spec import Spec, Weights
 
@@ -41,7 +41,7 @@ class Layout:
     def pack(self, weights: Weights) -> np.ndarray:
         parts = [np.zeros(0, "float32")]
         for name, shape in self.shapes.items():
-            value = np.zeros((), "float32") if name.endswith(".frozen") else weights.get(name)
+            value = np.zeros((), "float32") if name.endswith(FROZEN_FLAG) else weights.get(name)
             if value is None or value.shape != shape:
                 found = "it is missing" if value is None else f"got {value.shape}"
                 raise ValueError(f"weight {name!r} must have shape {shape}; {found}")
@@ -52,7 +52,7 @@ class Layout:
         return {
             name: vector[start : start + size].reshape(self.shapes[name]).copy()
             for (name, start), size in zip(self.starts.items(), self.sizes, strict=True)
-            if not name.endswith(".frozen")
+            if not name.endswith(FROZEN_FLAG)
         }
 
     def select(self, chosen: Callable[[str], bool]) -> np.ndarray:
@@ -194,4 +194,5 @@ class Program:
 
 @cache
 def program_for(spec: Spec) -> Program:
-    return Program(spec)
+    with backend.TRACING:
+        return Program(spec)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fabnb.networks.jobs import Job, Rows, Schedule, Trained
-from fabnb.networks.layers import STATISTICS_RATE
+from fabnb.networks.layers import FROZEN_FLAG, STATISTICS_RATE
 from fabnb.networks.loss import label_shares, losses
 from fabnb.networks.program import BETA_1, BETA_2, NOISE_STARTS, SUPERVISED, Program
 
@@ -21,6 +21,11 @@ class Plan(NamedTuple):
 
     rows: np.ndarray
     controls: np.ndarray
+
+    @classmethod
+    def idle(cls, steps: int) -> "Plan":
+        """Steps whose controls are all zero leave a job as it was."""
+        return cls(np.full((steps, 1), -1, "int32"), np.zeros((steps, 4), "float32"))
 
 
 def gather(table: Sequence[Any], rows: Any) -> tuple[Any, ...]:
@@ -50,7 +55,7 @@ class Run:
             if not any(name.startswith(prefix) for name in weights):
                 raise ValueError(f"no weight begins with the frozen prefix {prefix!r}")
         frozen = program.statistics.select(self._is_frozen)
-        flags = frozen * program.statistics.select(lambda name: name.endswith(".frozen"))
+        flags = frozen * program.statistics.select(lambda name: name.endswith(FROZEN_FLAG))
         self.parameters = program.parameters.pack(weights)
         self.statistics = np.where(flags > 0, flags, program.statistics.pack(weights))
         self.switches = ALPHA in program.statistics.shapes and not self._is_frozen(ALPHA)

@@ -11,6 +11,7 @@ from fabnb.networks.run import Plan, Run, gather
 
 # JAX compiles for each shape, so there batches are padded to few sizes.
 CHUNK_ROWS = 256 if backend.IS_JAX else 1024
+SMALL_BATCH = 128
 
 
 def padded(array: np.ndarray, size: int, axis: int = 0, fill: int = 0) -> np.ndarray:
@@ -23,7 +24,8 @@ def padded(array: np.ndarray, size: int, axis: int = 0, fill: int = 0) -> np.nda
 def compiled_batch_rows(run: Run) -> int:
     if not backend.IS_JAX:
         return run.batch_rows
-    return min(run.schedule.batch_size, 128 if run.batch_rows <= 128 else run.schedule.batch_size)
+    full = run.schedule.batch_size
+    return min(full, SMALL_BATCH) if run.batch_rows <= SMALL_BATCH else full
 
 
 def tensor(array: np.ndarray) -> Tensor:
@@ -63,8 +65,7 @@ class Stepwise:
 
     def epoch(self, stage: int, plans: list[Plan | None]) -> list[float]:
         step = self.program.compiled_step(stage, self.run.schedule.literal)
-        plan, losses = plans[0], []
-        assert plan is not None
+        plan, losses = plans[0] or Plan.idle(1), []
         for rows, controls in zip(
             padded(plan.rows, self.batch_rows, 1, -1), plan.controls, strict=True
         ):

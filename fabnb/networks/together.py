@@ -15,7 +15,6 @@ from fabnb.networks.stepwise import compiled_batch_rows, padded
 MOST_JOBS = 64
 STOP_CHUNK_ROWS = 4096
 STREAMED_BYTES = 2**28
-GPU_OPTIONS: dict[str, Any] = {}
 
 
 def memory_budget() -> int:
@@ -71,9 +70,11 @@ def _placed(rows: jax.Array, starts: jax.Array) -> jax.Array:
     return jnp.where(rows >= 0, rows + starts[:, None], -1)
 
 
-def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    on_gpu = jax.default_backend() == "gpu"
-    return jax.jit(function, compiler_options=GPU_OPTIONS if on_gpu else None)
+def _jit(function: Callable[..., Any], alone: bool) -> Callable[..., Any]:
+    # Autotuning picks kernels by timing them, so a rerun could round differently. Untuned,
+    # Triton's products are the faster for one job and cuBLAS's for several.
+    options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": alone}
+    return jax.jit(function, compiler_options=options if jax.default_backend() == "gpu" else None)
 
 
 def _over_steps(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,7 +88,7 @@ def _over_steps(step: Callable[..., Any]) -> Callable[..., Any]:
 
         return jax.lax.scan(advance, state, (controls, _placed(rows, starts)))
 
-    return _jit(epoch)
+    return epoch
 
 
 def _over_chunks(forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -97,7 +98,7 @@ def _over_chunks(forward: Callable[..., Any]) -> Callable[..., Any]:
 
         return jax.lax.map(chunk, _placed(rows, starts))
 
-    return _jit(outputs)
+    return outputs
 
 
 def _stacked(arrays: Sequence[np.ndarray], fill: int = 0) -> np.ndarray:
@@ -125,6 +126,10 @@ class Together:
             [padded(np.arange(n, dtype="int32"), n + -n % chunk).reshape(-1, chunk) for n in counts]
         )
 
+    def _compiled(self, key: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+        alone = len(self.runs) == 1
+        return self.program.compiled(("together", alone, key), lambda: _jit(function, alone))
+
     def reset_optimizer(self) -> None:
         zeros = jnp.zeros_like(self.state[0])
         self.state = (*self.state[:2], zeros, zeros)
@@ -136,14 +141,8 @@ class Together:
 
     def epoch(self, stage: int, plans: list[Plan | None]) -> list[float]:
         literal = self.runs[0].schedule.literal
-        advance = self.program.compiled(
-            ("together", stage, literal), lambda: _over_steps(self.program.step(stage, literal))
-        )
-        # A step whose controls are all zero leaves its job as it was.
-        filled = [
-            plan or Plan(np.full((run.steps, 1), -1, "int32"), np.zeros((run.steps, 4), "float32"))
-            for run, plan in zip(self.runs, plans, strict=True)
-        ]
+        advance = self._compiled((stage, literal), _over_steps(self.program.step(stage, literal)))
+        filled = [plan or Plan.idle(run.steps) for run, plan in zip(self.runs, plans, strict=True)]
         rows = _stacked([padded(plan.rows, self.batch_rows, 1, -1) for plan in filled], -1)
         controls = _stacked([plan.controls for plan in filled])
         losses: list[Any] = []
@@ -155,7 +154,7 @@ class Together:
         return list(np.concatenate(losses).sum(0) / [run.steps for run in self.runs])
 
     def stop_outputs(self) -> list[np.ndarray]:
-        forward = self.program.compiled("together", lambda: _over_chunks(self.program.forward))
+        forward = self._compiled("forward", _over_chunks(self.program.forward))
         pieces = self.stop.pieces(self.stop_rows)
         outputs = np.concatenate([np.asarray(forward(self.state[:2], *p)) for _, *p in pieces])
         return [

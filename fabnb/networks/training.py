@@ -1,6 +1,5 @@
 """The one training loop, and prediction with the weights that it returns."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -69,25 +68,29 @@ def train(
     if len(jobs) == 1:
         return [fit_alone(jobs[0])]
     # These operations are too small to share between cores, so each core takes a job.
-    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(MOST_THREADS, backend.CORES)) as pool:
         return list(pool.map(fit_alone, jobs))
 
 
 def fit(make_driver: Any, runs: list[Run], advance: Callable[[int], None]) -> list[Trained]:
+    """Takes `runs` through their epochs in step. The driver is `Stepwise` or `Together`."""
     program, schedule = runs[0].program, runs[0].schedule
-    clock = time.perf_counter()
     driver = make_driver(runs)
-    for stage in range(program.network.pretraining_stages):
-        driver.reset_optimizer()
-        for epoch in range(max(1, round(schedule.epochs * PRETRAINING_SHARE))):
-            if any(not run.job.start for run in runs):
-                driver.epoch(stage, [None if r.job.start else r.plan(stage, epoch) for r in runs])
+    from_scratch = any(not run.job.start for run in runs)
+    stages = range(program.network.pretraining_stages if from_scratch else 0)
+    # Compiled before the clock starts, or the first job would seem the slowest.
     driver.reset_optimizer()
-    if any(run.job.start for run in runs):
-        for index, outputs in enumerate(driver.stop_outputs()):
-            if runs[index].job.start:
-                runs[index].judge(outputs, driver.snapshot(index))
+    for stage in (*stages, SUPERVISED):
+        driver.epoch(stage, [None] * len(runs))
+    for index, outputs in enumerate(driver.stop_outputs()):
+        if runs[index].job.start:
+            runs[index].judge(outputs, driver.snapshot(index))
 
+    clock = time.perf_counter()
+    for stage in stages:
+        for epoch in range(max(1, round(schedule.epochs * PRETRAINING_SHARE))):
+            driver.epoch(stage, [None if run.job.start else run.plan(stage, epoch) for run in runs])
+        driver.reset_optimizer()
     for epoch in range(schedule.epochs):
         alphas = [run.alpha for run in runs]
         if ALPHA in program.statistics.starts:
@@ -134,6 +137,12 @@ def _check_job(spec: Spec, job: Job) -> None:
 
 def _packed(spec: Spec, weights: Weights) -> tuple[Any, Any]:
     program = program_for(spec)
+    if (
+        unknown := weights.keys()
+        - program.parameters.shapes.keys()
+        - program.statistics.shapes.keys()
+    ):
+        raise ValueError(f"this {spec.architecture} has no weight {min(unknown)!r}")
     return tensor(program.parameters.pack(weights)), tensor(program.statistics.pack(weights))
 
 
