@@ -288,7 +288,7 @@ def test_what_training_proved_settles_a_one_row_file(tmp_path):
     study = read_units(options(format=audit.format), trained.layout, new)
     assert study.units["time"].tolist() == seconds(["2026-04-03"])
     assert study.table[0, 0] == pytest.approx(1.234)
-    (tmp_path / "new.csv").write_text("Time,Temp,Bias\n03/14/2026,1.234,0.5\n")  # Its own proof.
+    (tmp_path / "new.csv").write_text("Time,Temp\n03/14/2026,1.234\n")  # Its own proof.
     study = read_units(options(format=audit.format), trained.layout, new)
     assert study.units["time"].tolist() == seconds(["2026-03-14"])
     assert study.table[0, 0] == pytest.approx(1.234)

@@ -138,7 +138,7 @@ class Columns:
                     odd[name] = cells[name]
             if numbers is not None:
                 found[name] = numbers
-        if odd or given.decimal == ",":
+        if odd or (given.decimal == "," and not batch.comma_separated):
             # Beside decimal commas, a plain 1.234 may mean a thousand.
             written = {n: cells[n] for n in found if not isinstance(cells[n], np.ndarray)}
             found |= self._by_decimal_mark(written | odd, set(odd), batch, given)

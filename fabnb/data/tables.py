@@ -59,6 +59,7 @@ class Batch:
     names: dict[str, str]  # The spelling of each column, by its key.
     columns: dict[str, Column]
     doubled: list[str] = field(default_factory=list)  # Keys that several columns have.
+    comma_separated: bool = False
 
     def where(self, name: str) -> str:
         return f"{self.file}, column '{name}'"
@@ -106,7 +107,9 @@ def _from_tables(parts: list[tuple[Path, pa.Table]]) -> Batch:
     table = pa.concat_tables([table for _, table in parts])
     first, last = parts[0][0], parts[-1][0]
     file = str(first) if first == last else f"{first} to {last.name}"
-    return _batch(file, len(table), table.column_names, map(_from_arrow, table.columns))
+    batch = _batch(file, len(table), table.column_names, map(_from_arrow, table.columns))
+    batch.comma_separated = (table.schema.metadata or {}).get(b"by") == b","
+    return batch
 
 
 def _from_arrow(column: pa.ChunkedArray) -> Column:
