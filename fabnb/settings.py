@@ -31,7 +31,7 @@ class Split(Section):
     test_start: float | str | None = option(None, "A date or time that overrides `test_share`.")
     validation_share: float = option(0.25, "Share of the rest that validates.", gt=0, le=0.5)
     folds: int | None = option(
-        None, "Forward validation folds. Unset: 3 when labels are few, else 1.", ge=1, le=10
+        None, "Validation folds. Unset: 1, or a few more when labels are few.", ge=1, le=10
     )
 
 
@@ -54,9 +54,9 @@ class Training(Section):
     dropout: float = option(0.1, "Dropout rate.", ge=0, lt=1)
     l2: float = option(0.0, "L2 penalty on kernels.", ge=0)
     learning_rate: float = option(3e-3, "Adam's peak learning rate.", gt=0, le=1)
-    batch_size: int = option(128, "Units per step.", ge=2)
+    batch_size: int = option(64, "Units per step.", ge=2)
     epochs: int = option(30, "The most epochs.", ge=1)
-    patience: int = option(6, "Epochs without improvement before stopping.", ge=1)
+    patience: int = option(8, "Epochs without improvement before stopping.", ge=1)
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -80,6 +80,7 @@ class Conformer(Training):
     width: int = option(32, "Size of a token.", ge=2, le=1024)
     l2: float = option(1e-4, "L2 penalty on kernels.", ge=0)
     blocks: int = option(3, "Convolution blocks.", ge=1, le=24)
+    most_features: int | None = option(8, "Columns kept by selection; null keeps all.", ge=1)
     warmup: float = option(0.1, "Share of all steps spent warming up.", gt=0, lt=1)
 
 
@@ -185,6 +186,7 @@ PAPER: dict[str, dict[str, Any]] = {
     "conformer": {
         "width": 64,
         "dropout": 0.5,
+        "most_features": None,
         "learning_rate": 1e-3,
         "batch_size": 1024,
         "epochs": 2000,

@@ -19,6 +19,7 @@ LABELS = {
     "lasso": "Lasso with squares",
     "forest": "Random forest",
     "extra_trees": "Extra trees",
+    "sensor_trees": "Extra trees, no feedback",
     "lightgbm": "LightGBM",
     "tracker": "Drift tracker",
     "hn_transformer": "HN Sparse Transformer",

@@ -14,6 +14,7 @@ class Audit:
     def __init__(self) -> None:
         self.notes: list[str] = []
         self.format = Format()  # The study's `format`, plus what its files settled.
+        self.examples = pd.DataFrame()  # Raw trace samples of a few units.
         self._counts: dict[str, Counter[str]] = {}
         self._roles: dict[str, tuple[str, str]] = {}
 

@@ -10,6 +10,7 @@ import pandas as pd
 from fabnb.data.arrays import read_arrays
 from fabnb.data.audit import Audit
 from fabnb.data.columns import Columns, joined
+from fabnb.data.examples import example_ids
 from fabnb.data.files import expand
 from fabnb.data.options import Data
 from fabnb.data.study import UNIT_STEP, Feature, Layout, Study
@@ -68,7 +69,9 @@ def _read(columns: Columns, table: Source | None, traces: Source | None) -> Stud
     if traces is not None:
         from fabnb.data.traces import read_traces  # A table alone needs no query engine.
 
-        traced = read_traces(traces, columns)
+        shown = [] if layout else example_ids(rows.ids, next(iter(rows.targets.values())))
+        traced = read_traces(traces, columns, shown)
+        audit.examples = traced.examples
         ids, in_trace = _match(rows.ids, traced.ids, columns)
     size = len(ids)
 

@@ -35,26 +35,29 @@ def split(study: Study, options: Split, seed: int) -> Study:
     if "split" not in units:
         if cutoff is None:
             cutoff = _quantile(start[measured], 1 - options.test_share)
-        validation_start = _quantile(
-            start[measured & (start < cutoff)], 1 - options.validation_share
-        )
-        units["split"] = np.select(
-            [start >= cutoff, start >= validation_start], ["test", "validation"], "train"
-        )
+        units["split"] = np.where(start >= cutoff, "test", "train")
+    test = units["split"] == "test"
+
+    def from_share(share: float) -> pd.Series:
+        """The train units that are left once this share of all earlier ones has gone by."""
+        return (units["split"] == "train") & (start >= _quantile(start[measured & ~test], share))
+
+    train_share = 1 - options.validation_share
+    if not (units["split"] == "validation").any():
+        units.loc[from_share(train_share), "split"] = "validation"
     _require_labels(study, units["split"])
 
-    test = units["split"] == "test"
-    edges = [_quantile(start[test & measured], k / TEST_PERIODS) for k in range(TEST_PERIODS)]
-    units["period"] = np.where(test, np.searchsorted(edges[1:], start, side="right") + 1, 0)
+    edges = [_quantile(start[test & measured], k / TEST_PERIODS) for k in range(1, TEST_PERIODS)]
+    units["period"] = np.where(test, np.searchsorted(edges, start, side="right") + 1, 0)
 
-    validation = units["split"] == "validation"
-    count = options.folds or (3 if _few_labels(study.take(validation)) else 1)
+    validation, timed = units["split"] == "validation", units["time"].notna().any()
+    count = options.folds or ((3 if timed else 4) if _few_labels(study.take(validation)) else 1)
     units["fold"] = np.where(validation, count, 0)
-    span = min(options.validation_share, (1 - options.validation_share - EARLIEST_FOLD) / 2)
-    for fold in range(1, count):
-        share = 1 - options.validation_share - 2 * span * (count - fold) / max(count - 1, 2)
-        later = start >= _quantile(start[measured & ~test], share)
-        units.loc[later & (units["split"] == "train"), "fold"] = fold
+    # Without an order in time to respect, every unit can take its turn at being held out.
+    for fold, share in enumerate(
+        np.linspace(EARLIEST_FOLD if timed else 0, train_share, count)[:-1], 1
+    ):
+        units.loc[from_share(share), "fold"] = fold
     return replace(study, units=units)
 
 
@@ -63,8 +66,9 @@ def folds(study: Study) -> list[Fold]:
     units = study.units
     test = (units["split"] == "test").to_numpy()
     number = units["fold"].to_numpy()
+    others = np.less if units["time"].notna().any() else np.not_equal
     sides = {
-        f"fold {k}": (~test & (number < k), number == k) for k in np.unique(number[number > 0])
+        f"fold {k}": (~test & others(number, k), number == k) for k in np.unique(number[number > 0])
     }
     sides["test"] = (~test, test)
     # A label that had not arrived when the held-out units began could not have been fitted on.

@@ -1,7 +1,7 @@
 """Read tool traces a batch at a time, and lay their summaries out by unit and step."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ import pyarrow.parquet
 
 from fabnb.data.audit import Audit
 from fabnb.data.columns import Columns
+from fabnb.data.examples import example_samples
 from fabnb.data.study import UNIT_STEP, Feature
 from fabnb.data.summaries import KEYS, STATISTICS, reduce
 from fabnb.data.tables import Batch, Source, batches
@@ -37,9 +38,11 @@ class Traced:
     steps: list[str]
     features: list[Feature]
     values: np.ndarray
+    examples: pd.DataFrame
 
 
-def read_traces(source: Source, columns: Columns) -> Traced:
+def read_traces(source: Source, columns: Columns, examples: Iterable[str] = ()) -> Traced:
+    """`examples` are the ids of units whose samples are kept, to be drawn."""
     with tempfile.TemporaryDirectory(prefix="fabnb-") as folder:
         try:
             stage = _Stage(columns, Path(folder))
@@ -58,7 +61,7 @@ def read_traces(source: Source, columns: Columns) -> Traced:
                 f"Traces could not be staged in {folder} ({error}). "
                 "Point the TMPDIR variable at a folder with as much room as the traces take."
             ) from None
-        return stage.finish()
+        return stage.finish(examples)
 
 
 def _write(samples: dict[str, np.ndarray], folder: Path, number: int) -> None:
@@ -223,7 +226,7 @@ class _Stage:
         index = pd.MultiIndex.from_arrays([unit[rows], time[rows]])
         self.firsts.append(pd.DataFrame(labels, index, dtype=object))
 
-    def finish(self) -> Traced:
+    def finish(self, examples: Iterable[str]) -> Traced:
         options, sensors = self.options, list(self.sensors)
         if not self.firsts or not sensors:
             raise InputError(
@@ -264,6 +267,8 @@ class _Stage:
                 f"The traces have one sensor, '{sensors[0]}'. If another column says which sensor "
                 "each row is for, set `traces.sensor` and `traces.value` (--sensor, --value)."
             )
+        steps = [f"{step} step" if key(step) == UNIT_STEP else step for step in steps]
+        wanted = {self.units[i]: i.replace(ID_JOIN, "/") for i in examples if i in self.units}
         texts = pd.concat(self.firsts).sort_index(kind="stable").replace("", None)
         texts = texts.groupby(level=0).first().fillna("")
         return Traced(
@@ -272,7 +277,8 @@ class _Stage:
             start=first,
             end=np.nanmax(end, axis=1),
             clock=self.clock,
-            steps=[f"{steps[i]} step" if key(steps[i]) == UNIT_STEP else steps[i] for i in order],
+            steps=[steps[i] for i in order],
+            examples=example_samples(self.folder, wanted, sensors, steps, segments),
             features=[*features, DURATION],
             values=values[:, order],
         )

@@ -13,6 +13,7 @@ from fabnb.errors import InputError
 from fabnb.features.stored import Array, Stored
 
 LEVELS = 13
+WORTH = 0.75  # Short of the threshold, a change must cut the risk to this share.
 TRIALS_AT_ONCE = 50_000
 
 
@@ -44,7 +45,8 @@ class Adviser(Stored):
     ) -> pd.DataFrame:
         """For each unit, its new settings (NaN where unchanged) and the `risk after` them.
 
-        One or two settings change. A unit that no change helps enough is all NaN.
+        One or two settings change. Where nothing reaches the threshold, the aim becomes the
+        lowest risk on offer; a unit that no change helps much is all NaN.
         """
         trials, columns = self._trials(), list(self.columns.values())
         advised = np.full((len(study), len(columns) + 1), np.nan)
@@ -57,7 +59,12 @@ class Adviser(Stored):
             table[:, columns] = np.where(np.isnan(tried), now, tried)
             risk = risk_of(replace(copies, values=table.reshape(copies.values.shape)))
             size = np.nansum(np.abs(tried - now) / self.spreads, axis=1)
-            size = np.where(risk < threshold, size, np.inf).reshape(len(rows), -1)
+            by_unit = risk.reshape(len(rows), -1)
+            lowest, unchanged = by_unit.min(axis=1), by_unit[:, 0]
+            aim = np.where(
+                lowest < threshold, threshold, np.minimum(1.1 * lowest, WORTH * unchanged)
+            )
+            size = np.where(by_unit < aim[:, None], size.reshape(by_unit.shape), np.inf)
             best = size.argmin(axis=1) + np.arange(len(rows)) * len(trials)
             found = np.column_stack([np.where(tried == now, np.nan, tried), risk])[best]
             advised[rows] = np.where(np.isfinite(size.min(axis=1))[:, None], found, np.nan)
@@ -65,7 +72,7 @@ class Adviser(Stored):
 
     def _trials(self) -> np.ndarray:
         count = len(self.columns)
-        trials = []
+        trials = [np.full((1, count), np.nan, np.float32)]  # The first changes nothing.
         for changed in (*combinations(range(count), 1), *combinations(range(count), 2)):
             grid = np.meshgrid(*(np.unique(self.levels[setting]) for setting in changed))
             block = np.full((grid[0].size, count), np.nan, np.float32)
@@ -74,12 +81,15 @@ class Adviser(Stored):
         return np.vstack(trials)
 
 
-def in_words(advised: pd.DataFrame) -> list[str]:
+def in_words(advised: pd.DataFrame, threshold: float) -> list[str]:
     def sentence(*settings: float, after: float) -> str:
+        short = f"No allowed change brings the risk under {threshold:.1%}. " * (
+            not after < threshold
+        )
         if np.isnan(after):
-            return "No allowed change brings the risk under the threshold."
+            return short.strip()
         pairs = zip(advised.columns, settings, strict=False)
         changes = " and ".join(f"{name} to {value:g}" for name, value in pairs if value == value)
-        return f"What-if, needs a trial: set {changes} (risk {after:.1%})."
+        return f"{short}What-if, needs a trial: set {changes} (risk {after:.1%})."
 
     return [sentence(*row[:-1], after=row[-1]) for row in advised.to_numpy().tolist()]

@@ -46,7 +46,9 @@ class Reasons(Stored):
     def contributions(self, study: Study, target: str) -> np.ndarray:
         """`[unit, column]`: Shapley values, in log odds or in the measurement's units."""
         inputs = self.encoding.raw(study)
-        return booster(self.boosters[target]).predict(inputs, pred_contrib=True, num_threads=threads(inputs))[:, :-1]
+        return booster(self.boosters[target]).predict(
+            inputs, pred_contrib=True, num_threads=threads(inputs)
+        )[:, :-1]
 
     def describe(self, study: Study, target: str) -> list[str]:
         """The columns that raise each unit's risk, or move its measurement, the most."""

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from fabnb.params import project_root
 from fabnb.settings import Plan
 
 MODEL_FILE = "model.json"
-Source = pd.DataFrame | str | Path | list[str] | None
+Source: TypeAlias = pd.DataFrame | str | Path | list[str] | None
 
 
 class Rule(Stored):
@@ -70,13 +70,16 @@ class Scorer(Stored):
         output, from which each chamber's count of skips in a row carries on.
         """
         study = read_units(self.data, self.layout, _listed(frame), _listed(traces))
+        assert self.trust is not None and self.reasons is not None
+        study = self.trust.respell(study)
         if self.recent is not None:
             study = self.recent.inform(study, named=bool(self.data.id))
-        assert self.trust is not None and self.reasons is not None
+        else:
+            study.units["feedback"] = False
         predicted, doubts = self.champion.predict(study, study), self.trust.doubts(study)
         parts = []
         for column, (target, rule) in enumerate(self.rules.items()):
-            judged = self.judge(study.units, target, predicted[:, column], doubts)
+            judged = self.judge(study, target, predicted[:, column], doubts)
             skipped, seed = _skips(previous, target), self.champion.seed
             decided = decide(judged, self.plan, rule.skip_below, seed, skipped, rule.usable)
             shown = ["predicted", "low", "high", "risk", "trusted"]
@@ -96,12 +99,13 @@ class Scorer(Stored):
         return pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
 
     def judge(
-        self, units: pd.DataFrame, target: str, predicted: np.ndarray, doubts: list[str]
+        self, study: Study, target: str, predicted: np.ndarray, doubts: list[str]
     ) -> pd.DataFrame:
         """The units with their interval, risk and trust, ready for `decide`."""
-        uncertainty = self.rules[target].uncertainty
+        units, uncertainty = study.units, self.rules[target].uncertainty
         half, risk = np.full(len(units), np.nan), predicted
         if uncertainty is not None:
+            uncertainty = uncertainty.informed(units, study.targets[target].to_numpy() - predicted)
             half = uncertainty.half_width(units)
             risk = uncertainty.out_of_spec(units, predicted, self.layout.targets[target])
         added = {
@@ -118,7 +122,9 @@ class Scorer(Stored):
 
     def risk(self, study: Study, target: str, timeline: Study | None = None) -> np.ndarray:
         predicted = self.champion.predict(study, timeline)[:, list(self.rules).index(target)]
-        return self.judge(study.units, target, predicted, [""] * len(study))["risk"].to_numpy()
+        if (uncertainty := self.rules[target].uncertainty) is None:
+            return predicted
+        return uncertainty.out_of_spec(study.units, predicted, self.layout.targets[target])
 
     def _advice(self, study: Study, judged: pd.DataFrame, target: str) -> np.ndarray:
         advice, rule = np.full(len(study), "", object), self.rules[target]
@@ -129,7 +135,7 @@ class Scorer(Stored):
                 lambda trial: self.risk(trial, target, study),
                 rule.advise_above,
             )
-            advice[at_risk] = in_words(advised)
+            advice[at_risk] = in_words(advised, rule.advise_above)
         return advice
 
     def save(self, folder: Path) -> None:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from fabnb.data.study import Study
+from fabnb.data.values import key
 from fabnb.features.encoding import MOST_CATEGORIES, SAMPLE_ROWS
 from fabnb.features.stored import Array, Stored
 
@@ -52,6 +53,7 @@ class Usual(Stored):
 class Trust(Stored):
     domains: dict[str, Usual]
     categories: dict[str, list[str]]
+    chambers: list[str]
     relied_on: list[str]  # Sensors that the model leans on get the stricter checks.
 
     @classmethod
@@ -64,8 +66,22 @@ class Trust(Stored):
                 for name, column in study.context.items()
                 if column.nunique() <= 10 * MOST_CATEGORIES
             },
+            chambers=sorted(study.units["chamber"].unique()),
             relied_on=relied_on,
         )
+
+    def respell(self, study: Study) -> Study:
+        """Names that differ from the trained ones only in case or spacing take their spelling."""
+        known = [(study.context, name, seen) for name, seen in self.categories.items()]
+        known += [
+            (study.units, "domain", list(self.domains)),
+            (study.units, "chamber", self.chambers),
+        ]
+        for frame, name, seen in known:
+            if unknown := set(frame[name].unique()) - set(seen):
+                spelling = {key(value): value for value in seen}
+                frame[name] = frame[name].replace({v: spelling.get(key(v), v) for v in unknown})
+        return study
 
     def doubts(self, study: Study) -> list[str]:
         """Each unit's reasons for distrust; empty for a trusted unit."""
@@ -79,11 +95,11 @@ class Trust(Stored):
         for name in set(domain):
             rows = np.flatnonzero(domain == name)
             if name not in self.domains:
-                for row in rows:
+                for row in rows.tolist():
                     found[row][f"not evaluated on domain {name}"] = None
                 continue
             for doubt, flags in self._flags(study, rows, self.domains[name]).items():
-                for row, column in zip(*np.nonzero(flags), strict=True):
+                for row, column in np.argwhere(flags).tolist():
                     sensor = study.layout.features[column % len(study.layout.features)].sensor
                     found[rows[row]][f"{doubt} {sensor}"] = None
         return [_few(list(doubts)) for doubts in found]

@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 
 from fabnb.data.options import Target
-from fabnb.features.history import history_name
+from fabnb.features.history import history_name, known_at
 from fabnb.features.stored import Array, Stored
 
+RECENT_ERRORS = 100
 PRIOR_UNITS = 20  # A domain's own spread counts for half once it has this many residuals.
 
 
 class Uncertainty(Stored):
-    """Out-of-fold errors, scaled by domain and by the age of the newest measurement."""
+    """Out-of-fold errors, scaled by domain, by the age of the newest measurement, and by how
+    large the errors that had lately arrived were."""
 
     target: str
     coverage: float
@@ -22,6 +24,7 @@ class Uncertainty(Stored):
     ageing: float  # Relative growth of the spread per unit of log hours.
     usual_age: float
     errors: Array  # Scaled and sorted.
+    past: Array  # [unit, arrival or size of error], in order of arrival.
 
     @classmethod
     def fit(cls, units: pd.DataFrame, errors: np.ndarray, target: str, coverage: float) -> Self:
@@ -39,11 +42,25 @@ class Uncertainty(Stored):
             ageing=max(relative @ centred / (centred @ centred + PRIOR_UNITS), 0),
             usual_age=age.mean(),
             errors=np.empty(0),
-        )
+            past=np.empty((0, 2)),
+        ).informed(units, errors)
         fitted.errors = np.sort(errors / fitted.scale(units))
         return fitted
 
+    def informed(self, units: pd.DataFrame, errors: np.ndarray) -> Self:
+        """A copy that also knows these errors, each from the time that it arrived."""
+        new = np.column_stack([known_at(units), np.abs(errors) / self._usual_scale(units)])
+        new = new[~np.isnan(new).any(axis=1) & units["feedback"].to_numpy()]
+        past = np.vstack([self.past[~np.isin(self.past[:, 0], new[:, 0])], new])
+        return self.model_copy(update={"past": past[np.argsort(past[:, 0], kind="stable")]})
+
     def scale(self, units: pd.DataFrame) -> np.ndarray:
+        seen = np.searchsorted(self.past[:, 0], units["time"].fillna(-np.inf))
+        first, sums = np.maximum(seen - RECENT_ERRORS, 0), np.cumsum([0, *self.past[:, 1]])
+        lately = (sums[seen] - sums[first] + PRIOR_UNITS) / (seen - first + PRIOR_UNITS)
+        return self._usual_scale(units) * lately
+
+    def _usual_scale(self, units: pd.DataFrame) -> np.ndarray:
         spread = [self.domain_spreads.get(name, self.spread) for name in units["domain"].tolist()]
         older = _age(units, self.target, self.usual_age) - self.usual_age
         return np.array(spread) * np.maximum(1 + self.ageing * older, 0.5)

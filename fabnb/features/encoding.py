@@ -86,7 +86,10 @@ class Encoding(Stored):
 
 
 def _ranges(values: np.ndarray) -> np.ndarray:
-    ordered, last = np.sort(values, axis=0), np.sum(~np.isnan(values), axis=0) - 1  # NaN sorts last.
+    ordered, last = (
+        np.sort(values, axis=0),
+        np.sum(~np.isnan(values), axis=0) - 1,
+    )  # NaN sorts last.
     places = np.outer([0, TAIL, 0.5, 1 - TAIL, 1], last).round().astype(int)
     least, low, median, high, most = np.take_along_axis(ordered, places, axis=0)
     rare = low == high  # Trimming the tails would erase a flag that is seldom set.

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from fabnb.data.study import Study
+from fabnb.features.encoding import Outcome
 from fabnb.features.stored import Stored
 
 SMALL = 5_000_000  # Values; below this, threads inside one fit mostly wait for each other.
@@ -18,7 +19,7 @@ class Model(Stored, ABC):
     """A recipe until `fit` returns a fitted copy. A fitted model can be fitted again."""
 
     seed: int = 0
-    seconds: float = Field(0.0, exclude=True)  # Spent in training, where that is reported.
+    seconds: float = Field(default=0.0, exclude=True)  # Spent in training, where that is reported.
 
     @abstractmethod
     def fit(self, study: Study) -> Self: ...
@@ -38,6 +39,16 @@ class Model(Stored, ABC):
 
         `timeline` holds the other units, for a model that learns from their feedback directly.
         """
+
+
+def answers(outcomes: list[Outcome], study: Study, outputs: np.ndarray) -> np.ndarray:
+    """From `[unit, target]` logits and standardised values to chances and measurements."""
+    return np.column_stack(
+        [
+            sigmoid(output) if outcome.binary else outcome.restore(study, output)
+            for outcome, output in zip(outcomes, outputs.T, strict=True)
+        ]
+    )
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from fabnb.data.study import Study
 from fabnb.features.history import history_names
 from fabnb.models.blend import Member
+from fabnb.models.forest import Forest
 from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.models.trees import Trees
@@ -17,11 +18,14 @@ def baselines(study: Study, seed: int) -> dict[str, Member]:
     models |= {
         "stump": Trees(style="stump", seed=seed),
         "linear": Linear(),
-        "forest": Trees(style="forest", seed=seed),
-        "extra_trees": Trees(style="extra_trees", seed=seed),
+        "lasso": Linear(sparse=True),
+        "forest": Forest(seed=seed),
+        "extra_trees": Forest(extra=True, seed=seed),
         "lightgbm": Trees(style="boosted", seed=seed),
     }
     measurements = [name for name, target in study.layout.targets.items() if not target.binary]
+    if measurements and history_names(study):
+        models["sensor_trees"] = Forest(extra=True, feedback=False, seed=seed)
     if 0 < study.targets[measurements].count().sum() <= MOST_TRACKED:
         models["tracker"] = Tracker(seed=seed)
     return models

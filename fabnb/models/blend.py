@@ -8,6 +8,7 @@ from pydantic import Field
 from fabnb.data.study import Study
 from fabnb.features.stored import Stored
 from fabnb.models.base import Model, logit, sigmoid
+from fabnb.models.forest import Forest
 from fabnb.models.network import FeatureNetwork, StepNetwork
 from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
@@ -15,7 +16,7 @@ from fabnb.models.transfer import Transferred
 from fabnb.models.trees import Trees
 
 Member = Annotated[
-    Constant | Linear | Trees | Tracker | FeatureNetwork | StepNetwork | Transferred,
+    Constant | Linear | Forest | Trees | Tracker | FeatureNetwork | StepNetwork | Transferred,
     Field(discriminator="kind"),
 ]
 LEAST_WEIGHT = 0.15  # A smaller share is not worth a second model's time and size.

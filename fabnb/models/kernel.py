@@ -10,13 +10,13 @@ from fabnb.features.stored import Array, Stored
 # Each term is scaled per domain. The first two drifts are shared by all domains.
 TERMS = ("slow drift", "fast drift", "own drift", "offset", "curve", "own curve", "slope")
 NOISE = len(TERMS)
-BLOCK = 600  # The likelihood is summed over runs of this many units, which keeps it linear.
+BLOCK = 450  # The likelihood is summed over runs of this many units, which keeps it linear.
 
 
 class Points(Stored):
     hours: Array
     domain: Array  # Positions among the fitted domains.
-    stream: Array  # Text.
+    stream: Array  # A hash of the stream's name.
     inputs: Array
 
     def __len__(self) -> int:
@@ -37,7 +37,9 @@ class Kernel(Stored):
     relevance: Array  # [curve or slope, input]
 
     def covariance(self, left: Points, right: Points) -> np.ndarray:
-        return np.sum([term for term, _ in self._terms(left, right)], axis=0)
+        # A few rows at a time stay in the processor's cache, which is several times faster.
+        parts = (left[first : first + 48] for first in range(0, len(left), 48))
+        return np.vstack([sum(term for term, _ in self._terms(part, right)) for part in parts])
 
     def noise(self, points: Points) -> np.ndarray:
         return np.exp(2 * self.amplitudes[NOISE, points.domain]) + 1e-6
@@ -45,14 +47,13 @@ class Kernel(Stored):
     def _terms(self, left: Points, right: Points) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each term, with the factor that its own parameters' gradient needs."""
         gap = np.abs(left.hours[:, None] - right.hours)
-        codes = np.unique(np.concatenate([left.stream, right.stream]), return_inverse=True)[1]
-        same = codes[: len(left), None] == codes[len(left) :]
+        same = left.stream[:, None] == right.stream
         curved, straight = np.exp(self.relevance)
         a, b = left.inputs * curved, right.inputs * curved
         curve = np.exp(a @ b.T - (a**2).sum(1)[:, None] / 2 - (b**2).sum(1) / 2)
         slope = (left.inputs * straight**2) @ right.inputs.T
-        decays = [gap / memory for memory in np.exp(self.memories)]
-        drifts = [np.exp(-np.minimum(decay, 30)) for decay in decays]
+        decays = [np.maximum(gap * rate, -30) for rate in -np.exp(-self.memories)]
+        drifts = [np.exp(decay) for decay in decays]
         shapes = [drifts[0], drifts[1], drifts[2] * same, same, curve, curve * same, slope]
         for index, shape in enumerate(shapes):
             amplitude = np.exp(self.amplitudes[index])
@@ -104,7 +105,7 @@ class Kernel(Stored):
         ]
         gradient = type(self)(
             amplitudes=np.array([np.bincount(points.domain, part, domains) for part in by_unit]),
-            memories=np.array([np.vdot(pulled[i], terms[i][1]) / 2 for i in range(3)]),
+            memories=np.array([-np.vdot(pulled[i], terms[i][1]) / 2 for i in range(3)]),
             relevance=np.array(along) * np.exp(2 * self.relevance),
         )
         return float(labels @ weights / 2 + np.log(np.diag(factor[0])).sum()), gradient

@@ -1,6 +1,7 @@
 """A network as a model: a study's tokens in, predictions out. Keras is imported on first use."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from fabnb.data.study import Study
 from fabnb.features.encoding import Encoding, Outcome, measured
 from fabnb.features.selection import select
 from fabnb.features.stored import Array
-from fabnb.models.base import Model, sigmoid
+from fabnb.models.base import Model, answers
 from fabnb.settings import Conformer, HnTransformer, Selection
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Network(Model):
     outcomes: list[Outcome] = []
     built: dict[str, Any] = {}  # The fields of its `Spec`.
     weights: dict[str, Array] = {}
-    curves: dict[str, list[float]] = Field({}, exclude=True)
+    curves: dict[str, list[float]] = Field(default={}, exclude=True)
 
     def tokens(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         """Values `[unit, token, feature]` and their mask."""
@@ -43,7 +44,7 @@ class Network(Model):
     def spec(self) -> "Spec":
         from fabnb.networks.catalog import Spec
 
-        return Spec(**self.built | {"binary": tuple(o.binary for o in self.outcomes)})
+        return Spec(**self.built, binary=tuple(outcome.binary for outcome in self.outcomes))
 
     def fit(self, study: Study) -> Self:
         return self.fit_many([study])[0]
@@ -62,12 +63,7 @@ class Network(Model):
         from fabnb.networks.training import predict
 
         outputs = predict(self.spec, self.weights, *self.tokens(study)).astype(float)
-        return np.column_stack(
-            [
-                sigmoid(output) if outcome.binary else outcome.restore(study, output)
-                for outcome, output in zip(self.outcomes, outputs.T, strict=True)
-            ]
-        )
+        return answers(self.outcomes, study, outputs)
 
     def attributions(self, study: Study) -> pd.DataFrame:
         """Each sensor column's share of how far the inputs move the network's outputs."""
@@ -88,7 +84,9 @@ def train_together(
 
     results = train(networks[0].spec, jobs, schedule, progress)
     return [
-        network.model_copy(update={"weights": r.weights, "curves": r.history, "seconds": sum(r.history["seconds"])})
+        network.model_copy(
+            update={"weights": r.weights, "curves": r.history, "seconds": sum(r.history["seconds"])}
+        )
         for network, r in zip(networks, results, strict=True)
     ]
 
@@ -166,6 +164,7 @@ class StepNetwork(Network):
     kind: Literal["step_network"] = "step_network"
     options: Conformer
     steps: list[str] = []
+    seen: list[str] = []  # The sensors that had readings.
     inputs: list[str] = []  # Empty names pad networks to one shape, or mark an unused sensor.
 
     def fit_many(self, studies: list[Study], progress: Progress = None) -> list[Self]:
@@ -179,9 +178,29 @@ class StepNetwork(Network):
         fields = {"learning_rate", "batch_size", "epochs", "patience", "warmup"}
         return Schedule(**self.options.model_dump(include=fields) | changes)
 
-    def shaped_for(self, studies: list[Study], adapter: bool = False) -> list[Self]:
+    def encode(self, study: Study, source: "StepNetwork | None" = None) -> Encoding:
+        """Scale the columns on every unit, measured or not, and keep the most important.
+
+        With a `source`, its choice stands, and only sensors that it never saw can join.
+        """
+        encoding = Encoding.fit(study)
+        most = self.options.most_features
+        if most is None or len(encoding.names) <= most:
+            return encoding
+        chosen, open_to = [], set(encoding.names)
+        if source is not None and source.encoding is not None:
+            chosen = [name for name in source.encoding.names if name in open_to]
+            open_to &= set(study.columns["name"][~study.columns["sensor"].isin(source.seen)])
+        if open_to or not chosen:
+            own = select(study, Selection(importance=0, most=most), self.seed).names
+            chosen += [name for name in own if name in open_to or not chosen]
+        return encoding.keep(np.flatnonzero(np.isin(encoding.names, chosen)))
+
+    def shaped_for(
+        self, studies: list[Study], sources: Sequence["StepNetwork"] = (), adapter: bool = False
+    ) -> list[Self]:
         """Untrained networks of one shape, each scaled to its own study."""
-        encodings = [Encoding.fit(study) for study in studies]
+        encodings = [self.encode(*pair) for pair in zip_longest(studies, sources)]
         layout = studies[0].layout
         width = len(layout.features) + max(len(e.names) - len(e.sensors) for e in encodings)
         built = self.options.model_dump(include={"width", "heads", "blocks", "dropout", "l2"}) | {
@@ -200,6 +219,9 @@ class StepNetwork(Network):
                 "outcomes": Outcome.fit_all(study),
                 "built": built,
                 "steps": layout.steps,
+                "seen": study.columns["sensor"][~np.isnan(study.table).all(axis=0)]
+                .unique()
+                .tolist(),
                 "inputs": inputs + [""] * (width - len(inputs)),
             }
             networks.append(self.model_copy(update=fitted))

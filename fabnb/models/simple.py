@@ -5,10 +5,12 @@ from typing import Literal, Self
 import numpy as np
 
 from fabnb.data.study import Study
-from fabnb.features.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
+from fabnb.features.encoding import Encoding, Outcome, measured
 from fabnb.features.history import history_name
 from fabnb.features.stored import Array
-from fabnb.models.base import Model, logit, sigmoid
+from fabnb.models.base import Model, answers, logit
+
+MOST_ROWS = 40_000  # The newest; more would not move a linear fit.
 
 
 class Constant(Model):
@@ -39,42 +41,63 @@ class Constant(Model):
 
 
 class Linear(Model):
-    """Logistic or ridge regression on every column, its penalty set by cross-validation."""
+    """Logistic or ridge regression, its penalty set by leave-one-out error.
+
+    With `sparse`, each column also enters squared, which can draw a process window, and the
+    lasso first picks the few terms that matter.
+    """
 
     kind: Literal["linear"] = "linear"
+    sparse: bool = False
     encoding: Encoding | None = None
     outcomes: list[Outcome] = []
-    weights: Array | None = None  # [column + intercept, target]
+    weights: Array | None = None  # [term + intercept, target]
 
     def fit(self, study: Study) -> Self:
         study = measured(study)
-        encoding, outcomes = Encoding.fit(study), Outcome.fit_all(study)
-        inputs = encoding.standard(study)
-        weights = [_regress(inputs, o.learnt(study), o.binary) for o in outcomes]
-        fitted = {"encoding": encoding, "outcomes": outcomes, "weights": np.column_stack(weights)}
-        return self.model_copy(update=fitted)
+        study = study.take(np.arange(len(study))[-MOST_ROWS:]) if len(study) > MOST_ROWS else study
+        fitted = self.model_copy(
+            update={"encoding": Encoding.fit(study), "outcomes": Outcome.fit_all(study)}
+        )
+        terms = fitted._terms(study)
+        fitted.weights = np.column_stack(
+            [self._regress(terms, o.learnt(study), o.binary) for o in fitted.outcomes]
+        )
+        return fitted
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        assert self.encoding is not None and self.weights is not None
-        outputs = self.encoding.standard(study) @ self.weights[:-1] + self.weights[-1]
-        return np.column_stack(
-            [
-                sigmoid(output) if outcome.binary else outcome.restore(study, output)
-                for outcome, output in zip(self.outcomes, outputs.T, strict=True)
-            ]
-        )
+        assert self.weights is not None
+        outputs = self._terms(study) @ self.weights[:-1] + self.weights[-1]
+        return answers(self.outcomes, study, outputs)
+
+    def _terms(self, study: Study) -> np.ndarray:
+        assert self.encoding is not None
+        inputs = self.encoding.standard(study)
+        return np.hstack([inputs, np.minimum(inputs**2, 9) / 2]) if self.sparse else inputs
+
+    def _regress(self, terms: np.ndarray, labels: np.ndarray, binary: bool) -> np.ndarray:
+        from sklearn.linear_model import LogisticRegression, RidgeCV
+
+        known = ~np.isnan(labels)
+        terms, labels = terms[known].astype(float), labels[known]
+        weights = np.zeros(terms.shape[1] + 1)
+        if not len(labels):
+            return weights
+        weights[-1] = logit(labels.mean()) if binary else labels.mean()
+        used = np.arange(terms.shape[1]) if labels.std() else np.empty(0, int)
+        used = _lasso_terms(terms, labels) if self.sparse and len(used) else used
+        if len(used):
+            model = RidgeCV(alphas=np.logspace(0, 5, 11)).fit(terms[:, used], labels)
+            if binary:  # Ridge's penalty carries over, scaled by the logistic loss's curvature.
+                model = LogisticRegression(C=1 / (model.alpha_ * labels.var()), max_iter=500)
+                model.fit(terms[:, used], labels)
+            weights[[*used, -1]] = np.append(model.coef_, model.intercept_)
+        return weights
 
 
-def _regress(inputs: np.ndarray, labels: np.ndarray, binary: bool) -> np.ndarray:
-    from sklearn.linear_model import LogisticRegression, RidgeCV
+def _lasso_terms(terms: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The terms that survive a penalty set just under what noise alone would reach."""
+    from sklearn.linear_model import Lasso
 
-    rows = np.flatnonzero(~np.isnan(labels))[-2 * SAMPLE_ROWS :]
-    inputs, labels = inputs[rows].astype(float), labels[rows]
-    if binary and labels.min() == labels.max():
-        return np.append(np.zeros(inputs.shape[1]), logit(labels[0]))
-    # Leave-one-out ridge is one decomposition, and its penalty carries over to the logistic fit.
-    model = RidgeCV(alphas=np.logspace(0, 5, 11)).fit(inputs, labels)
-    if binary:
-        model = LogisticRegression(C=1 / (model.alpha_ * labels.var()), max_iter=500)
-        model.fit(inputs, labels)
-    return np.append(model.coef_, model.intercept_)
+    penalty = labels.std() * np.sqrt(np.log(terms.shape[1]) / len(labels))
+    return np.flatnonzero(Lasso(penalty, tol=1e-2).fit(terms, labels).coef_)

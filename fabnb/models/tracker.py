@@ -1,9 +1,11 @@
 """A Gaussian process over time and sensors that takes in each measurement as it arrives."""
 
+import zlib
 from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fabnb.data.study import Study
 from fabnb.features.encoding import Encoding, Outcome
@@ -101,7 +103,7 @@ def _points(study: Study, encoding: Encoding, outcome: Outcome) -> Points:
     return Points(
         hours=study.units["time"].fillna(0).to_numpy() / 3600,
         domain=study.units["domain"].map(positions).fillna(len(positions)).to_numpy(int),
-        stream=streams(study.units).to_numpy().astype(str),
+        stream=np.array([zlib.crc32(name.encode()) for name in streams(study.units).tolist()]),
         inputs=encoding.standard(study).astype(float),
     )
 
@@ -113,10 +115,11 @@ class Tracker(Model):
     tracks: list[Track | None] = []
 
     def fit(self, study: Study) -> Self:
-        tracks = [
-            None if target.binary else Track.fit(study, name, self.seed)
-            for name, target in study.layout.targets.items()
-        ]
+        with threadpool_limits(1, "blas"):  # Its matrices are too small to share out.
+            tracks = [
+                None if target.binary else Track.fit(study, name, self.seed)
+                for name, target in study.layout.targets.items()
+            ]
         return self.model_copy(update={"tracks": tracks})
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:

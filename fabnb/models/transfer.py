@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from fabnb.data.study import Study
 from fabnb.errors import InputError
-from fabnb.features.encoding import Encoding, Outcome
+from fabnb.features.encoding import Outcome
 from fabnb.models.base import Model
 from fabnb.models.network import Progress, StepNetwork, train_together
 from fabnb.models.trees import Trees
@@ -87,7 +87,7 @@ class Transferred(Model):
         from fabnb.networks.transfer import frozen_for, inherit
 
         recipe = StepNetwork(options=starts[0].options, seed=self.seed)
-        networks = recipe.shaped_for(parts, adapter=self.arm == "transfer")
+        networks = recipe.shaped_for(parts, starts, adapter=self.arm == "transfer")
         weights = []
         for start, network in zip(starts, networks, strict=True):
             _require_same_targets(start.outcomes, network.outcomes)

@@ -1,4 +1,4 @@
-"""Forests and boosted trees. LightGBM grows both, and saves them as text."""
+"""Boosted trees, grown by LightGBM and saved in its text format."""
 
 import time
 from functools import lru_cache
@@ -10,18 +10,9 @@ from fabnb.data.study import Study
 from fabnb.features.encoding import Encoding, Outcome, measured
 from fabnb.models.base import SMALL, Model
 
-Style = Literal["stump", "forest", "extra_trees", "boosted"]
-FOREST = {
-    "boosting": "rf",
-    "num_iterations": 200,
-    "num_leaves": 128,
-    "min_data_in_leaf": 4,
-    "bagging_freq": 1,
-}
+Style = Literal["stump", "boosted"]
 STYLES: dict[str, dict[str, Any]] = {
     "stump": {"num_iterations": 1, "num_leaves": 2, "learning_rate": 1.0},
-    "forest": FOREST | {"bagging_fraction": 0.63, "feature_fraction": 0.2},
-    "extra_trees": FOREST | {"bagging_fraction": 0.9, "feature_fraction": 0.3, "extra_trees": True},
     "boosted": {
         "num_iterations": 250,
         "learning_rate": 0.025,
@@ -48,7 +39,7 @@ class Trees(Model):
         inputs = encoding.raw(study)
         boosters = []
         for outcome in outcomes:
-            # A forest's leaves are failure rates, which squared error gives directly.
+            # The stump's leaves are failure rates, which squared error gives directly.
             objective = "binary" if outcome.binary and self.style == "boosted" else "regression"
             options = STYLES[self.style] | {"objective": objective, "seed": self.seed}
             boosters.append(grow(inputs, outcome.learnt(study), options))
@@ -70,12 +61,12 @@ def grow(inputs: np.ndarray, labels: np.ndarray, options: dict[str, Any]) -> str
     import lightgbm
 
     known = ~np.isnan(labels)
-    steady = {"deterministic": True, "force_col_wise": True, "verbosity": -1, "max_bin": 63}
+    steady = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
     steady["num_threads"] = threads(inputs)
     # A few dozen units would otherwise allow no split at all.
     steady["min_data_in_leaf"] = min(options.get("min_data_in_leaf", 20), known.sum() // 8 + 1)
     rows = lightgbm.Dataset(inputs if known.all() else inputs[known], labels[known])
-    return lightgbm.train(options | steady, rows).model_to_string()
+    return lightgbm.train({"max_bin": 63} | options | steady, rows).model_to_string()
 
 
 def threads(inputs: np.ndarray) -> int:

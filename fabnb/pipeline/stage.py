@@ -89,7 +89,7 @@ def open_stage(name: str, study: str | None, settings: dict[str, Any] | None) ->
     if "backend" in settings:
         os.environ["KERAS_BACKEND"] = settings["backend"]
     sections = {
-        key: TypeAdapter(Settings.model_fields[key].annotation).validate_python(settings[key])
+        key: TypeAdapter(Settings.__annotations__[key]).validate_python(settings[key])
         for key in STAGES[name].sections
     }
     results = root / ("results" if PIPELINE_FLAG in os.environ else "scratch") / study
