@@ -53,15 +53,23 @@ def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tu
     return tape.gradient(value, at), extra
 
 
+def jit(function: Callable[..., Any], one_job: bool = True) -> Callable[..., Any]:
+    """`jax.jit` without GPU autotuning, whose timed choice of kernels can differ on a rerun."""
+    # Untuned, Triton's matrix products are the faster for one job and cuBLAS's for several.
+    options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": one_job}
+    return jax.jit(function, compiler_options=options if gpu_name() else None)
+
+
 def compiled(function: Callable[..., Any], *shapes: Any) -> Callable[..., Any]:
     """Compiles a function of float32 arrays. On TensorFlow one graph serves every `None` size."""
     if IS_JAX:
 
         def traced_alone(*arrays: Tensor) -> Any:
-            with TRACING:
+            # Full precision, so that a GPU predicts what a CPU does.
+            with TRACING, jax.default_matmul_precision("highest"):
                 return function(*arrays)
 
-        return jax.jit(traced_alone)
+        return jit(traced_alone)
     with TRACING:
         signature = [_signature(shape) for shape in shapes]
         graph = tf.function(function, signature, autograph=False).get_concrete_function()

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fabnb.networks.backend import jit
 from fabnb.networks.jobs import Schedule
 from fabnb.networks.run import Plan, Run, gather
 from fabnb.networks.spec import Spec
@@ -70,13 +71,6 @@ def _placed(rows: jax.Array, starts: jax.Array) -> jax.Array:
     return jnp.where(rows >= 0, rows + starts[:, None], -1)
 
 
-def _jit(function: Callable[..., Any], alone: bool) -> Callable[..., Any]:
-    # Autotuning picks kernels by timing them, so a rerun could round differently. Untuned,
-    # Triton's products are the faster for one job and cuBLAS's for several.
-    options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": alone}
-    return jax.jit(function, compiler_options=options if jax.default_backend() == "gpu" else None)
-
-
 def _over_steps(step: Callable[..., Any]) -> Callable[..., Any]:
     every_job = jax.vmap(step, (0, 0, None, 0, 0, 0, 0, 0))
 
@@ -128,7 +122,7 @@ class Together:
 
     def _compiled(self, key: Any, function: Callable[..., Any]) -> Callable[..., Any]:
         alone = len(self.runs) == 1
-        return self.program.compiled(("together", alone, key), lambda: _jit(function, alone))
+        return self.program.compiled(("together", alone, key), lambda: jit(function, alone))
 
     def reset_optimizer(self) -> None:
         zeros = jnp.zeros_like(self.state[0])
@@ -139,7 +133,8 @@ class Together:
         statistics[:, index] = values
         self.state = (self.state[0], jax.device_put(statistics), *self.state[2:])
 
-    def epoch(self, stage: int, plans: list[Plan | None]) -> list[float]:
+    def epoch(self, stage: int, plans: list[Plan | None]) -> jax.Array:
+        """Each job's mean loss. Returns while the device is still working on it."""
         literal = self.runs[0].schedule.literal
         advance = self._compiled((stage, literal), _over_steps(self.program.step(stage, literal)))
         filled = [plan or Plan.idle(run.steps) for run, plan in zip(self.runs, plans, strict=True)]
@@ -151,7 +146,7 @@ class Together:
             jax.block_until_ready(losses[-1:])
             self.state, loss = advance(self.state, self.rules, self.noise, controls[steps], *piece)
             losses.append(loss)
-        return list(np.concatenate(losses).sum(0) / [run.steps for run in self.runs])
+        return jnp.concatenate(losses).sum(0) / np.array([run.steps for run in self.runs])
 
     def stop_outputs(self) -> list[np.ndarray]:
         forward = self._compiled("forward", _over_chunks(self.program.forward))

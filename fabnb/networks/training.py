@@ -91,12 +91,16 @@ def fit(make_driver: Any, runs: list[Run], advance: Callable[[int], None]) -> li
         for epoch in range(max(1, round(schedule.epochs * PRETRAINING_SHARE))):
             driver.epoch(stage, [None if run.job.start else run.plan(stage, epoch) for run in runs])
         driver.reset_optimizer()
+    plans: list[Any] = [run.plan(SUPERVISED, 0) for run in runs]
     for epoch in range(schedule.epochs):
         alphas = [run.alpha for run in runs]
         if ALPHA in program.statistics.starts:
             driver.set_statistic(program.statistics.starts[ALPHA], alphas)
-        plans = [None if run.stopped else run.plan(SUPERVISED, epoch) for run in runs]
-        losses, outputs_by_run = driver.epoch(SUPERVISED, plans), driver.stop_outputs()
+        pairs = zip(runs, plans, strict=True)
+        losses = driver.epoch(SUPERVISED, [None if run.stopped else plan for run, plan in pairs])
+        # Shuffled now, while a GPU is still busy with this epoch.
+        plans = [None if run.stopped else run.plan(SUPERVISED, epoch + 1) for run in runs]
+        losses, outputs_by_run = np.asarray(losses), driver.stop_outputs()
         if ALPHA_LOGIT in program.parameters.starts:
             logits = driver.parameter(program.parameters.starts[ALPHA_LOGIT])
             alphas = list(1 / (1 + np.exp(-logits)))
