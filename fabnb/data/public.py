@@ -108,7 +108,11 @@ DATA_SETS = {
                 hn_transformer={"enabled": False, "learning_rate": 0.003},
                 conformer={"learning_rate": 0.003},
                 domains={"sources": {"4-6/B": "4-6/A", "1-3/A": "4-6/A"}},
-                transfer={"learning_rate": 0.001},
+                transfer={
+                    "learning_rate": 0.001,
+                    "arms": ["transfer", "anchored", "unchanged"],
+                    "label_counts": [16, 32, 64, 128],
+                },
             ),
         },
     ),

@@ -11,6 +11,7 @@ from fabnb.features.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
 from fabnb.settings import Selection
 
 SELECTED = TypeAdapter(list[Encoding])  # One per fold.
+CLOCK = 0.97
 PAPER_COLUMNS = 14  # The importance cut was set for this many columns; wider data shares it out.
 
 
@@ -32,22 +33,31 @@ def fit_forest(inputs: np.ndarray, labels: np.ndarray, seed: int) -> Any:
 def rank(study: Study, encoding: Encoding, seed: int) -> pd.DataFrame:
     """Each column's normalised importance and its strongest correlation with a target."""
     inputs = encoding.standard(study)
+    # A counter that only grows stands in for time, and says nothing about later units. Left in,
+    # it would also take the credit from the sensors that do.
+    some = slice(None, None, len(inputs) // 2000 + 1)
+    ranks = pd.DataFrame(inputs[some]).rank().to_numpy()
+    clock = _correlations(ranks, study.units["time"][some].rank().fillna(0).to_numpy())
+    inputs[:, clock > CLOCK] = 0
     importances, correlations = [], []
     for outcome in Outcome.fit_all(study):
         labels = outcome.learnt(study)
         known = ~np.isnan(labels)
         forest = fit_forest(inputs[known], labels[known], seed)
         importances.append(forest.feature_importances_)
-        centred = labels[known] - labels[known].mean()
-        scale = inputs[known].std(axis=0) * centred.std() * known.sum()
-        correlations.append(np.abs(centred @ inputs[known]) / np.maximum(scale, 1e-12))
-    return pd.DataFrame(
-        {
-            "importance": np.mean(importances, axis=0),
-            "target correlation": np.max(correlations, axis=0),
-        },
-        index=encoding.names,
-    )
+        correlations.append(_correlations(inputs[known], labels[known]))
+    ranking = {
+        "importance": np.mean(importances, axis=0),
+        "target correlation": np.max(correlations, axis=0),
+        "time correlation": clock,
+    }
+    return pd.DataFrame(ranking, index=encoding.names)
+
+
+def _correlations(inputs: np.ndarray, other: np.ndarray) -> np.ndarray:
+    centred = other - other.mean()
+    scale = inputs.std(axis=0) * centred.std() * len(other)
+    return np.abs(centred @ inputs) / np.maximum(scale, 1e-12)
 
 
 def screen(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.Series:
@@ -60,7 +70,9 @@ def screen(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.
     reasons = [""] * len(ranking)
     kept: list[int] = []
     for column in np.argsort(-ranking["importance"].to_numpy(), kind="stable"):
-        if kept and ranking["importance"].iat[column] <= cut:
+        if kept and ranking["time correlation"].iat[column] > CLOCK:
+            reasons[column] = "only follows time"
+        elif kept and ranking["importance"].iat[column] <= cut:
             reasons[column] = "low importance"
         elif kept and ranking["target correlation"].iat[column] < options.target_correlation:
             reasons[column] = "weak correlation with the target"
