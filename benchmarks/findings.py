@@ -1,0 +1,88 @@
+"""How often the notebooks find what the simulator planted, and how often they cry wolf.
+
+    python benchmarks/findings.py [SEEDS]
+
+The champion is chosen among the baselines; the networks are left out to save time.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fabnb.data.options import Data
+from fabnb.data.reading import read_study
+from fabnb.data.splits import folds, split
+from fabnb.data.study import Study
+from fabnb.evaluation.reasons import Reasons
+from fabnb.features.encoding import measured
+from fabnb.features.history import with_history
+from fabnb.models.baselines import baselines
+from fabnb.settings import Split
+from fabnb.simulate import deposition, scenarios
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from studies import evaluate, notebook_methods
+
+EXPLAIN, MONITOR = notebook_methods("explain"), notebook_methods("monitor")
+DATA = Data(
+    files="metrology.csv",
+    id="Wafer",
+    time="Start Time",
+    lot="Lot",
+    chamber="Chamber",
+    measured_at="Measured At",
+    targets={"Result": {"fail": "Fail"}},
+    traces={"files": "traces_*.csv", "time": "Sample Time", "step": "Step"},
+)
+
+
+def simulated(seed: int, **planted: Any) -> Study:
+    with tempfile.TemporaryDirectory() as folder:
+        scenarios.write_fab(deposition.simulate("one_line", seed, **planted), Path(folder))
+        return with_history(split(read_study(DATA, Path(folder))[0], Split(), seed))
+
+
+def causes(study: Study, seed: int, models: list[str] | None = None) -> tuple[pd.DataFrame, ...]:
+    recipes = {n: r for n, r in baselines(study, seed).items() if models is None or n in models}
+    champion, test = evaluate(study, recipes)[0], folds(study)[-1]
+    earlier, held = measured(study.take(test.fit)), measured(study.take(test.held))
+    groups = EXPLAIN["nominate"](Reasons.fit(champion, earlier), earlier, "Result")
+    rng, known = np.random.default_rng(seed), measured(study)
+    return (
+        EXPLAIN["rank_causes"](champion, groups, held, study, "Result", rng),
+        EXPLAIN["commonality"](known, known.targets["Result"], rng),
+    )
+
+
+def drift_alarms(study: Study) -> dict[int, set[str]]:
+    by_period = MONITOR["drift"](study).groupby("period")
+    return {period: set(rows.loc[rows["alarm"], "sensor"]) for period, rows in by_period}
+
+
+def trial(seed: int) -> dict[str, float]:
+    rng = np.random.default_rng(seed)
+    place = (str(rng.choice(list(deposition.SENSORS))), str(rng.choice(deposition.STEPS)))
+    chamber = f"F1-{rng.choice(list('ABCDEF'))}"
+    sensors, shared = causes(simulated(seed, cause=place, bad_chamber=chamber), seed)
+    leaders = list(zip(sensors["feature"], sensors["step"], strict=True))[:3]
+    claims = [found["claimed"].any() for found in causes(simulated(seed, cause=None), seed)]
+    stable, shifted = (drift_alarms(simulated(seed, stable=True, shift_day=d)) for d in (None, 300))
+    return {
+        "Planted sensor and step in the top three": place in leaders,
+        "Planted chamber in the top three": chamber in shared["value"].head(3).tolist(),
+        "Planted chamber claimed": chamber in shared.loc[shared["claimed"], "value"].tolist(),
+        "Any claim with nothing planted": any(claims),
+        "Stable periods with a drift alarm": np.mean([bool(found) for found in stable.values()]),
+        "Planted shift caught": "Pressure" in shifted[4],
+    }
+
+
+if __name__ == "__main__":
+    seeds = range(1, 1 + int(sys.argv[1]) if sys.argv[1:] else 21)
+    print(f"| Over {len(seeds)} simulated seeds | Share |\n|---|---|")
+    for name, share in pd.DataFrame(map(trial, seeds)).mean().items():
+        print(f"| {name} | {share:.0%} |")

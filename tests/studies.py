@@ -1,0 +1,118 @@
+"""Small studies built in memory, and a way to call the methods that notebooks define."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fabnb.data.options import Data, Target
+from fabnb.data.splits import folds, split
+from fabnb.data.study import UNIT_STEP, Feature, Layout, Study
+from fabnb.evaluation.champion import calibrate, champion_rows, choose, fit_calibrations
+from fabnb.evaluation.predictions import predict_forward, validation_rows
+from fabnb.evaluation.scorer import Rule, Scorer
+from fabnb.features.history import with_history
+from fabnb.models.baselines import baselines
+from fabnb.models.network import FeatureNetwork, StepNetwork
+from fabnb.models.transfer import Transferred
+from fabnb.settings import Conformer, HnTransformer, Plan, Selection, Split, Transfer
+
+ROOT = Path(__file__).parents[1]
+SENSORS = ["a", "b", "c", "d", "e"]
+TARGETS = {"fail": Target(fail="Fail"), "depth": Target(upper=14)}
+
+
+def line(count=300, seed=0, delay=1800.0, signal=1.0) -> Study:
+    """One unit an hour in lots of six. `a` drives failures; `b` and a slow drift drive depth."""
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(count, 1, len(SENSORS))).astype(np.float32)
+    time, lot = 3600.0 * np.arange(count), np.arange(count) // 6
+    domain = np.where(lot % 2, "east", "west")
+    units = {
+        "unit": [f"w{i}" for i in range(count)],
+        "lot": [f"lot {i}" for i in lot],
+        "domain": domain,
+        "chamber": domain,
+        "time": time,
+        "arrival": time + delay,
+    }
+    drift = rng.normal(0, 0.2, count).cumsum()
+    targets = {
+        "fail": 1.0 * (signal * 2.5 * values[:, 0, 0] + rng.logistic(size=count) > 2),
+        "depth": 10 + signal * (2 * values[:, 0, 1] + drift) + rng.normal(0, 0.5, count),
+    }
+    layout = Layout(
+        steps=[UNIT_STEP],
+        features=[Feature(sensor=name) for name in SENSORS],
+        context=["tool"],
+        targets=TARGETS,
+    )
+    frames = map(pd.DataFrame, (units, {"tool": domain}, targets))
+    return split(Study(*frames, values, layout), Split(folds=1), seed)
+
+
+def every_recipe(study):
+    conformer = Conformer(width=8, blocks=1, epochs=2)
+    transformer = HnTransformer(width=8, epochs=2)
+    return baselines(study, 0) | {
+        "hn_transformer": FeatureNetwork(
+            options=transformer, selection=Selection(importance=0, most=4)
+        ),
+        "conformer": StepNetwork(options=conformer),
+        "conformer_transfer": Transferred(
+            arm="transfer",
+            conformer=conformer,
+            options=Transfer(epochs=2),
+            sources={"east": "west"},
+        ),
+    }
+
+
+def evaluate(study, recipes):
+    """The champion and its rows, by the evaluation notebook's steps."""
+    forward = folds(study)
+    fitted = {n: r.fit_many([study.take(f.fit) for f in forward]) for n, r in recipes.items()}
+    table = pd.concat([predict_forward(n, models, study, forward) for n, models in fitted.items()])
+    calibrations = fit_calibrations(validation_rows(table, study, forward), study.layout)
+    table = calibrate(table, calibrations)
+    candidates = {name: models[-1] for name, models in fitted.items()}
+    champion = choose(validation_rows(table, study, forward), candidates, calibrations, 0)
+    return champion, champion_rows(table, champion)
+
+
+def scorer_for(study, champion, rules=None, **fields) -> Scorer:
+    data = Data(
+        files="x.csv", id="wafer", time="time", domain="tool", delay_hours=0.5, targets=TARGETS
+    )
+    return Scorer(
+        provenance={"backend": "tensorflow"},
+        data=data,
+        layout=study.layout,
+        plan=Plan(),
+        domains=[],
+        champion=champion,
+        rules=rules or {name: Rule(usable=True) for name in study.targets},
+        **fields,
+    ).beside(with_history(study.take(folds(study)[-1].fit)))
+
+
+def as_export(study) -> pd.DataFrame:
+    units = study.units
+    return study.frame().assign(
+        wafer=units["unit"],
+        time=units["time"],
+        tool=units["domain"],
+        fail=study.targets["fail"].map({0: "Pass", 1: "Fail"}),
+        depth=study.targets["depth"],
+    )
+
+
+def notebook_methods(name: str) -> dict:
+    """Runs a notebook's imports and its cells tagged `method`, so tests check the real code."""
+    cells = json.loads((ROOT / "notebooks" / f"{name}.ipynb").read_bytes())["cells"]
+    code = [cell for cell in cells if cell["cell_type"] == "code"]
+    namespace = {}
+    for cell in (code[1], *(c for c in code if "method" in c["metadata"].get("tags", []))):
+        exec("".join(cell["source"]), namespace)
+    return namespace

@@ -1,0 +1,167 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import approx_fprime
+from scipy.stats import multivariate_normal
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import LogisticRegression
+from studies import line
+
+from fabnb.data.splits import folds
+from fabnb.errors import InputError
+from fabnb.evaluation.metrics import lot_weights
+from fabnb.features.encoding import Encoding
+from fabnb.features.history import with_history
+from fabnb.features.selection import rank, screen, select
+from fabnb.models import tracker
+from fabnb.models.base import logit, sigmoid
+from fabnb.models.blend import Calibration, stack
+from fabnb.models.files import read_model, write_model
+from fabnb.models.forest import Grove
+from fabnb.models.network import StepNetwork
+from fabnb.models.simple import Constant
+from fabnb.models.transfer import Transferred, pretrain
+from fabnb.settings import Conformer, Selection, Transfer
+
+rng = np.random.default_rng(0)
+
+
+def test_stored_trees_predict_as_scikit_learn_does():
+    inputs = rng.normal(size=(3000, 6)).astype(np.float32)
+    forest = ExtraTreesRegressor(40, random_state=0).fit(inputs[:200], inputs[:200].prod(axis=1))
+    np.testing.assert_allclose(Grove.of(forest).predict(inputs), forest.predict(inputs), atol=1e-12)
+
+
+@pytest.fixture(scope="module")
+def tracked():
+    study = with_history(line(delay=2.5 * 3600))
+    return study, tracker.Track.fit(study.take(folds(study)[-1].fit), "depth", 0)
+
+
+def test_the_kernels_likelihood_and_gradient_are_right(tracked):
+    kernel, points, labels = tracked[1].kernel, tracked[1].points[:40], tracked[1].labels[:40]
+    loss, gradient = kernel.loss(points, labels)
+    covariance = kernel.covariance(points, points) + np.diag(kernel.noise(points))
+    expected = -multivariate_normal(cov=covariance).logpdf(labels) - 20 * np.log(2 * np.pi)
+    assert loss == pytest.approx(expected)
+    slopes = approx_fprime(
+        kernel._vector(), lambda v: kernel._with(v).loss(points, labels)[0], 1e-6
+    )
+    np.testing.assert_allclose(gradient._vector(), slopes, atol=1e-3)
+
+
+@pytest.mark.parametrize("memory", [2000, 60])
+def test_the_tracker_conditions_on_exactly_what_had_arrived(tracked, monkeypatch, memory):
+    monkeypatch.setattr(tracker, "MEMORY", memory)
+    monkeypatch.setattr(tracker, "STRIDE", 20)
+    study, track = tracked
+    predicted = track.predict(study, study)
+    points, labels = (
+        tracker._points(study, track.encoding, track.outcome),
+        track.outcome.learnt(study),
+    )
+    for unit in (215, 262, 299):
+        arrived = unit - 2
+        known = slice(max(arrived - memory, 0) // 20 * 20, arrived)
+        past = points[known]
+        covariance = track.kernel.covariance(past, past) + np.diag(track.kernel.noise(past))
+        mean = track.kernel.covariance(points[[unit]], past) @ np.linalg.solve(
+            covariance, labels[known]
+        )
+        assert predicted[unit] == pytest.approx(track.outcome.restore(study.take([unit]), mean)[0])
+
+
+def test_the_tracker_beats_the_moving_average_under_drift(tracked):
+    study, track = tracked
+    test = study.take(study.units["split"] == "test")
+    average = Constant(moving=True).fit(study).predict(test)[:, 1]
+    errors = [
+        np.mean((p - test.targets["depth"]) ** 2) for p in (track.predict(test, study), average)
+    ]
+    assert errors[0] < errors[1] / 4
+
+
+def test_selection_keeps_the_signal_and_says_why_it_drops_the_rest():
+    study = line(600, delay=np.nan)
+    study.values[:, 0, 2] = -study.values[:, 0, 0] + rng.normal(0, 0.3, 600)
+    study.values[:, 0, 3] = np.arange(600)
+    encoding = Encoding.fit(study)
+    reasons = screen(rank(study, encoding, 0), encoding.filled(study), Selection(importance=0.1))
+    assert reasons[["a", "b", "c", "d"]].tolist() == [
+        "",
+        "",
+        "correlated with a",
+        "only follows time",
+    ]
+    assert reasons["tool = east"] == "low importance"
+    only = select(study, Selection(importance=0.99), 0)
+    assert len(only.names) == 1
+    assert (only.min_max(study).min(), only.min_max(study).max()) == pytest.approx((0, 1))
+
+
+def test_calibration_agrees_with_logistic_regression():
+    logits = rng.normal(size=5000)
+    actual = 1.0 * (rng.random(5000) < sigmoid(2 * logits - 2))
+    ours = Calibration.fit(sigmoid(logits), actual)(sigmoid(logits))
+    reference = (
+        LogisticRegression(C=1e6).fit(logits[:, None], actual).decision_function(logits[:, None])
+    )
+    assert np.median(np.abs(logit(ours) - reference)) < 0.03
+
+
+def test_stacking_weighs_independent_errors_by_their_precision():
+    actual = rng.normal(size=4000)
+    predicted = actual[:, None] + rng.normal(size=(4000, 3)) * [1, 2**0.5, 10]
+    shares = stack(predicted, actual, lot_weights(pd.Series(np.arange(4000) // 10), 0, 10))
+    np.testing.assert_allclose(shares, [2 / 3, 1 / 3, 0], atol=0.04)
+
+
+def test_a_saved_source_model_starts_a_site_with_other_sensors(tmp_path):
+    options = Conformer(width=8, blocks=2, epochs=3, most_features=None)
+    source = pretrain(StepNetwork(options=options), [with_history(line())], ["west"])[0]["west"]
+    write_model(source, tmp_path / "source.json")
+    site = with_history(line(seed=1)).without(["c"])
+    site.layout.features = site.layout.features[::-1]
+    site = replace(site, values=site.values[:, :, ::-1])
+
+    def moved(arm):
+        return (
+            Transferred(
+                arm=arm,
+                conformer=options,
+                options=Transfer(epochs=8, learning_rate=0.01),
+                sources={"east": "elsewhere"},
+                brought=read_model(StepNetwork, tmp_path / "source.json"),
+            )
+            .fit(site)
+            .members["east"]
+        )
+
+    unchanged, tuned = moved("unchanged"), moved("transfer")
+    rows = [
+        net.weights["embedding.kernel"][net.inputs.index("a")] for net in (source, unchanged, tuned)
+    ]
+    assert np.array_equal(rows[0], rows[1]) and not np.array_equal(rows[0], rows[2])
+    frozen = [name for name in source.weights if name.startswith("block_")]
+    assert any("variance" in name for name in frozen)
+    assert all(np.array_equal(source.weights[name], tuned.weights[name]) for name in frozen)
+
+
+def test_a_failed_save_keeps_the_last_model_and_bad_files_are_named(tmp_path, monkeypatch):
+    path = tmp_path / "model.json"
+    write_model(Constant(seed=1), path)
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr("os.fsync", lambda _: open(tmp_path / "no" / "room"))  # noqa: SIM115
+        write_model(Constant(seed=2), path)
+    assert read_model(Constant, path).seed == 1
+
+    text = path.read_text()
+    for content, message in (
+        (text[:-5], "cut off"),
+        (text.replace('"format": 1', '"format": 9'), "Upgrade"),
+    ):
+        path.write_text(content)
+        with pytest.raises(InputError, match=message):
+            read_model(Constant, path)

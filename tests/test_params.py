@@ -1,0 +1,54 @@
+import pytest
+from ruamel.yaml import YAML
+from studies import ROOT
+
+from fabnb.errors import InputError
+from fabnb.params import read_params
+from fabnb.pipeline.stages import STAGES
+from fabnb.settings import Settings
+
+
+def edited(folder, old, new):
+    text = (ROOT / "params.yaml").read_text()
+    assert old in text
+    (folder / "params.yaml").write_text(text.replace(old, new, 1))
+    return read_params(folder)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("learning_rate:", "lerning_rate:", "hn_transformer.lerning_rate: .*`learning_rate`"),
+        ("budget: 0.2", "budget: 20", r"prober_room.plan.budget: .*\(got 20\)"),
+        ("backend: tensorflow", "backend: torch", "backend: .*'jax'"),
+        ("  - prober_hot", "  - prober_cold", "prober_cold"),
+        ("  prober_hot:", "  a; rm x:", "a; rm x"),
+        ("seed: 0", "seed: [0", "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        edited(tmp_path, old, new)
+
+
+def test_exponents_are_numbers_and_own_values_outrank_the_profile(tmp_path):
+    params = edited(tmp_path, "learning_rate: 0.003", "learning_rate: 1e-2")
+    assert params.studies["prober_room"].hn_transformer.learning_rate == 0.01
+    study = edited(tmp_path, "profile: quick", "profile: paper\nepoch_cap: 60").studies[
+        "prober_hot"
+    ]
+    assert (study.hn_transformer.blocks, study.hn_transformer.epochs) == (6, 50)
+    assert (study.conformer.width, study.conformer.epochs, study.conformer.enabled) == (
+        64,
+        60,
+        False,
+    )
+
+
+def test_dvc_yaml_declares_what_each_stage_may_read():
+    pipeline = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
+    for name, needs in STAGES.items():
+        deps = pipeline[name]["do"]["deps"]
+        assert deps[:2] == [f"notebooks/{name}.ipynb", f"results/settings/${{item}}/{name}.json"]
+        assert [dep.split("/")[2] for dep in deps[2:]] == list(needs.stages)
+    assert {s for needs in STAGES.values() for s in needs.sections} == set(Settings.model_fields)

@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from studies import line
+
+from fabnb.data.splits import folds, split
+from fabnb.errors import InputError
+from fabnb.settings import Split
+
+
+def unsplit(study, **columns):
+    units = study.units.drop(columns=["split", "period", "fold"]).assign(**columns)
+    return replace(study, units=units)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    seed=st.integers(0, 999),
+    count=st.integers(150, 400),
+    lots=st.sampled_from(["named", "interleaved", "absent"]),
+    timed=st.booleans(),
+    share=st.floats(0.15, 0.5),
+)
+def test_lots_stay_whole_and_nothing_is_fitted_on_the_future(seed, count, lots, timed, share):
+    study, rng = line(count, seed, delay=4 * 3600), np.random.default_rng(seed)
+    names = {
+        "named": study.units["lot"],
+        "interleaved": [f"L{(i + rng.integers(15)) // 8}" for i in range(count)],
+        "absent": "",
+    }
+    times = {} if timed else {"time": np.nan, "arrival": np.nan}
+    study = split(unsplit(study, lot=names[lots], **times), Split(test_share=share), seed)
+    units = study.units
+    assert units.groupby("lot")[["split", "period", "fold"]].nunique().max(axis=None) == 1
+    assert (units["split"] == "test").mean() == pytest.approx(share, abs=0.12)
+    assert set(units["period"][units["split"] == "test"]) <= {1, 2, 3, 4}
+    for fold in folds(study):
+        assert not set(units["lot"][fold.fit]) & set(units["lot"][fold.held])
+        assert "test" not in set(units["split"][fold.fit])
+        if timed:
+            assert units["arrival"][fold.fit].max() <= units["time"][fold.held].min()
+
+
+def test_a_stated_start_cuts_a_block_of_time_exactly():
+    study = split(unsplit(line(), lot=""), Split(test_start=203 * 3600.0), 0)
+    assert np.flatnonzero(study.units["split"] == "test").tolist() == list(range(203, 300))
+    assert study.units["period"].value_counts().sort_index().index.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_two_lots_are_refused_with_the_cause():
+    with pytest.raises(InputError, match="at least three"):
+        split(unsplit(line(), lot=["A"] * 150 + ["B"] * 150), Split(), 0)
