@@ -106,6 +106,7 @@ studies:
         step: Step
     split:
       test_share: 0.42
+      folds: 1  # The target lines start too late for earlier folds.
     hn_transformer:
       enabled: false
     conformer:
@@ -146,6 +147,7 @@ studies:
         step: Step
     split:
       test_share: 0.42
+      folds: 1  # The target lines start too late for earlier folds.
     hn_transformer:
       enabled: false
     conformer:

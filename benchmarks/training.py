@@ -111,6 +111,8 @@ def steady_state(network: str, stock: bool, count: int) -> dict[str, Any]:
 def measure(backend: str, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
     command = [sys.executable, __file__, "measure", json.dumps([function.__name__, *arguments])]
     environment = os.environ | {"KERAS_BACKEND": backend}
+    if arguments[1]:  # The peer keeps TensorFlow's default, which fabnb.networks would turn off.
+        environment["TF_ENABLE_ONEDNN_OPTS"] = "1"
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)

@@ -20,7 +20,7 @@ from fabnb.settings import Conformer, HnTransformer, Plan, Selection, Split, Tra
 
 ROOT = Path(__file__).parents[1]
 SENSORS = ["a", "b", "c", "d", "e"]
-TARGETS = {"fail": Target(fail="Fail"), "depth": Target(upper=14)}
+TARGETS = {"fail": Target(fail="Fail", passing="Pass"), "depth": Target(upper=14)}
 
 
 def line(count=300, seed=0, delay=1800.0, signal=1.0) -> Study:
@@ -92,7 +92,8 @@ def scorer_for(study, champion, rules=None, **fields) -> Scorer:
         plan=Plan(),
         domains=[],
         champion=champion,
-        rules=rules or {name: Rule(usable=True) for name in study.targets},
+        rules=rules
+        or {name: Rule(usable=True, domains=["east", "west"]) for name in study.targets},
         **fields,
     ).beside(with_history(study.take(folds(study)[-1].fit)))
 

@@ -13,6 +13,7 @@ from fabnb.errors import InputError
 from fabnb.evaluation.advice import Adviser
 from fabnb.evaluation.plan import decide, skip_threshold
 from fabnb.evaluation.scorer import Rule
+from fabnb.evaluation.trust import Trust
 from fabnb.evaluation.uncertainty import Uncertainty
 from fabnb.features.history import with_history
 from fabnb.models.simple import Linear
@@ -34,8 +35,8 @@ def scorer(study):
     errors = (rows["actual"] - rows["predicted"]).to_numpy()
     uncertainty = Uncertainty.fit(study.units.loc[rows["row"]], errors, "depth", 0.9)
     rules = {
-        "fail": Rule(usable=True, skip_below=0.1, advise_above=0.2),
-        "depth": Rule(usable=True, uncertainty=uncertainty),
+        "fail": Rule(usable=True, domains=["east", "west"], skip_below=0.1, advise_above=0.2),
+        "depth": Rule(usable=True, domains=["east"], uncertainty=uncertainty),
     }
     return scorer_for(study, champion, rules, adviser=Adviser.fit(study, {"a": (-1.0, 3.0)}))
 
@@ -66,10 +67,12 @@ def test_intervals_cover_and_widen_when_errors_grow():
 def test_the_plan_keeps_its_budget_and_its_guards():
     risk = rng.beta(1, 9, 5000)
     units = line(5000).units.assign(risk=risk, priority=risk, trusted=rng.random(5000) > 0.03)
+    units["ticket"] = units["unit"]
+    units["domain"] = rng.choice(list("PQRST"), 5000)  # Recipes share a chamber's limit.
     plan = Plan(budget=0.3, most_skips=6)
     decided = pd.DataFrame(decide(units, plan, skip_threshold(units, plan, 0), 0))
     skipped = decided["action"] == "skip"
-    assert 0.295 < 1 - skipped.mean() <= 0.3
+    assert 1475 < (~skipped).sum() <= 1500
     assert not skipped[~units["trusted"]].any()
     assert ((decided["action"] == "hold") == (units["trusted"] & (risk >= 0.5))).all()
     for _, own in skipped.groupby(units["chamber"]):
@@ -78,6 +81,7 @@ def test_the_plan_keeps_its_budget_and_its_guards():
     assert (decided["basis"][low] == "random audit").mean() == pytest.approx(0.05, abs=0.015)
 
     assert skip_threshold(units, Plan(), 0) is None
+    assert skip_threshold(units, Plan(budget=0.05), 0) == pytest.approx(0.1, abs=0.01)
     assert skip_threshold(units, Plan(measure_cost=2, escape_cost=100), 0) == 0.02
     assert "skip" not in decide(units, plan, None, 0)["action"]
     assert set(decide(units, plan, 1.0, 0, usable=False)["action"]) == {"measure"}
@@ -105,13 +109,44 @@ def test_column_order_case_and_extras_do_not_matter(scorer, new):
         (lambda new: new.assign(tool="north"), "unseen tool: north"),
         (lambda new: new.assign(a=new["a"] + 30), "far from the training data in a"),
         (lambda new: new.assign(d=0.25), "dead sensor d"),
+        (lambda new: new.assign(a=new["a"].where(new.index < 5)), "missing sensor a"),
     ],
 )
 def test_a_doubtful_unit_is_named_and_measured(scorer, new, change, doubt):
-    assert scorer.predict(new)["trusted"].mean() > 0.97
+    assert fails(scorer.predict(new))["trusted"].mean() > 0.97
     scored = fails(scorer.predict(change(new))).tail(100)
     assert scored["doubts"].str.contains(doubt).all()
     assert not scored["trusted"].any() and set(scored["action"]) == {"measure"}
+
+
+def test_a_target_is_not_trusted_where_it_was_not_measured(scorer, new):
+    depth = scorer.predict(new).query("target == 'depth'")
+    assert not depth.loc[depth["chamber"] == "west", "trusted"].any()
+    assert depth.loc[depth["chamber"] == "east", "trusted"].mean() > 0.9
+
+
+def test_doubts_follow_time_and_notice_a_moved_setting_but_not_a_new_batch():
+    study = line(400)
+    study.values[:, 0, 4] = 100
+    study.context["batch"] = [f"B{i // 20}" for i in range(400)]
+    trust = Trust.fit(study.take(np.arange(300)), [])
+    later = study.take(np.flatnonzero(study.units["domain"] == "east")[-40:])
+    later.values[10:25, 0, 0] = 0.5
+    later.values[30, 0, 4] = 101
+    later.units.loc[35, "chamber"] = "new"
+    order = np.random.default_rng(0).permutation(40)
+    doubts = pd.Series(trust.doubts(later.take(order)), order).sort_index()
+    assert doubts[doubts != ""].to_dict() == dict.fromkeys(range(10, 25), "dead sensor a") | {
+        30: "far from the training data in e",
+        35: "unseen chamber: new",
+    }
+
+
+def test_empty_or_wrong_input_is_named(scorer, new):
+    with pytest.raises(InputError, match="no units|no rows"):
+        scorer.predict(new[:0])
+    with pytest.raises(InputError, match="earlier output"):
+        scorer.predict(new, previous=new)
 
 
 def test_new_measurements_move_only_later_units(scorer, new):
@@ -134,7 +169,7 @@ def test_reasons_and_advice_name_the_driver(scorer, new):
     risky = scored[(new["a"] > 1.2).to_numpy() & scored["trusted"]]
     assert risky["reasons"].str.match(r"a = [\d.]+ \(usual -1\.\d+ to 1\.\d+\)").all()
     settings = risky["advice"].str.extract(r"needs a trial: set a to (\S+)")[0].astype(float)
-    assert settings.between(-1, 1.2).all()
+    assert settings.between(-1, new["a"][risky.index], inclusive="left").all()
     followed = new.loc[risky.index].assign(a=settings)
     assert (
         fails(scorer.predict(pd.concat([new.drop(risky.index), followed])))["risk"]

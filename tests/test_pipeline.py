@@ -176,7 +176,7 @@ def test_each_stage_opens_only_what_it_declares(project):
                 *record.get("exports", [])
             ]
             opened = set((project.folder / "watch" / f"{stage}@{study}").read_text().splitlines())
-            own = [Path(name) for name in opened if Path(name).is_relative_to(project.root)]
+            own = [Path(name) for name in opened if project.root in Path(name).parents]
             assert own
             for path in own:
                 assert any(path.is_relative_to(project.root / a) for a in allowed), (stage, path)

@@ -53,3 +53,13 @@ def test_a_stated_start_cuts_a_block_of_time_exactly():
 def test_two_lots_are_refused_with_the_cause():
     with pytest.raises(InputError, match="at least three"):
         split(unsplit(line(), lot=["A"] * 150 + ["B"] * 150), Split(), 0)
+
+
+def test_results_that_come_too_late_or_columns_that_never_vary_are_named():
+    with pytest.raises(InputError, match="Too few results for 'fail'"):
+        folds(line(delay=60 * 3600))
+    assert len(folds(split(unsplit(line(delay=60 * 3600)), Split(), 0))) == 4
+    flat = line()
+    flat.values[:170] = 1
+    with pytest.raises(InputError, match="no column varies"):
+        folds(flat)

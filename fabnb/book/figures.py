@@ -96,7 +96,7 @@ def learning_curves(curves: Mapping[str, Mapping[str, list[float]]]) -> Figure:
 
 def heat_map(frame: pd.DataFrame, label: str, limit: float | None = None) -> Figure:
     """With a `limit`, colours diverge from zero to that size either way."""
-    tall_labels = max(len(str(name)) for name in frame.columns) * len(frame.columns) > 40
+    tall_labels = max(len(str(name)) for name in frame.columns) * len(frame.columns) > 50
     figure, axis = plt.subplots(figsize=(7, 1.3 + 0.27 * len(frame) + 1.5 * tall_labels))
     colors = {"cmap": "vlag", "vmin": -limit, "vmax": limit} if limit else {"cmap": "Blues"}
     mesh = axis.pcolormesh(frame.to_numpy(float), edgecolors="white", linewidth=0.5, **colors)

@@ -37,7 +37,7 @@ COLORS = [
 ]
 PASS, FAIL, MUTED = COLORS[0], COLORS[3], "#8A8F98"
 CJK_FONTS = ["Noto Sans CJK JP", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "PingFang SC"]
-DASH = "–"
+DASH, UNBREAKABLE_HYPHEN = "–", "\u2011"
 
 
 def setup() -> None:
@@ -146,7 +146,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, int | np.integer):
         return f"{value:,}"
     if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+        return f"{value:%Y-%m-%d %H:%M}".removesuffix(" 00:00").replace("-", UNBREAKABLE_HYPHEN)
     if not isinstance(value, float | np.floating):
         return str(value)
     size = abs(float(value))

@@ -30,7 +30,9 @@ def report(study: Study, audit: Audit, settings: Settings, seed: int) -> str:
     parts = study.units["split"]
     for part in ("train", "validation", "test"):
         audit.count("split", part, (parts == part).sum())
-    for column, reason in find_leaks(study.take(parts != "test"), settings.data.keep).items():
+    for column, reason in find_leaks(
+        study.take(parts != "test"), settings.data.never_leaks
+    ).items():
         audit.role(column, "left out", reason)
         audit.note(
             f"'{column}' seems to give the answer away, so no model sees it. If it is known "

@@ -119,6 +119,11 @@ class Data(Section):
         return self
 
     @property
+    def never_leaks(self) -> list[str]:
+        """A chamber that all failures share is a finding, not a leak."""
+        return [*self.keep, *self.domain, *self.chamber]
+
+    @property
     def has_feedback(self) -> bool:
         """Whether we know when labels arrive, and so may use earlier ones."""
         return self.measured_at is not None or self.delay_hours is not None

@@ -11,7 +11,8 @@ from fabnb.settings import Split
 
 TEST_PERIODS = 4
 BLOCK_UNITS = 25  # A cassette's worth of consecutive units stands in for a lot.
-FEW_FAILURES, FEW_MEASUREMENTS = 40, 150  # Below these, one validation set is too noisy.
+FEW_FAILURES, FEW_MEASUREMENTS = 100, 200  # Below these, one validation set is too noisy.
+LEAST_TO_FIT = 5
 EARLIEST_FOLD = 0.35  # The first fold still fits on this share of the rows.
 
 
@@ -51,7 +52,8 @@ def split(study: Study, options: Split, seed: int) -> Study:
     units["period"] = np.where(test, np.searchsorted(edges, start, side="right") + 1, 0)
 
     validation, timed = units["split"] == "validation", units["time"].notna().any()
-    count = options.folds or ((3 if timed else 4) if _few_labels(study.take(validation)) else 1)
+    arrived = validation & ~(units["arrival"] > units["time"][test].min())
+    count = options.folds or ((3 if timed else 4) if _few_labels(study, arrived) else 1)
     units["fold"] = np.where(validation, count, 0)
     # Without an order in time to respect, every unit can take its turn at being held out.
     for fold, share in enumerate(
@@ -77,14 +79,28 @@ def folds(study: Study) -> list[Fold]:
         Fold(name, earlier & ~(known_at > units["time"][held].min()), held)
         for name, (earlier, held) in sides.items()
     ]
-    labelled = study.targets.notna().to_numpy()
-    usable = [fold for fold in found if labelled[fold.fit].sum(axis=0).min() >= 5]
-    if len(usable) < 2:
+    some = slice(None, None, len(study) // 2000 + 1)
+
+    def varies(rows: np.ndarray) -> bool:
+        values = study.table[np.flatnonzero(rows)[some]]
+        return len(values) > 1 and bool((np.fmax.reduce(values) > np.fmin.reduce(values)).any())
+
+    kept = [fold for fold in found[:-1] if varies(fold.fit)]
+    if not kept:
         raise InputError(
-            "Too few measurements had arrived before validation began. Add earlier data, "
-            "or check `data.measured_at` and `data.delay_hours`."
+            "Before validation begins, no unit's result has arrived or no column varies. Add "
+            "earlier data, or check `data.measured_at` and `data.delay_hours`."
         )
-    return usable
+    for name, labels in study.targets.items():
+        known = labels.notna().to_numpy()
+        kept = [fold for fold in kept if known[fold.fit].sum() >= LEAST_TO_FIT]
+        if not any((known & fold.held & found[-1].fit).any() for fold in kept):
+            raise InputError(
+                f"Too few results for {name!r} had arrived before the test to both fit and "
+                f"validate ({known[found[-1].fit].sum()} of {known.sum()}). Add earlier data, "
+                "raise `split.folds`, check any delay in `data`, or leave the target out."
+            )
+    return [*kept, found[-1]]
 
 
 def _test_start(study: Study, options: Split) -> float | None:
@@ -120,11 +136,12 @@ def _quantile(values: pd.Series, share: float) -> float:
     return float(np.quantile(values, share, method="higher")) if len(values) else np.inf
 
 
-def _few_labels(study: Study) -> bool:
+def _few_labels(study: Study, rows: pd.Series) -> bool:
+    labels = study.targets[rows]
     return any(
-        study.targets[name].sum() < FEW_FAILURES
+        labels[name].sum() < FEW_FAILURES
         if target.binary
-        else study.targets[name].count() < FEW_MEASUREMENTS
+        else labels[name].count() < FEW_MEASUREMENTS
         for name, target in study.layout.targets.items()
     )
 

@@ -14,7 +14,7 @@ from fabnb.features.stored import Array, Stored
 
 LEVELS = 13
 WORTH = 0.75  # Short of the threshold, a change must cut the risk to this share.
-TRIALS_AT_ONCE = 50_000
+CELLS_AT_ONCE = 10_000_000
 
 
 class Adviser(Stored):
@@ -50,7 +50,7 @@ class Adviser(Stored):
         """
         trials, columns = self._trials(), list(self.columns.values())
         advised = np.full((len(study), len(columns) + 1), np.nan)
-        batch = max(TRIALS_AT_ONCE // len(trials), 1)
+        batch = max(CELLS_AT_ONCE // (len(trials) * (study.table.shape[1] + 100)), 1)
         for first in range(0, len(study), batch):
             rows = np.arange(first, min(first + batch, len(study)))
             copies = study.take(rows.repeat(len(trials)))

@@ -13,7 +13,7 @@ STACKING_DRAWS = 60
 def fit_calibrations(validation: pd.DataFrame, layout: Layout) -> Calibrations:
     calibrations: Calibrations = {}
     for (target, model), rows in validation.groupby(["target", "model"]):
-        if layout.targets[target].binary and model != "constant":
+        if layout.targets[target].binary and model != "constant" and rows["actual"].nunique() > 1:
             fitted = Calibration.fit(rows["predicted"].to_numpy(), rows["actual"].to_numpy())
             calibrations.setdefault(target, {})[model] = fitted
     return calibrations

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 DRAWS = 400
+CELLS_AT_ONCE = 1_000_000
 LEAST_FAILURES = 10  # With fewer, an interval says next to nothing.
 
 
@@ -24,6 +25,9 @@ def scores(
     """One row of scores for each row of weights. NaN where a class is absent."""
     actual, predicted = rows["actual"].to_numpy(float), rows["predicted"].to_numpy(float)
     weights = np.ones((1, len(rows))) if weights is None else weights
+    if len(weights) > 1 and weights.size > CELLS_AT_ONCE:
+        halves = [scores(rows, binary, half, budget) for half in np.array_split(weights, 2)]
+        return pd.concat(halves, ignore_index=True)
     total = weights.sum(axis=1, dtype=float)
     if not binary:
         error = predicted - actual

@@ -1,12 +1,12 @@
 """The sampling plan: skip, measure or hold."""
 
 import hashlib
+from bisect import bisect_left
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from fabnb.features.history import streams
 from fabnb.settings import Plan
 
 
@@ -20,7 +20,7 @@ def decide(
 ) -> dict[str, np.ndarray]:
     """Each unit's `action`, its `basis`, and the `skips_at_end` of its chamber, in a row.
 
-    `units` needs `priority`, `risk` and `trusted` beside a study's own columns. With no
+    `units` needs `time`, `chamber`, `ticket`, `priority`, `risk` and `trusted`. With no
     `skip_below`, nothing is skipped. `skipped` carries each chamber's count on from earlier
     units; a chamber that it does not name is measured first, so the cap holds across batches.
     """
@@ -30,13 +30,13 @@ def decide(
     trusted = units["trusted"].to_numpy()
     if skip_below is not None:
         basis[:] = "low risk"
-        basis[_lottery(units["unit"], seed) < plan.audit_share] = "random audit"
+        basis[_lottery(units["ticket"], seed) < plan.audit_share] = "random audit"
         basis[~(units["priority"].to_numpy() < skip_below)] = "risk"
     held = usable & trusted & (units["risk"].to_numpy() >= plan.hold_risk)
     basis[held] = "high risk"
     basis[~trusted] = "not trusted"
     if skip_below is not None:
-        counts, chambers = dict(skipped or {}), streams(units).tolist()
+        counts, chambers = dict(skipped or {}), units["chamber"].tolist()
         for row in np.argsort(units["time"].to_numpy(), kind="stable"):
             count = counts.get(chambers[row], plan.most_skips)
             if basis[row] == "low risk" and count >= plan.most_skips:
@@ -53,14 +53,15 @@ def skip_threshold(validation: pd.DataFrame, plan: Plan, seed: int) -> float | N
         return plan.measure_cost / plan.escape_cost if validation["risk"].notna().all() else None
     if plan.budget is None:
         return None
-    # Audits, the skip limit and untrusted units spend the budget too, so replay the whole plan.
-    cuts = np.unique(validation["priority"])
-    low, high = 0, len(cuts) - 1
-    while low < high:
-        middle = (low + high) // 2
-        spent = np.mean(decide(validation, plan, cuts[middle], seed)["action"] != "skip")
-        low, high = (low, middle) if spent <= plan.budget else (middle + 1, high)
-    return float(cuts[low])
+
+    def affordable(cut: float) -> bool:
+        # Audits, holds and the skip limit spend the budget too, so replay the whole plan.
+        return np.mean(decide(validation, plan, cut, seed)["action"] != "skip") <= budget
+
+    budget, cuts = plan.budget, np.unique(validation["priority"])
+    first = bisect_left(cuts, True, key=affordable)
+    # Where the guards alone overspend, no cut would help: skip only the safer than average.
+    return float(cuts[first] if first < len(cuts) else validation["priority"].mean())
 
 
 def _lottery(ids: pd.Series, seed: int) -> np.ndarray:

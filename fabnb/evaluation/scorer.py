@@ -17,7 +17,6 @@ from fabnb.evaluation.reasons import Reasons
 from fabnb.evaluation.recent import Recent
 from fabnb.evaluation.trust import Trust
 from fabnb.evaluation.uncertainty import Uncertainty
-from fabnb.features.history import streams
 from fabnb.features.stored import Stored
 from fabnb.models.blend import Blend
 from fabnb.models.files import read_model, write_model
@@ -25,12 +24,14 @@ from fabnb.params import project_root
 from fabnb.settings import Plan
 
 MODEL_FILE = "model.json"
+UNUSABLE = "the model was not shown to beat a constant guess"
 Source: TypeAlias = pd.DataFrame | str | Path | list[str] | None
 
 
 class Rule(Stored):
     """How one target's predictions become decisions. Validation rows set the thresholds."""
 
+    domains: list[str]  # Those with enough held-out results to judge this target.
     uncertainty: Uncertainty | None = None  # For a measurement.
     advise_above: float | None = None
     skip_below: float | None = None
@@ -70,6 +71,8 @@ class Scorer(Stored):
         output, from which each chamber's count of skips in a row carries on.
         """
         study = read_units(self.data, self.layout, _listed(frame), _listed(traces))
+        if not len(study):
+            raise InputError("There are no units to score.")
         assert self.trust is not None and self.reasons is not None
         study = self.trust.respell(study)
         if self.recent is not None:
@@ -82,20 +85,21 @@ class Scorer(Stored):
             judged = self.judge(study, target, predicted[:, column], doubts)
             skipped, seed = _skips(previous, target), self.champion.seed
             decided = decide(judged, self.plan, rule.skip_below, seed, skipped, rule.usable)
-            shown = ["predicted", "low", "high", "risk", "trusted"]
-            columns = (
-                {"unit": study.units["unit"].to_numpy(), "target": target}
-                | {name: judged[name].to_numpy() for name in shown}
-                | {"doubts": doubts, **decided, "reasons": self.reasons.describe(study, target)}
-                | {"advice": self._advice(study, judged, target), "stream": streams(study.units)}
-            )
             if not rule.usable:
-                note = "the model did not beat a constant guess on later units"
-                columns |= {
-                    "trusted": False,
-                    "doubts": [f"{note}; {d}".strip("; ") for d in doubts],
-                }
-            parts.append(pd.DataFrame(columns))
+                judged["trusted"] = False
+                judged["doubts"] = [f"{UNUSABLE}; {d}".strip("; ") for d in judged["doubts"]]
+            described = {
+                "unit": study.units["unit"],
+                "target": target,
+                **judged[["predicted", "low", "high", "risk", "trusted", "doubts"]],
+                "action": decided["action"],
+                "basis": decided["basis"],
+                "reasons": self.reasons.describe(study, target),
+                "advice": self._advice(study, judged, target),
+                "chamber": study.units["chamber"],
+                "skips_at_end": decided["skips_at_end"],
+            }
+            parts.append(pd.DataFrame(described))
         return pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
 
     def judge(
@@ -108,7 +112,15 @@ class Scorer(Stored):
             uncertainty = uncertainty.informed(units, study.targets[target].to_numpy() - predicted)
             half = uncertainty.half_width(units)
             risk = uncertainty.out_of_spec(units, predicted, self.layout.targets[target])
+        domains = self.rules[target].domains
+        doubts = [
+            doubt or (f"too few results to judge {target} here" if domain not in domains else "")
+            for doubt, domain in zip(doubts, units["domain"].tolist(), strict=True)
+        ]
         added = {
+            # Without ids, `unit` is a row number, which would audit the same rows of every file.
+            "ticket": units["unit"] if self.data.id else predicted.astype(str),
+            "doubts": doubts,
             "predicted": predicted,
             "low": predicted - half,
             "high": predicted + half,
@@ -117,7 +129,7 @@ class Scorer(Stored):
             "priority": np.where(np.isnan(risk), half, risk),
             "trusted": np.array([not doubt for doubt in doubts], bool),
         }
-        own = {name: units[name] for name in ("unit", "time", "domain", "chamber")}
+        own = {name: units[name] for name in ("unit", "time", "chamber")}
         return pd.DataFrame(own | added)
 
     def risk(self, study: Study, target: str, timeline: Study | None = None) -> np.ndarray:
@@ -170,5 +182,7 @@ def _listed(source: Source) -> pd.DataFrame | list[str] | None:
 def _skips(previous: pd.DataFrame | None, target: str) -> dict[str, int]:
     if previous is None:
         return {}
+    if not {"target", "chamber", "skips_at_end"} <= set(previous):
+        raise InputError("`previous` must be an earlier output of scoring, with all its columns.")
     rows = previous[previous["target"] == target]
-    return dict(zip(rows["stream"], rows["skips_at_end"].astype(int), strict=True))
+    return dict(zip(rows["chamber"], rows["skips_at_end"].astype(int), strict=True))

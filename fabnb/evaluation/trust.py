@@ -4,10 +4,11 @@ import warnings
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from fabnb.data.study import Study
 from fabnb.data.values import key
-from fabnb.features.encoding import MOST_CATEGORIES, SAMPLE_ROWS
+from fabnb.features.encoding import SAMPLE_ROWS
 from fabnb.features.stored import Array, Stored
 
 ALWAYS = 0.995  # What held for this share of training units is expected of every unit.
@@ -64,7 +65,7 @@ class Trust(Stored):
             categories={
                 name: sorted(column.unique())
                 for name, column in study.context.items()
-                if column.nunique() <= 10 * MOST_CATEGORIES
+                if _recurs(column)
             },
             chambers=sorted(study.units["chamber"].unique()),
             relied_on=relied_on,
@@ -91,9 +92,14 @@ class Trust(Stored):
             for row, value in enumerate(study.context[name].tolist()):
                 if value not in known:
                     found[row][f"unseen {name}: {value}" if value else f"missing {name}"] = None
+        chambers = set(self.chambers)
+        for row, chamber in enumerate(study.units["chamber"].tolist()):
+            if chamber not in chambers and not found[row]:
+                found[row][f"unseen chamber: {chamber}"] = None
         domain = study.units["domain"].to_numpy()
+        in_time = np.argsort(study.units["time"].to_numpy(), kind="stable")
         for name in set(domain):
-            rows = np.flatnonzero(domain == name)
+            rows = in_time[domain[in_time] == name]
             if name not in self.domains:
                 for row in rows.tolist():
                     found[row][f"not evaluated on domain {name}"] = None
@@ -111,17 +117,12 @@ class Trust(Stored):
         sensors = [feature.sensor for feature in study.layout.features] * len(study.layout.steps)
         relied = np.array([sensor in self.relied_on for sensor in sensors])
         statistic, blank = _statistics(study), np.isnan(values)
-        expected = (usual.present >= ALWAYS) | (
-            (relied | blank.all(axis=0)) & (usual.present > 0.9)
-        )
-        dead = (statistic == "std") & (values == 0)
-        if len(values) >= STUCK_RUN:
-            repeats = np.cumsum(
-                np.vstack([np.zeros_like(relied), values[1:] == values[:-1]]), axis=0
-            )
-            run = repeats[STUCK_RUN - 1 :] - repeats[: 1 - STUCK_RUN] == STUCK_RUN - 1
-            dead[STUCK_RUN - 1 :] |= run & (statistic == "")
-        far = relied & ((values < usual.low) | (values > usual.high))
+        absent = blank.all(axis=0) & (usual.present > 0.5)
+        expected = (usual.present >= ALWAYS) | absent | (relied & (usual.present > 0.5))
+        dead = np.where(statistic == "", _stuck(values), (statistic == "std") & (values == 0))
+        # A setting that never moved taught the model nothing about moving it.
+        fixed = (usual.low == usual.high) & (usual.present > 0.5)
+        far = (relied | fixed) & ((values < usual.low) | (values > usual.high))
         squares = usual.squares(values)
         distant = np.flatnonzero(squares.mean(axis=1) > usual.distance)
         far[distant, squares[distant].argmax(axis=1)] = True
@@ -132,8 +133,21 @@ class Trust(Stored):
         }
 
 
+def _stuck(values: np.ndarray) -> np.ndarray:
+    """Which readings belong to a long run of equal ones, down each column."""
+    changed = np.vstack([np.ones(values.shape[1], bool), values[1:] != values[:-1]])
+    runs = np.cumsum(changed.ravel(order="F"))
+    return (np.bincount(runs)[runs] >= STUCK_RUN).reshape(values.shape, order="F")
+
+
 def _statistics(study: Study) -> np.ndarray:
     return np.array([f.statistic for f in study.layout.features] * len(study.layout.steps), str)
+
+
+def _recurs(column: pd.Series) -> bool:
+    """False for a column such as a batch number, where a new value is nothing unusual."""
+    cut = 3 * len(column) // 4
+    return column[cut:].isin(column[:cut]).mean() > 0.5
 
 
 def _few(doubts: list[str]) -> str:

@@ -57,7 +57,8 @@ class Uncertainty(Stored):
     def scale(self, units: pd.DataFrame) -> np.ndarray:
         seen = np.searchsorted(self.past[:, 0], units["time"].fillna(-np.inf))
         first, sums = np.maximum(seen - RECENT_ERRORS, 0), np.cumsum([0, *self.past[:, 1]])
-        lately = (sums[seen] - sums[first] + PRIOR_UNITS) / (seen - first + PRIOR_UNITS)
+        padding = np.maximum(PRIOR_UNITS - seen, 0)  # Errors of the usual size stand in at first.
+        lately = (sums[seen] - sums[first] + padding) / (seen - first + padding)
         return self._usual_scale(units) * lately
 
     def _usual_scale(self, units: pd.DataFrame) -> np.ndarray:

@@ -35,6 +35,7 @@ class Track(Stored):
     @classmethod
     def fit(cls, study: Study, target: str, seed: int) -> Self:
         study = replace(study, targets=study.targets[[target]])
+        outcome = Outcome.fit(study, target, track=False)
         arrived = np.nan_to_num(known_at(study.units), nan=-np.inf)
         order = np.argsort(arrived, kind="stable")
         order = order[study.targets[target].notna().to_numpy()[order]][-MEMORY:]
@@ -43,7 +44,6 @@ class Track(Stored):
         if encoding.names:
             reasons = screen(rank(study, encoding, seed), encoding.filled(study), INPUTS)
             encoding = encoding.keep(np.flatnonzero(reasons == ""))
-        outcome = Outcome.fit(study, target, track=False)
         points, labels = _points(study, encoding, outcome), outcome.learnt(study)
         kernel = Kernel.fit(points, labels, len(outcome.domain_means) + 1)
         return cls(

@@ -80,7 +80,7 @@ class Attention(Part):
         scores = scores + blocked
         if self.top_k < self.keys:
             scores = scores + _outside_top(ops.stop_gradient(scores), self.top_k) * BLOCKED
-        return ops.softmax(scores)
+        return ops.softmax(scores) if self.keys > 1 else ops.ones_like(scores)
 
     def shares(self, x: Tensor, blocked: Tensor, memory: Tensor | None = None) -> Tensor:
         """Who attends to whom, as `[rows, heads, queries, keys]`."""

@@ -68,8 +68,13 @@ def _execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path
             progress_bar=sys.stderr.isatty() and {"desc": source.stem, "leave": False},
             request_save_on_cell_execute=False,
             kernel_manager_class=OwnKernel,
-            # Leaves the kernel's real stderr on the terminal, for progress bars.
-            extra_arguments=["--IPKernelApp.capture_fd_output=False"],
+            shutdown_kernel="immediate",
+            extra_arguments=[
+                # Leaves the kernel's real stderr on the terminal, for progress bars.
+                "--IPKernelApp.capture_fd_output=False",
+                # Collecting garbage at Python's usual pace takes a fifth of the imports' time.
+                "--IPKernelApp.exec_lines=__import__('gc').set_threshold(100_000)",
+            ],
         )
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"

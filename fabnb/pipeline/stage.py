@@ -48,7 +48,8 @@ class Stage:
 
     def study(self) -> Study:
         """The prepared study, with the measurements that had arrived by each unit's time."""
-        study = Study.load(self.input("prepare") / "study")
+        # On Windows, a mapped file in an open notebook would stop the pipeline from replacing it.
+        study = Study.load(self.input("prepare") / "study", mapped=PIPELINE_FLAG in os.environ)
         return with_history(study, self.settings.feedback.every)
 
     def progress(self, items: Iterable[Item], label: str) -> Iterable[Item]:
