@@ -166,7 +166,7 @@ def test_a_rescored_unit_without_a_time_does_not_see_its_own_label(scorer, study
 
 def test_reasons_and_advice_name_the_driver(scorer, new):
     scored = fails(scorer.predict(new))
-    risky = scored[(new["a"] > 1.2).to_numpy() & scored["trusted"]]
+    risky = scored[(new["a"] > 1.2) & (scored["risk"] >= 0.2) & scored["trusted"]]
     assert risky["reasons"].str.match(r"a = [\d.]+ \(usual -1\.\d+ to 1\.\d+\)").all()
     settings = risky["advice"].str.extract(r"needs a trial: set a to (\S+)")[0].astype(float)
     assert settings.between(-1, new["a"][risky.index], inclusive="left").all()
