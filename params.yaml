@@ -28,7 +28,7 @@ studies:
     split:
       test_share: 0.58  # About 2,000 records.
     hn_transformer:
-      learning_rate: 0.003
+      learning_rate: null  # Takes the profile's: 0.003 when quick.
       rivals:
         - dcn
         - dnn
@@ -67,7 +67,7 @@ studies:
     split:
       test_share: 0.613  # About 2,000 records.
     hn_transformer:
-      learning_rate: 0.003
+      learning_rate: null
     conformer:
       enabled: false
     plan:
@@ -110,7 +110,7 @@ studies:
     hn_transformer:
       enabled: false
     conformer:
-      learning_rate: 0.003
+      learning_rate: null
     domains:
       sources:  # Each target domain, with the domain that it learns from.
         F2/G1: F1/G1
@@ -119,7 +119,7 @@ studies:
         F2/G4: F1/G4
         F2/G5: F1/G5
     transfer:
-      learning_rate: 0.001
+      learning_rate: null
     plan:
       budget: 0.2
 
@@ -151,7 +151,7 @@ studies:
     hn_transformer:
       enabled: false
     conformer:
-      learning_rate: 0.003
+      learning_rate: null
     domains:
       sources:
         G1: G6
@@ -160,6 +160,6 @@ studies:
         G4: G6
         G5: G6
     transfer:
-      learning_rate: 0.001
+      learning_rate: null
     plan:
       budget: 0.2

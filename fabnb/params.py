@@ -33,9 +33,10 @@ def validate(written: Any) -> Params:
         params = Params.model_validate(written)
         if params.profile == "paper":
             written = copy.deepcopy(written)
-            for study in written.get("studies", {}).values():
+            for name, study in written.get("studies", {}).items():
                 for section, values in PAPER.items():
-                    study[section] = values | study.get(section, {})
+                    own = getattr(params.studies[name], section).model_dump(exclude_unset=True)
+                    study[section] = values | own
             params = Params.model_validate(written)
     except ValidationError as error:
         problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors())

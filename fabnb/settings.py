@@ -47,13 +47,23 @@ class Selection(Section):
     most: int = option(16, "The most features kept.", ge=1, le=256)
 
 
-class Training(Section):
+class Tuned(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_rate_is_the_default(cls, written: Any) -> Any:
+        """`dvc exp run -S` needs the key to be in the file, even while the profile sets it."""
+        if isinstance(written, dict) and written.get("learning_rate", 0) is None:
+            return {key: value for key, value in written.items() if key != "learning_rate"}
+        return written
+
+
+class Training(Tuned):
     enabled: bool = option(True, "Whether to train this network.")
     width: int = option(16, "Size of a token.", ge=2, le=1024)
     heads: int = option(4, "Attention heads; must divide `width`.", ge=1)
     dropout: float = option(0.1, "Dropout rate.", ge=0, lt=1)
     l2: float = option(0.0, "L2 penalty on kernels.", ge=0)
-    learning_rate: float = option(3e-3, "Adam's peak learning rate.", gt=0, le=1)
+    learning_rate: float = option(3e-3, "Adam's peak rate; null takes the profile's.", gt=0, le=1)
     batch_size: int = option(64, "Units per step.", ge=2)
     epochs: int = option(30, "The most epochs.", ge=1)
     patience: int = option(8, "Epochs without improvement before stopping.", ge=1)
@@ -89,10 +99,12 @@ class Domains(Section):
     source_model: str | None = option(None, "A saved source model to start from, for all domains.")
 
 
-class Transfer(Section):
+class Transfer(Tuned):
     arms: list[Arm] = option(["transfer"], "Ways to use the source.", min_length=1)
     frozen_blocks: int = option(3, "Blocks that the `transfer` arm freezes.", ge=0)
-    learning_rate: float = option(1e-3, "Peak learning rate for fine-tuning.", gt=0, le=1)
+    learning_rate: float = option(
+        1e-3, "Fine-tuning's peak rate; null takes the profile's.", gt=0, le=1
+    )
     epochs: int = option(30, "The most fine-tuning epochs.", ge=1)
     label_counts: list[int] = option([], "Numbers of measured target units for the label curve.")
     draws: int = option(10, "Random draws per point of the label curve.", ge=2)

@@ -7,11 +7,12 @@ from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression
-from studies import line
+from studies import ROOT, line
 
 from fabnb.data.splits import folds
 from fabnb.errors import InputError
-from fabnb.evaluation.metrics import lot_weights
+from fabnb.evaluation.metrics import lot_weights, scores
+from fabnb.evaluation.predictions import load_models, predict_forward, save_models
 from fabnb.features.encoding import Encoding
 from fabnb.features.history import with_history
 from fabnb.features.selection import rank, screen, select
@@ -165,3 +166,15 @@ def test_a_failed_save_keeps_the_last_model_and_bad_files_are_named(tmp_path, mo
         path.write_text(content)
         with pytest.raises(InputError, match=message):
             read_model(Constant, path)
+
+
+def test_the_recipe_for_adding_a_model_is_compared_but_never_saved(tmp_path):
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    namespace = {"recipes": {}, "__name__": "notebook"}
+    exec(page.split("```python")[1].split("```")[0], namespace)
+    study = with_history(line(900))
+    fitted = namespace["recipes"]["neighbours"].fit_many([study.take(f.fit) for f in folds(study)])
+    save_models(tmp_path, predict_forward("own", fitted, study, folds(study)), {"own": fitted[-1]})
+    table, candidates = load_models(tmp_path)
+    test = table.query("split == 'test' and target == 'fail'")
+    assert scores(test, True)["roc_auc"].item() > 0.7 and not candidates

@@ -32,11 +32,12 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 
 
 def test_exponents_are_numbers_and_own_values_outrank_the_profile(tmp_path):
-    params = edited(tmp_path, "learning_rate: 0.003", "learning_rate: 1e-2")
+    params = edited(tmp_path, "learning_rate: null", "learning_rate: 1e-2")
     assert params.studies["prober_room"].hn_transformer.learning_rate == 0.01
     study = edited(tmp_path, "profile: quick", "profile: paper\nepoch_cap: 60").studies[
         "prober_hot"
     ]
+    assert study.hn_transformer.learning_rate == 0.001
     assert (study.hn_transformer.blocks, study.hn_transformer.epochs) == (6, 50)
     assert (study.conformer.width, study.conformer.epochs, study.conformer.enabled) == (
         64,

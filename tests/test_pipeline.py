@@ -202,7 +202,7 @@ def test_exploring_a_notebook_leaves_the_results_alone(project):
         return {p: p.read_bytes() for p in project.root.glob("results/**/*") if p.is_file()}
 
     before = contents()
-    project.run("jupyter execute evaluate.ipynb", cwd=project.root / "notebooks")
+    project.run("jupyter execute evaluate.ipynb tour.ipynb", cwd=project.root / "notebooks")
     assert contents() == before
     explored = json.loads((project.root / "scratch/etch/metrics.json").read_bytes())
     assert explored == project.results("etch")

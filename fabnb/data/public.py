@@ -84,8 +84,8 @@ DATA_SETS = {
                     "time": "time",
                 },
                 "split": {"test_start": "2008-09-20 06:00"},
-                "hn_transformer": {"learning_rate": 0.003},
-                "conformer": {"learning_rate": 0.003},
+                "hn_transformer": {"learning_rate": None},
+                "conformer": {"learning_rate": None},
             }
         },
     ),
@@ -100,16 +100,16 @@ DATA_SETS = {
         studies={
             "cmp": _cmp_study(
                 "CMP removal rate",
-                hn_transformer={"learning_rate": 0.003},
-                conformer={"learning_rate": 0.003},
+                hn_transformer={"learning_rate": None},
+                conformer={"learning_rate": None},
             ),
             "cmp_transfer": _cmp_study(
                 "CMP removal rate, stage to stage and tool to tool",
-                hn_transformer={"enabled": False, "learning_rate": 0.003},
-                conformer={"learning_rate": 0.003},
+                hn_transformer={"enabled": False, "learning_rate": None},
+                conformer={"learning_rate": None},
                 domains={"sources": {"4-6/B": "4-6/A", "1-3/A": "4-6/A"}},
                 transfer={
-                    "learning_rate": 0.001,
+                    "learning_rate": None,
                     "arms": ["transfer", "anchored", "unchanged"],
                     "label_counts": [16, 32, 64, 128],
                 },

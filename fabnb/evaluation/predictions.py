@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from fabnb.data.study import Study
 from fabnb.models.base import Model
 from fabnb.models.blend import Member
 
+KINDS = get_args(get_args(Member)[0])
 MODELS = TypeAdapter(dict[str, Member])
 
 
@@ -59,7 +61,11 @@ def validation_rows(table: pd.DataFrame, study: Study, folds: Sequence[Fold]) ->
 
 
 def save_models(folder: Path, table: pd.DataFrame, candidates: dict[str, Member]) -> None:
-    """`candidates` are the models, as fitted for the test, that may become the champion."""
+    """`candidates` are the models, as fitted for the test, that may become the champion.
+
+    A class that `Member` does not list cannot be saved, so it is only compared.
+    """
+    candidates = {name: model for name, model in candidates.items() if type(model) in KINDS}
     table.to_parquet(folder / "predictions.parquet", index=False)
     (folder / "models.json").write_bytes(MODELS.dump_json(candidates))
 

@@ -1,0 +1,114 @@
+"""Times every command and Python call on a generated table, with peak memory (POSIX only).
+
+    python benchmarks/commands.py [--units 2000] [--columns 50] [--scored 100000]
+
+The peer for one unit is Keras' own `predict` on the same paper-sized network, with no preprocessing.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+import fabnb
+from fabnb.data.reading import read_units
+from fabnb.data.study import Study
+from fabnb.features.history import with_history
+from fabnb.models.blend import Blend
+from fabnb.models.network import FeatureNetwork
+from fabnb.settings import PAPER, HnTransformer, Selection
+
+
+def export(path: Path, units: int, columns: int, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    values = rng.standard_normal((units, columns), np.float32).round(3)
+    odds = values[:, 0] + values[:, 1] * values[:, 2] + np.abs(values[:, 3]) - 4
+    table = {
+        "Wafer": [f"W{seed}-{number}" for number in range(units)],
+        "Lot": [f"L{number // 25}" for number in range(units)],
+        "Time": pd.date_range(f"{2025 + seed}-01-01", periods=units, freq="2min", unit="s"),
+        "Tool": rng.choice(list("ABCD"), units),
+        "Result": np.where(odds + rng.logistic(size=units) > 0, "Fail", "Pass"),
+    }
+    sensors = {f"sensor {number}": column for number, column in enumerate(values.T)}
+    pyarrow.csv.write_csv(pa.table(table | sensors), path)
+
+
+def command(label: str, line: str, folder: Path) -> None:
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    began = time.perf_counter()
+    process = subprocess.Popen(
+        line.split(), cwd=folder, env=os.environ | {"PATH": path}, stdout=sys.stderr
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"`{line}` failed")
+    print(f"| {label} | {time.perf_counter() - began:.1f} s | {usage.ru_maxrss / 2**20:.1f} GB |")
+
+
+def call(label: str, function: Callable[[], object]) -> None:
+    print(
+        f"| {label} | {1000 * np.median(timeit.repeat(function, number=1, repeat=31)):.1f} ms | |"
+    )
+
+
+def one_unit(root: Path) -> None:
+    from fabnb.networks.catalog import build
+
+    scorer = fabnb.load(root / "results" / "line" / "model")
+    row = pd.read_csv(root / "new.csv", nrows=1)
+    call("`predict`, one unit, the champion", lambda: scorer.predict(row))
+
+    study = Study.load(root / "results" / "line" / "prepare" / "study")
+    options = HnTransformer(**PAPER["hn_transformer"] | {"epochs": 1})
+    recipe = FeatureNetwork(options=options, selection=Selection(most=8))
+    network = recipe.fit(with_history(study.take(np.arange(1000))))
+    scorer.champion = Blend(members={"hn": network}, shares={"Result": {"hn": 1}}, calibrations={})
+    call("`predict`, one unit, paper-sized network", lambda: scorer.predict(row))
+    call(
+        "The same without trust, reasons and plan",
+        lambda: network.predict(read_units(scorer.data, scorer.layout, row)),
+    )
+    stock = build(network.spec, network.weights)
+    tokens = network.tokens(read_units(scorer.data, scorer.layout, row))
+    call("Keras `model.predict`, one unit", lambda: stock.predict(tokens, verbose=0))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--units", type=int, default=2000)
+    parser.add_argument("--columns", type=int, default=50)
+    parser.add_argument("--scored", type=int, default=100_000)
+    size = parser.parse_args()
+    print(f"| {size.units:,} units by {size.columns} columns | Time | Peak memory |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        command("`fabnb --help`", "fabnb --help", root)
+        command("`fabnb init`", "fabnb init .", root)
+        export(root / "line.csv", size.units, size.columns, 0)
+        export(root / "new.csv", size.scored, size.columns, 1)
+        roles = "--target Result --fail Fail --id Wafer --time Time --lot Lot --only"
+        command("`fabnb add`", f"fabnb add line line.csv {roles}", root)
+        command("`fabnb check`", "fabnb check line", root)
+        command("`dvc repro`", "dvc repro", root)
+        for path in sorted(root.glob("results/line/*/run.json"), key=os.path.getmtime):
+            print(f"| ... {path.parent.name} | {json.loads(path.read_bytes())['seconds']} s | |")
+        command("`dvc repro`, nothing changed", "dvc repro", root)
+        command(f"`fabnb score`, {size.scored:,} rows", "fabnb score line new.csv -o out.csv", root)
+        print("Champion:", fabnb.load(root / "results/line/model").champion.shares, file=sys.stderr)
+        one_unit(root)
+
+
+if __name__ == "__main__":
+    main()
