@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py [--units 2000] [--columns 50] [--scored 100000]
 
-The peer for one unit is Keras' own `predict` on the same paper-sized network, with no preprocessing.
+The peer for one unit is Keras' own `predict` on the same network, with no preprocessing.
 """
 
 import argparse

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fabnb.data.study import Study
 from fabnb.features.encoding import SAMPLE_ROWS, Encoding, Outcome
+from fabnb.features.selection import follows_time
 from fabnb.features.stored import Array, Stored
 from fabnb.models.base import Model, logit
 from fabnb.models.trees import booster, grow, threads
@@ -25,6 +26,8 @@ class Reasons(Stored):
     def fit(cls, champion: Model, study: Study) -> Self:
         sample = study.take(np.arange(0, len(study), 10 * len(study) // SAMPLE_ROWS + 1))
         encoding = Encoding.fit(sample)
+        clocks = follows_time(sample, encoding.filled(sample))
+        encoding = encoding.keep(np.flatnonzero(~clocks | clocks[: len(encoding.sensors)].all()))
         inputs, predicted = encoding.raw(sample), champion.predict(sample, study)
         boosters, fidelity = {}, {}
         for outcome, output in zip(Outcome.fit_all(study, track=False), predicted.T, strict=True):

@@ -33,12 +33,8 @@ def fit_forest(inputs: np.ndarray, labels: np.ndarray, seed: int) -> Any:
 def rank(study: Study, encoding: Encoding, seed: int) -> pd.DataFrame:
     """Each column's normalised importance and its strongest correlation with a target."""
     inputs = encoding.standard(study)
-    # A counter that only grows stands in for time, and says nothing about later units. Left in,
-    # it would also take the credit from the sensors that do.
-    some = slice(None, None, len(inputs) // 2000 + 1)
-    ranks = pd.DataFrame(inputs[some]).rank().to_numpy()
-    clock = _correlations(ranks, study.units["time"][some].rank().fillna(0).to_numpy())
-    inputs[:, clock > CLOCK] = 0
+    clocks = follows_time(study, inputs)
+    inputs[:, clocks] = 0  # Left in, they would take the credit from the real sensors.
     importances, correlations = [], []
     for outcome in Outcome.fit_all(study):
         labels = outcome.learnt(study)
@@ -49,9 +45,16 @@ def rank(study: Study, encoding: Encoding, seed: int) -> pd.DataFrame:
     ranking = {
         "importance": np.mean(importances, axis=0),
         "target correlation": np.max(correlations, axis=0),
-        "time correlation": clock,
+        "follows time": clocks,
     }
     return pd.DataFrame(ranking, index=encoding.names)
+
+
+def follows_time(study: Study, inputs: np.ndarray) -> np.ndarray:
+    """Counters that only grow. They stand in for time, and say nothing about later units."""
+    some = slice(None, None, len(inputs) // 2000 + 1)
+    ranks = pd.DataFrame(inputs[some]).rank().to_numpy()
+    return _correlations(ranks, study.units["time"][some].rank().fillna(0).to_numpy()) > CLOCK
 
 
 def _correlations(inputs: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -70,7 +73,7 @@ def screen(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.
     reasons = [""] * len(ranking)
     kept: list[int] = []
     for column in np.argsort(-ranking["importance"].to_numpy(), kind="stable"):
-        if kept and ranking["time correlation"].iat[column] > CLOCK:
+        if kept and ranking["follows time"].iat[column]:
             reasons[column] = "only follows time"
         elif kept and ranking["importance"].iat[column] <= cut:
             reasons[column] = "low importance"
