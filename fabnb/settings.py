@@ -78,6 +78,9 @@ class Training(Tuned):
 class HnTransformer(Training):
     blocks: int = option(1, "Encoder blocks, and as many decoder blocks.", ge=1, le=24)
     top_k: int = option(4, "Tokens that each token may attend to.", ge=1)
+    pattern: Literal["top_k", "strided"] = option(
+        "top_k", "Whom a token attends to: its best matches, or its neighbours in step order."
+    )
     normalization: Literal["hybrid", "layer", "batch", "learned"] = option(
         "hybrid", "What normalises each attention output."
     )

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from fabnb.data import values
 from fabnb.data.audit import Audit
+from fabnb.data.batch import Batch
 from fabnb.data.options import Data, Format
 from fabnb.data.study import Layout
-from fabnb.data.tables import Batch
 from fabnb.data.values import key
 from fabnb.errors import InputError
 

@@ -1,20 +1,16 @@
 """Read CSV, Excel, Parquet and data frames as batches of columns."""
 
-import bz2
-import codecs
 import csv
-import gzip
 import io
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,8 +21,10 @@ import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook
 
 from fabnb.data.audit import Audit
+from fabnb.data.batch import Batch, from_frame, from_tables
 from fabnb.data.options import Format
-from fabnb.data.values import MISSING, NUMBER, Column, cell_text, key, tidy
+from fabnb.data.text import DELIMITERS, delimiter_of, encoding_of, open_bytes, refuse_swallowed_rows
+from fabnb.data.values import MISSING, NUMBER, cell_text, key
 from fabnb.errors import InputError
 
 Source: TypeAlias = list[Path] | pd.DataFrame
@@ -34,8 +32,6 @@ Source: TypeAlias = list[Path] | pd.DataFrame
 BATCH_BYTES = 2**25
 MOST_COLUMNS = 20_000
 TOP_LINES = 100  # The header is looked for in these.
-DELIMITERS = "\t;|,"  # Commas come last, since names and numbers may hold them.
-ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "cp1252", "cp932", "gb18030", "big5hkscs", "cp949"]
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 TOTALS = {
     "total",
@@ -52,26 +48,13 @@ TOTALS = {
 DAMAGE = (OSError, EOFError, pa.ArrowException, CalamineError, zipfile.BadZipFile, zlib.error)
 
 
-@dataclass
-class Batch:
-    file: str
-    size: int
-    names: dict[str, str]  # The spelling of each column, by its key.
-    columns: dict[str, Column]
-    doubled: list[str] = field(default_factory=list)  # Keys that several columns have.
-    comma_separated: bool = False
-
-    def where(self, name: str) -> str:
-        return f"{self.file}, column '{name}'"
-
-
 def batches(
     source: Source, given: Format, expected: Iterable[str], audit: Audit, kind: str
 ) -> Iterator[Batch]:
     """The source's rows in order. `expected` column names tell the header from titles."""
     if isinstance(source, pd.DataFrame):
         audit.count(kind, "rows read", len(source))
-        yield _from_frame(source)
+        yield from_frame(source)
         return
     reader = _Reader(given, frozenset(map(key, expected)), audit, kind)
     # Small files that look alike are converted together, which is many times faster.
@@ -80,100 +63,17 @@ def batches(
     for path in source:
         for table in reader.tables(path):
             if waiting and (size > BATCH_BYTES or not _alike(table, waiting[0][1])):
-                yield _from_tables(waiting)
+                yield from_tables(waiting)
                 waiting, size = [], 0
             waiting.append((path, table))
             size += table.get_total_buffer_size()
     if not waiting:
         raise InputError(f"{source[0]} has column names but no rows. Export it again.")
-    yield _from_tables(waiting)
+    yield from_tables(waiting)
 
 
 def _alike(one: pa.Table, other: pa.Table) -> bool:
     return one.schema.equals(other.schema, check_metadata=True)
-
-
-def _batch(file: str, size: int, names: Sequence[str], columns: Iterable[Column]) -> Batch:
-    batch = Batch(file, size, {}, {})
-    for name, column in zip(names, columns, strict=True):
-        if (name_key := key(name)) in batch.names:
-            batch.doubled.append(name_key)
-        elif name_key:
-            batch.names[name_key], batch.columns[name_key] = tidy(name), column
-    return batch
-
-
-def _from_tables(parts: list[tuple[Path, pa.Table]]) -> Batch:
-    table = pa.concat_tables([table for _, table in parts])
-    first, last = parts[0][0], parts[-1][0]
-    file = str(first) if first == last else f"{first} to {last.name}"
-    batch = _batch(file, len(table), table.column_names, map(_from_arrow, table.columns))
-    batch.comma_separated = (table.schema.metadata or {}).get(b"by") == b","
-    return batch
-
-
-def _from_arrow(column: pa.ChunkedArray) -> Column:
-    kind = column.type
-    if pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
-        return column.to_numpy()
-    if pa.types.is_integer(kind) and not column.null_count:
-        return column.to_numpy()
-    if pa.types.is_decimal(kind):
-        return column.cast(pa.float64()).to_numpy()
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
-        return np.full(len(column), np.nan)
-    return column.cast(pa.string()).fill_null("")
-
-
-def _from_frame(frame: pd.DataFrame) -> Batch:
-    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
-        frame = frame.reset_index()
-    by_type: dict[Any, list[int]] = {}
-    for position, dtype in enumerate(frame.dtypes.tolist()):
-        by_type.setdefault(dtype, []).append(position)
-    columns: dict[int, Column] = {}
-    for dtype, positions in by_type.items():  # One call a type: a call a column is too slow.
-        block = frame.take(positions, axis=1).to_numpy().T
-        if not (isinstance(dtype, np.dtype) and dtype.kind in "fiuM"):
-            block = [pa.chunked_array([list(map(cell_text, c))], pa.string()) for c in block]
-        columns.update(zip(positions, block, strict=True))
-    names = list(map(str, frame.columns.tolist()))
-    return _batch("The data frame", len(frame), names, (columns[i] for i in range(len(names))))
-
-
-def _open(path: Path) -> IO[bytes]:
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            members = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX", n)]
-            if len(members) != 1:
-                raise InputError(f"{path} holds {len(members)} files. Unpack it first.")
-            return archive.open(members[0])
-    openers: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-    return openers.get(path.suffix.lower(), open)(path, "rb")
-
-
-def _encoding(head: bytes) -> str:
-    """UTF-8 for text that is valid as such; otherwise what the detector says."""
-    wide = head.count(b"\0", 0, 200) > 5
-    if not wide and (head.isascii() or "\ufffd" not in codecs.utf_8_decode(head, "replace")[0]):
-        return "utf-8"
-    import chardet
-
-    # Rows of digits drown the few letters, so the detector sees only the cells that have them.
-    cells = (cell for cell in re.split(rb"[,;\t\r\n]", head)[:-1] if not cell.isascii())
-    marked = wide or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    sample = head[:4096] if marked else b" ".join(islice(dict.fromkeys(cells), 500))
-    return (chardet.detect(sample, include_encodings=ENCODINGS)["encoding"] or "utf-8").lower()
-
-
-@lru_cache(maxsize=64)
-def _delimiter(header: str) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(DELIMITERS)
-    try:
-        return sniffer.sniff(header.replace("'", ""), DELIMITERS).delimiter
-    except csv.Error:  # A single column.
-        return ","
 
 
 def _cells(book: CalamineWorkbook, name: str, path: Path) -> list[list[Any]]:
@@ -184,18 +84,6 @@ def _cells(book: CalamineWorkbook, name: str, path: Path) -> list[list[Any]]:
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return rows
-
-
-def _refuse_swallowed_rows(part: pa.RecordBatch, delimiter: str, path: Path) -> None:
-    """A quotation mark that is never closed makes one cell of the rows below it."""
-    row = f"[\\r\\n]([^{delimiter}]*[{delimiter}]){{{min(part.num_columns - 1, 100)}}}"
-    for name, column in zip(part.schema.names, part.columns, strict=True):
-        if pc.max(pc.binary_length(column)).as_py() > part.num_columns:
-            for cell in column.filter(pc.match_substring_regex(column, row))[:1].to_pylist():
-                raise InputError(
-                    f"{path}, column '{name}': the quotation mark before {cell[:30]!r} is not "
-                    "closed, and takes in the rows below. Remove it."
-                )
 
 
 def _is_units_row(rows: list[list[str]]) -> bool:
@@ -317,9 +205,9 @@ class _Reader:
             yield pa.table(columns, names=header)
 
     def _csv(self, path: Path) -> Iterator[pa.Table]:
-        with _open(path) as stream:
+        with open_bytes(path) as stream:
             head = stream.read(BATCH_BYTES // 4)
-        encoding = self.given.encoding or _encoding(head)
+        encoding = self.given.encoding or encoding_of(head)
         if not encoding.startswith("utf") and not self.given.encoding:
             self.audit.note(
                 f"Text was read as {encoding}. If it looks wrong, set `format.encoding`."
@@ -327,7 +215,9 @@ class _Reader:
         text = io.TextIOWrapper(io.BytesIO(head), encoding, newline="")
         lines = list(islice(text, TOP_LINES + (self.given.header_row or 0)))
         start = self._header(lines, path)
-        delimiter = (self.given.delimiter or _delimiter(lines[start].strip())).replace("\\t", "\t")
+        delimiter = (self.given.delimiter or delimiter_of(lines[start].strip())).replace(
+            "\\t", "\t"
+        )
         if len(delimiter) != 1 or not delimiter.isascii():
             raise InputError(f"`format.delimiter` must be one character, not '{delimiter}'.")
         lines[start] = lines[start].lstrip("\ufeff")
@@ -368,12 +258,12 @@ class _Reader:
                 column_types=dict.fromkeys(header, pa.string())
             ),
         }
-        with _open(path) as stream, pyarrow.csv.open_csv(stream, **options) as parts:
+        with open_bytes(path) as stream, pyarrow.csv.open_csv(stream, **options) as parts:
             for part in parts:
                 if ragged:
                     break
                 if quoted and len(part):
-                    _refuse_swallowed_rows(part, delimiter, path)
+                    refuse_swallowed_rows(part, delimiter, path)
                 yield pa.Table.from_batches([part]).replace_schema_metadata({"by": delimiter})
         for what in skipped:
             self._drop(what, 1)

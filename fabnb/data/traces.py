@@ -13,11 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fabnb.data.audit import Audit
+from fabnb.data.batch import Batch
 from fabnb.data.columns import Columns
 from fabnb.data.examples import example_samples
 from fabnb.data.study import UNIT_STEP, Feature
 from fabnb.data.summaries import KEYS, STATISTICS, reduce
-from fabnb.data.tables import Batch, Source, batches
+from fabnb.data.tables import Source, batches
 from fabnb.data.times import AmbiguousDates, Clock
 from fabnb.data.units import ID_JOIN, check_size
 from fabnb.data.values import key

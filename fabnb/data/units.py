@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fabnb.data.batch import Batch
 from fabnb.data.columns import Columns, joined
 from fabnb.data.options import Target
 from fabnb.data.study import UNIT_STEP
-from fabnb.data.tables import Batch, Source, batches
+from fabnb.data.tables import Source, batches
 from fabnb.data.times import AmbiguousDates, Clock
 from fabnb.data.values import key, label
 from fabnb.errors import InputError

@@ -125,6 +125,7 @@ class FeatureNetwork(Network):
             "architecture": self.architecture,
             "tokens": max(len(encoding.names) for encoding in selected),
             "features": 1,
+            "ordered": options.pattern == "strided",
         }
         networks = [
             self.model_copy(
