@@ -11,7 +11,7 @@ from fabnb.settings import Split
 
 TEST_PERIODS = 4
 BLOCK_UNITS = 25  # A cassette's worth of consecutive units stands in for a lot.
-FEW_FAILURES, FEW_MEASUREMENTS = 100, 200  # Below these, one validation set is too noisy.
+FEW_FAILURES, FEW_MEASUREMENTS = 100, 500  # Below these, one validation set is too noisy.
 LEAST_TO_FIT = 5
 EARLIEST_FOLD = 0.35  # The first fold still fits on this share of the rows.
 
