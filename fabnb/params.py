@@ -43,7 +43,8 @@ def validate(written: Any) -> Params:
         raise InputError(f"params.yaml needs a fix:{problems}") from None
     for study in params.studies.values():
         for training in (study.hn_transformer, study.conformer, study.transfer):
-            training.epochs = min(training.epochs, params.epoch_cap or training.epochs)
+            if params.epoch_cap and params.epoch_cap < training.epochs:
+                training.epochs = params.epoch_cap
     return params
 
 

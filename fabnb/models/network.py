@@ -9,15 +9,15 @@ import pandas as pd
 from pydantic import Field
 
 from fabnb.data.study import Study
-from fabnb.features.encoding import Encoding, Outcome, measured
+from fabnb.features.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
 from fabnb.features.selection import select
 from fabnb.features.stored import Array
-from fabnb.models.base import Model, answers
+from fabnb.models.base import Model, answers, sigmoid
 from fabnb.settings import Conformer, HnTransformer, Selection
 
 if TYPE_CHECKING:
     from fabnb.networks.catalog import Spec
-    from fabnb.networks.training import Job, Schedule
+    from fabnb.networks.training import Job, Rows, Schedule
 
 Progress = Callable[[int, int], None] | None
 STOPPING_LOTS = 5  # One lot in this many decides when training stops.
@@ -30,6 +30,7 @@ class Network(Model):
     outcomes: list[Outcome] = []
     built: dict[str, Any] = {}  # The fields of its `Spec`.
     weights: dict[str, Array] = {}
+    shifts: list[float] = []  # Added to each output.
     curves: dict[str, list[float]] = Field(default={}, exclude=True)
 
     def tokens(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
@@ -59,11 +60,29 @@ class Network(Model):
         train, stopping = (Rows(values[rows], mask[rows], labels[rows]) for rows in (~stop, stop))
         return Job(train, stopping, self.seed, **start)
 
+    def with_weights(self, weights: dict[str, np.ndarray], rows: "Rows") -> Self:
+        """Balanced training leaves a logit's level to chance. Setting it to the failure rate of
+        `rows` keeps folds, refits and domains on one scale, so thresholds carry between them."""
+        from scipy.optimize import brentq
+
+        from fabnb.networks.training import predict
+
+        values, mask, labels = (array[:: len(array) // SAMPLE_ROWS + 1] for array in rows)
+        outputs = predict(self.spec, weights, values, mask).astype(float)
+        shifts = np.zeros(len(self.outcomes))
+        for column in np.flatnonzero([outcome.binary for outcome in self.outcomes]):
+            known = ~np.isnan(labels[:, column])
+            logits = outputs[:, column]
+            rate = (labels[known, column].sum() + 0.5) / (known.sum() + 1)
+            reach = np.abs(logits).max() + 20
+            shifts[column] = brentq(_excess, -reach, reach, args=(logits, rate))
+        return self.model_copy(update={"weights": weights, "shifts": shifts.tolist()})
+
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         from fabnb.networks.training import predict
 
         outputs = predict(self.spec, self.weights, *self.tokens(study)).astype(float)
-        return answers(self.outcomes, study, outputs)
+        return answers(self.outcomes, study, outputs + self.shifts)
 
     def attributions(self, study: Study) -> pd.DataFrame:
         """Each sensor column's share of how far the inputs move the network's outputs."""
@@ -76,6 +95,10 @@ class Network(Model):
         return study.columns.iloc[self.encoding.sensors].assign(share=share)
 
 
+def _excess(shift: float, logits: np.ndarray, rate: float) -> float:
+    return sigmoid(logits + shift).mean() - rate
+
+
 def train_together(
     networks: Sequence[Any], jobs: list["Job"], schedule: "Schedule", progress: Progress
 ) -> list[Any]:
@@ -84,10 +107,10 @@ def train_together(
 
     results = train(networks[0].spec, jobs, schedule, progress)
     return [
-        network.model_copy(
-            update={"weights": r.weights, "curves": r.history, "seconds": sum(r.history["seconds"])}
+        network.with_weights(result.weights, job.train).model_copy(
+            update={"curves": result.history, "seconds": sum(result.history["seconds"])}
         )
-        for network, r in zip(networks, results, strict=True)
+        for network, job, result in zip(networks, jobs, results, strict=True)
     ]
 
 

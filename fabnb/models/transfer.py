@@ -95,8 +95,8 @@ class Transferred(Model):
                 inherit(start.weights, start.inputs, start.steps, network.inputs, network.steps)
             )
         if self.arm == "unchanged":
-            pairs = zip(networks, weights, strict=True)
-            return [network.model_copy(update={"weights": own}) for network, own in pairs]
+            kept = zip(networks, weights, parts, strict=True)
+            return [net.with_weights(own, net.job(part).train) for net, own, part in kept]
         arm = "full" if self.arm == "anchored" else self.arm
         frozen = frozen_for(arm, networks[0].spec, self.options.frozen_blocks)
         anchor = ANCHOR if self.arm == "anchored" else 0.0
