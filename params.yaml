@@ -5,10 +5,10 @@ backend: tensorflow  # Or jax.
 profile: quick  # Or paper: the papers' sizes and every comparison.
 
 run:  # The studies to build.
-  - prober_room
-  - prober_hot
-  - cross_factory
-  - cross_recipe
+- prober_room
+- prober_hot
+- cross_factory
+- cross_recipe
 
 studies:
   prober_room:
@@ -30,13 +30,13 @@ studies:
     hn_transformer:
       learning_rate: null  # Takes the profile's: 0.003 when quick.
       rivals:
-        - dcn
-        - dnn
-        - stacked_autoencoder
-        - xlnet
-        - autoencoder
-        - transformer
-        - sparse_transformer
+      - dcn
+      - dnn
+      - stacked_autoencoder
+      - xlnet
+      - autoencoder
+      - transformer
+      - sparse_transformer
     conformer:
       enabled: false
     plan:
@@ -44,11 +44,11 @@ studies:
     advice:
       adjustable:  # Settings that an engineer can turn, with their low and high limits.
         Probing Overdrive:
-          - 45
-          - 85
+        - 45
+        - 85
         Cleaning Overdrive:
-          - 30
-          - 70
+        - 30
+        - 70
 
   prober_hot:
     about:
@@ -75,11 +75,11 @@ studies:
     advice:
       adjustable:
         Probing Overdrive:
-          - 45
-          - 85
+        - 45
+        - 85
         Cleaning Overdrive:
-          - 30
-          - 70
+        - 30
+        - 70
 
   cross_factory:
     about:
@@ -93,8 +93,8 @@ studies:
       time: Start Time
       lot: Lot
       domain:
-        - Factory
-        - Recipe
+      - Factory
+      - Recipe
       chamber: Chamber
       measured_at: Measured At  # Lets models use the results that had arrived by then.
       targets:

@@ -21,7 +21,7 @@ def edited(folder, old, new):
         ("learning_rate:", "lerning_rate:", "hn_transformer.lerning_rate: .*`learning_rate`"),
         ("budget: 0.2", "budget: 20", r"prober_room.plan.budget: .*\(got 20\)"),
         ("backend: tensorflow", "backend: torch", "backend: .*'jax'"),
-        ("  - prober_hot", "  - prober_cold", "prober_cold"),
+        ("- prober_hot", "- prober_cold", "prober_cold"),
         ("  prober_hot:", "  a; rm x:", "a; rm x"),
         ("seed: 0", "seed: [0", "not valid YAML"),
     ],

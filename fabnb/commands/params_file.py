@@ -17,7 +17,7 @@ class ParamsFile:
     def __init__(self, root: Path) -> None:
         self._path = root / "params.yaml"
         self._yaml = YAML()
-        self._yaml.indent(mapping=2, sequence=4, offset=2)
+        # Lists keep ruamel's default indent, as `dvc exp run` writes them, so diffs stay small.
         self._yaml.preserve_quotes = True
         self._yaml.width = 4096
         try:
