@@ -43,6 +43,16 @@ def _flag(help_text: str, metavar: str = "COL", *names: str) -> Any:
     return typer.Option(*names, help=help_text, metavar=metavar)
 
 
+# How files are read, for `add` and `score` alike.
+Encoding = Annotated[str | None, _flag("Text encoding, such as cp932.", "NAME")]
+Delimiter = Annotated[str | None, _flag("Field separator.", "CHAR")]
+Decimal = Annotated[str | None, _flag("Settles 1,234: '.' or ','.", "MARK")]
+HeaderRow = Annotated[int | None, _flag("The table's line of column names.", "N")]
+Sheet = Annotated[str | None, _flag("The table's Excel sheet.", "NAME")]
+DateOrder = Annotated[str | None, _flag("day_first, month_first or year_first.", "ORDER")]
+TimeUnit = Annotated[str | None, _flag("seconds, milliseconds or spreadsheet_days.", "UNIT")]
+
+
 @app.command()
 def add(
     name: Annotated[str, typer.Argument(help="The study's name.")],
@@ -72,17 +82,13 @@ def add(
     segments: Annotated[int | None, _flag("Segments per trace without --step.", "N")] = None,
     sensor: Annotated[str | None, _flag("Long traces: names the sensor.")] = None,
     value: Annotated[str | None, _flag("Long traces: holds the reading.")] = None,
-    encoding: Annotated[str | None, _flag("Text encoding, such as cp932.", "NAME")] = None,
-    delimiter: Annotated[str | None, _flag("Field separator.", "CHAR")] = None,
-    decimal: Annotated[str | None, _flag("Settles 1,234: '.' or ','.", "MARK")] = None,
-    header_row: Annotated[int | None, _flag("The table's line of column names.", "N")] = None,
-    sheet: Annotated[str | None, _flag("The table's Excel sheet.", "NAME")] = None,
-    date_order: Annotated[
-        str | None, _flag("day_first, month_first or year_first.", "ORDER")
-    ] = None,
-    time_unit: Annotated[
-        str | None, _flag("seconds, milliseconds or spreadsheet_days.", "UNIT")
-    ] = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header_row: HeaderRow = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    time_unit: TimeUnit = None,
     only: Annotated[bool, typer.Option("--only", help="Run this study alone.")] = False,
 ) -> None:
     """Add a study of your own files to params.yaml, and print what was read."""
@@ -111,11 +117,19 @@ def score(
     previous: Annotated[
         Path | None, _flag("The last output, so that counts of skips carry on.", "FILE")
     ] = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header_row: HeaderRow = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    time_unit: TimeUnit = None,
 ) -> None:
     """Predict new units, and say whether to skip, measure or hold each."""
+    given = dict(locals())
     from fabnb.commands.score import score_file
 
-    typer.echo(score_file(name, file, traces or [], output, previous))
+    typer.echo(score_file(name, file, traces or [], output, previous, given))
 
 
 @app.command()

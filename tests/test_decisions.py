@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import norm
 from studies import TARGETS, as_export, evaluate, line, scorer_for
 
-from fabnb.commands.score import score_file
+from fabnb.commands.score import READERS, score_file
 from fabnb.errors import InputError
 from fabnb.evaluation.advice import Adviser
 from fabnb.evaluation.plan import decide, skip_threshold
@@ -205,3 +205,21 @@ def test_output_text_stays_text_and_inputs_are_never_overwritten(scorer, new, tm
     )
     with pytest.raises(InputError, match="one of the input files"):
         score("new units.csv")
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx", "parquet"])
+def test_the_command_carries_skips_on_and_takes_format_flags(scorer, new, tmp_path, kind):
+    scorer.save(tmp_path)
+    safe = new.head(1).assign(a=-1, b="0,125", c=0, d=0, e=0)
+    safe.to_csv(tmp_path / "new.csv", sep=";", index=False)
+
+    def action(output, previous=None, decimal=","):
+        score_file(
+            str(tmp_path), str(tmp_path / "new.csv"), [], output, previous, {"decimal": decimal}
+        )
+        return READERS[output.suffix](output)["action"][0]
+
+    first = tmp_path / f"first.{kind}"
+    assert [action(first), action(tmp_path / "second.csv", first)] == ["measure", "skip"]
+    with pytest.raises(InputError, match="--decimal"):
+        action(first, decimal="x")

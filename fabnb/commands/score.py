@@ -1,11 +1,15 @@
 """`fabnb score`: new units in, a file of predictions and actions out."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from pydantic import ValidationError
+from python_calamine import CalamineError
 
 from fabnb.book.spreadsheet import as_csv
 from fabnb.data.files import expand
+from fabnb.data.options import Format
 from fabnb.errors import InputError
 from fabnb.evaluation.scorer import Scorer
 
@@ -18,15 +22,30 @@ READERS = {
 
 
 def score_file(
-    name: str, file: str | None, traces: list[str], output: Path, previous: Path | None
+    name: str,
+    file: str | None,
+    traces: list[str],
+    output: Path,
+    previous: Path | None = None,
+    flags: dict[str, Any] | None = None,
 ) -> str:
+    """Those `flags` that are `format` options override the ones saved with the model."""
     for path in filter(None, (output, previous)):
         if path.suffix.lower() not in READERS:
             raise InputError(f"{path} must end in .csv, .parquet or .xlsx.")
     table = [file] if file else []
     if output.resolve() in {path.resolve() for path in expand(table + traces, Path())}:
         raise InputError(f"{output} is one of the input files. Choose another name for -o.")
-    scored = Scorer.load(name).predict(table, traces or None, _read(previous) if previous else None)
+    scorer = Scorer.load(name)
+    changes = {k: v for k, v in (flags or {}).items() if k in Format.model_fields and v is not None}
+    try:
+        scorer.data.format = Format(**scorer.data.format.model_dump() | changes)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(
+            f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}"
+        ) from None
+    scored = scorer.predict(table, traces or None, _read(previous) if previous else None)
     _write(scored, output)
 
     actions = ", ".join(f"{n:,} {action}" for action, n in scored["action"].value_counts().items())
@@ -36,9 +55,10 @@ def score_file(
 
 
 def _read(path: Path) -> pd.DataFrame:
-    if not path.is_file():
-        raise InputError(f"--previous names {path}, which does not exist.")
-    return READERS[path.suffix.lower()](path)
+    try:
+        return READERS[path.suffix.lower()](path)
+    except (OSError, ValueError, CalamineError) as error:
+        raise InputError(f"--previous names {path}, which cannot be read: {error}") from None
 
 
 def _unquoted(text: str) -> str:
