@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import replace
+from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -56,7 +57,7 @@ class Track(Stored):
         )
 
     def predict(self, study: Study, timeline: Study | None) -> np.ndarray:
-        from scipy.linalg import cholesky, solve_triangular
+        from scipy.linalg import solve_triangular
 
         points, labels, arrived = self._measurements(timeline)
         queries = _points(study, self.encoding, self.outcome)
@@ -68,8 +69,7 @@ class Track(Stored):
             rows = np.flatnonzero(starts == start)
             window = slice(start, seen[rows].max())
             past = points[window]
-            covariance = self.kernel.covariance(past, past) + np.diag(self.kernel.noise(past))
-            factor = cholesky(covariance, lower=True)
+            factor = _factor(self.kernel.model_dump_json(), past.model_dump_json())
             # In arrival order each innovation rests on earlier labels alone, so cutting the
             # vector short gives exactly what was known at a unit's time.
             innovations = solve_triangular(factor, labels[window], lower=True)
@@ -98,6 +98,15 @@ class Track(Stored):
         )
 
 
+@lru_cache(maxsize=4)
+def _factor(kernel_json: str, points_json: str) -> np.ndarray:
+    """Cached, since what-if questions and single units meet the same past again and again."""
+    from scipy.linalg import cholesky
+
+    kernel, past = Kernel.model_validate_json(kernel_json), Points.model_validate_json(points_json)
+    return cholesky(kernel.covariance(past, past) + np.diag(kernel.noise(past)), lower=True)
+
+
 def _points(study: Study, encoding: Encoding, outcome: Outcome) -> Points:
     positions = {domain: index for index, domain in enumerate(outcome.domain_means)}
     return Points(
@@ -123,9 +132,9 @@ class Tracker(Model):
         return self.model_copy(update={"tracks": tracks})
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        return np.column_stack(
-            [
-                np.full(len(study), np.nan) if track is None else track.predict(study, timeline)
-                for track in self.tracks
-            ]
-        )
+        predicted = np.full((len(study), len(self.tracks)), np.nan)
+        with threadpool_limits(1, "blas"):
+            for column, track in enumerate(self.tracks):
+                if track is not None:
+                    predicted[:, column] = track.predict(study, timeline)
+        return predicted
