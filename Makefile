@@ -10,7 +10,7 @@ book: install .git
 	"$(BIN)/dvc" repro
 
 test: install
-	"$(BIN)/python" -m pytest -n 2 --dist loadfile
+	"$(BIN)/python" -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	"$(BIN)/ruff" check .
