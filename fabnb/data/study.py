@@ -102,15 +102,6 @@ class Study:
             self, values=self.values.take(kept, 2), context=self.context[context], layout=layout
         )
 
-    def followed_by(self, later: Study) -> Study:
-        return Study(
-            pd.concat([self.units, later.units], ignore_index=True),
-            pd.concat([self.context, later.context], ignore_index=True),
-            pd.concat([self.targets, later.targets], ignore_index=True),
-            np.concatenate([self.values, later.values]),
-            self.layout,
-        )
-
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for name in ("units", "context", "targets"):

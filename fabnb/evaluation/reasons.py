@@ -48,14 +48,16 @@ class Reasons(Stored):
 
     def contributions(self, study: Study, target: str) -> np.ndarray:
         """`[unit, column]`: Shapley values, in log odds or in the measurement's units."""
-        inputs = self.encoding.raw(study)
-        return booster(self.boosters[target]).predict(
-            inputs, pred_contrib=True, num_threads=threads(inputs)
-        )[:, :-1]
+        return self._shapley(self.encoding.raw(study), target)
+
+    def _shapley(self, inputs: np.ndarray, target: str) -> np.ndarray:
+        trees = booster(self.boosters[target])
+        return trees.predict(inputs, pred_contrib=True, num_threads=threads(inputs))[:, :-1]
 
     def describe(self, study: Study, target: str) -> list[str]:
         """The columns that raise each unit's risk, or move its measurement, the most."""
-        values, push = self.encoding.raw(study), self.contributions(study, target)
+        values = self.encoding.raw(study)
+        push = self._shapley(values, target)
         push = push if study.layout.targets[target].binary else np.abs(push)
         sensors = len(self.encoding.sensors)
         categories = slice(sensors, sensors + len(self.encoding.categories))

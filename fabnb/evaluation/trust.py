@@ -117,11 +117,11 @@ class Trust(Stored):
         sensors = [feature.sensor for feature in study.layout.features] * len(study.layout.steps)
         relied = np.array([sensor in self.relied_on for sensor in sensors])
         statistic, blank = _statistics(study), np.isnan(values)
-        absent = blank.all(axis=0) & (usual.present > 0.5)
-        expected = (usual.present >= ALWAYS) | absent | (relied & (usual.present > 0.5))
+        usually_there = usual.present > 0.5
+        expected = (usual.present >= ALWAYS) | (usually_there & (relied | blank.all(axis=0)))
         dead = np.where(statistic == "", _stuck(values), (statistic == "std") & (values == 0))
         # A setting that never moved taught the model nothing about moving it.
-        fixed = (usual.low == usual.high) & (usual.present > 0.5)
+        fixed = (usual.low == usual.high) & usually_there
         far = (relied | fixed) & ((values < usual.low) | (values > usual.high))
         squares = usual.squares(values)
         distant = np.flatnonzero(squares.mean(axis=1) > usual.distance)
