@@ -117,6 +117,8 @@ def test_a_cut_off_file_is_refused_or_loses_only_its_end(tmp_path_factory, lengt
         ("cp932", "温度", "エッチング装置"),
         ("gbk", "温度", "刻蚀腔室"),
         ("cp950", "溫度", "蝕刻機台"),
+        ("cp949", "온도", "식각장비"),
+        ("utf-16-le", "Temp", "Etch A"),
         ("utf-8", "Temp", "Meë Sätä"),
     ],
 )

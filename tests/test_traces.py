@@ -72,6 +72,19 @@ def test_summaries_times_and_counts(tmp_path):
     }
 
 
+def test_flat_lone_and_far_from_zero_signals(tmp_path):
+    frame = SAMPLES.assign(Power=0.1, Flow=SAMPLES["Flow"] + 1e7)
+    lone = frame[:1].assign(Step="Vent", Flow=np.nan)
+    found = traced(tmp_path, frame, lone)[0].frame()
+    assert (found[["Power (std) @ Etch", "Power (trend) @ Etch"]] == 0).all(axis=None)
+    assert (found["Power (active mean) @ Etch"] == np.float32(0.1)).all()
+    for column in ("Flow (std) @ Etch", "Flow (trend) @ Etch"):
+        np.testing.assert_allclose(found[column], TRUTH[column], rtol=1e-5, atol=1e-6)
+    known = found.filter(like="@ Vent").iloc[0].dropna()
+    levels = {f"Power ({what}) @ Vent": 0.1 for what in ("mean", "min", "max", "active mean")}
+    assert known.to_dict() == pytest.approx(levels | {"duration @ Vent": 0})
+
+
 def test_shuffled_batches_in_another_dialect(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "BATCH_BYTES", 2**13)
     # The first batches have only dates that could be read either way.

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
 from fabnb.data.values import Column, cell_text, key, tidy
 

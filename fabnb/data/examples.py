@@ -1,7 +1,5 @@
 """The raw samples of a few units, so that the book can overlay good and bad traces."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
@@ -18,14 +16,16 @@ def example_ids(ids: np.ndarray, labels: np.ndarray) -> list[str]:
 
 
 def example_samples(
-    staged: Path, units: dict[int, str], sensors: list[str], steps: list[str], segments: int | None
+    staged: list[pd.DataFrame],
+    units: dict[int, str],
+    sensors: list[str],
+    steps: list[str],
+    segments: int | None,
 ) -> pd.DataFrame:
-    """`unit`, `step`, `sensor`, `sample` and `value`, from the staged Parquet files."""
-    if not units:
+    """`unit`, `step`, `sensor`, `sample` and `value`, from the `staged` rows of `units`."""
+    if not staged:
         return pd.DataFrame()
-    files = sorted(staged.glob("*.parquet"))
-    rows = pd.concat(pd.read_parquet(file, filters=[("unit", "in", list(units))]) for file in files)
-    rows = rows.sort_values("time", kind="stable", ignore_index=True)
+    rows = pd.concat(staged).sort_values("time", kind="stable", ignore_index=True)
     if segments:
         elapsed = rows["time"] - rows.groupby("unit")["time"].transform("min")
         share = elapsed / elapsed.groupby(rows["unit"]).transform("max").clip(1e-9)

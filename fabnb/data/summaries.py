@@ -24,8 +24,6 @@ def summarise(
 ) -> pd.DataFrame:
     """A row for each of `KEYS`, with `start`, `end` and a column `<signal>_<statistic>`.
 
-    `trend` is the mean of the step's second half less that of the step. `active mean` is the
-    mean of the samples at or above the step's mean: the plateau of a signal that switches on.
     `keep` is the engine's way to store the first pass, which is used twice.
     """
     time, col = nw.col("time"), nw.col
@@ -36,31 +34,63 @@ def summarise(
         position = (time - col("start")) * segments / (col("end") - col("start")).clip(1e-9)
         step = position.floor().clip(0, segments - 1).cast(nw.Int32)
         frame = frame.with_columns(step=step).drop("start", "end")
-    first: list[nw.Expr] = []
-    second: list[nw.Expr] = []
-    middle = (col("start") + col("end")) / 2
-    for name in signals:
-        signal, mean = col(name), col(f"{name}_mean")
-        first += [
-            signal.mean().alias(f"{name}_mean"),
-            signal.std().alias(f"{name}_std"),
-            signal.min().alias(f"{name}_min"),
-            signal.max().alias(f"{name}_max"),
-        ]
-        # The slack keeps rounding in the mean from deciding about a sample that equals it.
-        active = signal >= mean - mean.abs() * 1e-11 - 1e-14
-        parts = {"late": time > middle, "active": active}
-        second += [nw.when(rows).then(signal).alias(f"{name}_{p}") for p, rows in parts.items()]
-    whole = nw.from_native(keep(frame.group_by(KEYS).agg(*span, *first).to_native()))
-    levels = whole.select(*KEYS, "start", "end", *(f"{name}_mean" for name in signals))
-    parts = frame.join(levels, on=KEYS).select(*KEYS, *second)
-    means = parts.group_by(KEYS).agg(nw.exclude(*KEYS).mean())
-    found = whole.join(means, on=KEYS).collect("pandas").to_native().set_index(KEYS)
-    derived = {}
-    for name in signals:
-        derived[f"{name}_trend"] = found[f"{name}_late"] - found[f"{name}_mean"]
-        derived[f"{name}_active mean"] = found[f"{name}_active"]
-    return pd.concat([found, pd.DataFrame(derived)], axis=1)
+    first = {
+        f"{name}_{what}": getattr(col(name), what)()
+        for name in signals
+        for what in ("sum", "count", "min", "max")
+    }
+    whole = nw.from_native(keep(frame.group_by(KEYS).agg(*span, **first).to_native()))
+    means = {name: col(f"{name}_sum") / col(f"{name}_count").clip(1) for name in signals}
+    # The slack keeps rounding in the mean from deciding about a sample that equals it.
+    floors = {f"{name}_floor": mean - mean.abs() * 1e-11 - 1e-14 for name, mean in means.items()}
+    levels = whole.select(*KEYS, middle=(col("start") + col("end")) / 2, **floors)
+    heights = frame.join(levels, on=KEYS).select(
+        *KEYS, *(col(name) - col(f"{name}_floor") for name in signals), late=time > col("middle")
+    )
+    # Plain sums of heights above the floor run several times faster than the engine's `std` and `when`.
+    terms = {
+        f"{name}_{what}": term
+        for name, height in zip(signals, map(col, signals), strict=True)
+        for what, term in {
+            "sum": height.sum(),
+            "count": height.count(),
+            "squares": (height * height).sum(),
+            "size": height.abs().sum(),
+            "active": (height >= 0).cast(nw.Float64).sum(),
+        }.items()
+    }
+    halves = heights.group_by(*KEYS, "late").agg(**terms)
+    return _statistics(_collected(whole), _collected(halves), signals)
+
+
+def _collected(frame: Any) -> pd.DataFrame:
+    return frame.collect("pandas").to_native().set_index(KEYS).astype(float)
+
+
+def _statistics(whole: pd.DataFrame, halves: pd.DataFrame, signals: list[str]) -> pd.DataFrame:
+    """`trend` is the mean of the step's second half less that of the step. `active mean` is the
+    mean of the samples at or above the step's mean: the plateau of a signal that switches on."""
+    both = halves.groupby(KEYS).sum().reindex(whole.index)
+    late = halves[halves["late"] > 0].reindex(whole.index)
+
+    def part(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+        return frame[[f"{signal}_{name}" for signal in signals]].set_axis(signals, axis=1)
+
+    count, low, high = (part(whole, name) for name in ("count", "min", "max"))
+    mean, slack = part(whole, "sum") / count, part(both, "sum") / count
+    varies = low < high  # A constant signal must give exact zeros, which mark a dead sensor.
+    squares = (part(both, "squares") - slack**2 * count).clip(lower=0) * varies
+    above = (part(both, "size") + part(both, "sum")) / 2
+    found = {
+        "mean": mean,
+        "std": (squares / (count - 1)) ** 0.5,
+        "min": low,
+        "max": high,
+        "trend": (part(late, "sum") / part(late, "count") - slack) * varies,
+        "active mean": mean + (above / part(both, "active") - slack) * varies,
+    }
+    named = [frame.add_suffix(f"_{name}") for name, frame in found.items()]
+    return pd.concat([whole[["start", "end"]], *named], axis=1)
 
 
 def reduce(folder: Path, signals: list[str], segments: int | None, engine: str) -> pd.DataFrame:
