@@ -58,7 +58,8 @@ def cross_validate(network: str, stock: bool, epochs: int) -> dict[str, float]:
     if stock:
         import stock_keras
     else:
-        from fabnb.networks.training import predict, train
+        from fabnb.networks.inference import predict
+        from fabnb.networks.training import train
 
     spec, schedule = SPECS[network], Schedule(1e-3, BATCH_SIZE[network], epochs, epochs)
     rows, test = planted(spec, CPU_ROWS[network], 0), planted(spec, 2000, 1)

@@ -130,6 +130,19 @@ def test_windows_text(tmp_path, encoding, temp, tool):
     assert set(study.context["Tool"]) == {tool, "Etch B"}
 
 
+def test_a_few_rows_of_a_frame_read_as_many_do(tmp_path):
+    layout = read(tmp_path, TABLE)[0].layout
+    frame = TABLE.astype({"Temp": "float32", "Bias": "Float64", "Tool": "category"})
+    frame.loc[0, ["Time", "Temp", "Bias", "Tool"]] = [pd.NaT, np.nan, pd.NA, None]
+    many, few = (read_units(options(), layout, rows) for rows in (frame, frame[:3]))
+    np.testing.assert_array_equal(few.values, many.values[:3])
+    for part in ("units", "context", "targets"):
+        pd.testing.assert_frame_equal(getattr(few, part), getattr(many, part)[:3])
+    assert np.isnan(few.values[0]).all() and few.units["time"][1:].tolist() == seconds(
+        frame["Time"][1:3]
+    )
+
+
 def test_excel_and_parquet(tmp_path):
     TABLE.to_parquet(tmp_path / "table.parquet")
     with pd.ExcelWriter(tmp_path / "table.xlsx") as book:

@@ -13,12 +13,14 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fabnb.networks.catalog import Spec, build
+from fabnb.networks.inference import attribution, predict
+from fabnb.networks.jobs import Job, Rows, Schedule
 from fabnb.networks.loss import label_shares, losses
 from fabnb.networks.program import program_for
 from fabnb.networks.run import Run
 from fabnb.networks.spec import ARCHITECTURES
 from fabnb.networks.stepwise import Stepwise
-from fabnb.networks.training import Job, Rows, Schedule, attribution, fit, predict, train
+from fabnb.networks.training import fit, train
 from fabnb.networks.transfer import frozen_for
 
 CONFORMER = Spec("conformer", 4, 1, (True, False), width=8, heads=2, blocks=1, top_k=2)

@@ -5,6 +5,7 @@ from typing import SupportsInt
 
 import pandas as pd
 
+from fabnb.data.frames import frame_of
 from fabnb.data.options import Format
 
 
@@ -14,7 +15,7 @@ class Audit:
     def __init__(self) -> None:
         self.notes: list[str] = []
         self.format = Format()  # The study's `format`, plus what its files settled.
-        self.examples = pd.DataFrame()  # Raw trace samples of a few units.
+        self.examples = frame_of({}, 0)  # Raw trace samples of a few units.
         self._counts: dict[str, Counter[str]] = {}
         self._roles: dict[str, tuple[str, str]] = {}
 

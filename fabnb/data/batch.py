@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from fabnb.data.values import Column, cell_text, key, tidy
 
+FEW_ROWS = 20  # Up to here, one copy of every cell is faster than a call for each type.
+
 
 @dataclass
 class Batch:
@@ -63,10 +65,15 @@ def from_frame(frame: pd.DataFrame) -> Batch:
     by_type: dict[Any, list[int]] = {}
     for position, dtype in enumerate(frame.dtypes.tolist()):
         by_type.setdefault(dtype, []).append(position)
+    cells = frame.to_numpy(object) if len(frame) <= FEW_ROWS else None
     columns: dict[int, Column] = {}
-    for dtype, positions in by_type.items():  # One call a type: a call a column is too slow.
-        block = frame.take(positions, axis=1).to_numpy().T
-        if not (isinstance(dtype, np.dtype) and dtype.kind in "fiuM"):
+    for dtype, positions in by_type.items():
+        typed = isinstance(dtype, np.dtype) and dtype.kind in "fiuM"
+        if cells is None or dtype.kind == "M":
+            block = frame.take(positions, axis=1).to_numpy().T
+        else:
+            block = cells[:, positions].T.astype(dtype if typed else object)
+        if not typed:
             block = [pa.chunked_array([list(map(cell_text, c))], pa.string()) for c in block]
         columns.update(zip(positions, block, strict=True))
     names = list(map(str, frame.columns.tolist()))

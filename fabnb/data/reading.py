@@ -12,6 +12,7 @@ from fabnb.data.audit import Audit
 from fabnb.data.columns import Columns, joined
 from fabnb.data.examples import example_ids
 from fabnb.data.files import expand
+from fabnb.data.frames import frame_of
 from fabnb.data.options import Data
 from fabnb.data.study import UNIT_STEP, Feature, Layout, Study
 from fabnb.data.tables import Source
@@ -22,8 +23,6 @@ from fabnb.errors import InputError
 
 if TYPE_CHECKING:
     from fabnb.data.traces import Traced
-
-__all__ = ["Audit", "read_study", "read_units"]
 
 FEWEST_MEASURED = 30
 
@@ -110,17 +109,16 @@ def _read(columns: Columns, table: Source | None, traces: Source | None) -> Stud
     def named(names: list[str]) -> np.ndarray:
         return joined([labels.get(name, of_table(None, "")) for name in names], size)
 
-    index = pd.RangeIndex(size)
     units = {
-        "unit": np.array([text.replace(ID_JOIN, "/") for text in ids], object),
+        "unit": [text.replace(ID_JOIN, "/") for text in ids],
         "lot": named([data.lot] if data.lot else []),
         "domain": named(data.domain),
         "chamber": named(data.chamber or data.domain),
     }
     study = Study(
-        pd.DataFrame(units | {"time": time, "arrival": arrival}, index),
-        pd.DataFrame({name: named([name]) for name in layout.context}, index),
-        pd.DataFrame({n: of_table(rows.targets.get(n), np.nan) for n in layout.targets}, index),
+        frame_of(units | {"time": time, "arrival": arrival}, size),
+        frame_of({name: named([name]) for name in layout.context}, size),
+        frame_of({n: of_table(rows.targets.get(n), np.nan) for n in layout.targets}, size),
         _values(layout, rows, traced, in_trace),
         layout,
     )

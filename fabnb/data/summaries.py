@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals as nw
+import numpy as np
 import pandas as pd
 
 from fabnb.errors import InputError
@@ -17,12 +18,14 @@ STATISTICS = ("mean", "std", "min", "max", "trend", "active mean")
 KEYS = ["unit", "step", "channel"]  # `channel` numbers the sensor in the long layout.
 WORKERS = min(os.cpu_count() or 1, 4)
 SIGNALS_PER_QUERY = 10
+# `start` and `end`, sorted by `KEYS`, and for those rows `[row, signal, statistic]`.
+Summaries: TypeAlias = tuple[pd.DataFrame, np.ndarray]
 
 
 def summarise(
     samples: Any, signals: list[str], segments: int | None, keep: Callable[[Any], Any]
-) -> pd.DataFrame:
-    """A row for each of `KEYS`, with `start`, `end` and a column `<signal>_<statistic>`.
+) -> Summaries:
+    """Two passes over the samples: one for the levels, and one for the heights above them.
 
     `keep` is the engine's way to store the first pass, which is used twice.
     """
@@ -34,73 +37,60 @@ def summarise(
         position = (time - col("start")) * segments / (col("end") - col("start")).clip(1e-9)
         step = position.floor().clip(0, segments - 1).cast(nw.Int32)
         frame = frame.with_columns(step=step).drop("start", "end")
-    first = {
-        f"{name}_{what}": getattr(col(name), what)()
-        for name in signals
-        for what in ("sum", "count", "min", "max")
-    }
-    whole = nw.from_native(keep(frame.group_by(KEYS).agg(*span, **first).to_native()))
-    means = {name: col(f"{name}_sum") / col(f"{name}_count").clip(1) for name in signals}
-    # The slack keeps rounding in the mean from deciding about a sample that equals it.
-    floors = {f"{name}_floor": mean - mean.abs() * 1e-11 - 1e-14 for name, mean in means.items()}
-    levels = whole.select(*KEYS, middle=(col("start") + col("end")) / 2, **floors)
-    heights = frame.join(levels, on=KEYS).select(
-        *KEYS, *(col(name) - col(f"{name}_floor") for name in signals), late=time > col("middle")
+    each = col(signals)
+    first = {"sum": each.sum(), "count": each.count(), "min": each.min(), "max": each.max()}
+    whole = nw.from_native(keep(frame.group_by(KEYS).agg(*span, *_named(first)).to_native()))
+    floors, heights, squares = [], [], []
+    for name in signals:
+        mean = col(f"{name}_sum") / col(f"{name}_count").clip(1)
+        # The slack keeps rounding in the mean from deciding about a sample that equals it.
+        floors.append((mean - mean.abs() * 1e-11 - 1e-14).alias(f"{name}_floor"))
+        heights.append(col(name) - col(f"{name}_floor"))
+        squares.append((col(name) * col(name)).sum().alias(f"{name}_squares"))
+    levels = whole.select(*KEYS, *floors, middle=(col("start") + col("end")) / 2)
+    frame = frame.join(levels, on=KEYS).select(*KEYS, *heights, late=time > col("middle"))
+    # Plain sums of heights above the floor are several times faster than `std` and `when`.
+    active = (each >= 0).cast(nw.Float64).sum()
+    second = {"sum": each.sum(), "count": each.count(), "size": each.abs().sum(), "active": active}
+    found, halves = (
+        part.collect("pandas").to_native().set_index(KEYS).sort_index()
+        for part in (whole, frame.group_by(*KEYS, "late").agg(*_named(second), *squares))
     )
-    # Plain sums of heights above the floor run several times faster than the engine's `std` and `when`.
-    terms = {
-        f"{name}_{what}": term
-        for name, height in zip(signals, map(col, signals), strict=True)
-        for what, term in {
-            "sum": height.sum(),
-            "count": height.count(),
-            "squares": (height * height).sum(),
-            "size": height.abs().sum(),
-            "active": (height >= 0).cast(nw.Float64).sum(),
-        }.items()
-    }
-    halves = heights.group_by(*KEYS, "late").agg(**terms)
-    return _statistics(_collected(whole), _collected(halves), signals)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return found[["start", "end"]], _statistics(found, halves, signals)
 
 
-def _collected(frame: Any) -> pd.DataFrame:
-    return frame.collect("pandas").to_native().set_index(KEYS).astype(float)
+def _named(expressions: dict[str, nw.Expr]) -> list[nw.Expr]:
+    return [expression.name.suffix(f"_{name}") for name, expression in expressions.items()]
 
 
-def _statistics(whole: pd.DataFrame, halves: pd.DataFrame, signals: list[str]) -> pd.DataFrame:
+def _statistics(whole: pd.DataFrame, halves: pd.DataFrame, signals: list[str]) -> np.ndarray:
     """`trend` is the mean of the step's second half less that of the step. `active mean` is the
     mean of the samples at or above the step's mean: the plateau of a signal that switches on."""
-    both = halves.groupby(KEYS).sum().reindex(whole.index)
-    late = halves[halves["late"] > 0].reindex(whole.index)
 
-    def part(frame: pd.DataFrame, name: str) -> pd.DataFrame:
-        return frame[[f"{signal}_{name}" for signal in signals]].set_axis(signals, axis=1)
+    def parts(frame: pd.DataFrame, *names: str) -> list[np.ndarray]:
+        return [frame[[f"{signal}_{name}" for signal in signals]].to_numpy(float) for name in names]
 
-    count, low, high = (part(whole, name) for name in ("count", "min", "max"))
-    mean, slack = part(whole, "sum") / count, part(both, "sum") / count
+    total, count, low, high = parts(whole, "sum", "count", "min", "max")
+    both = halves.groupby(KEYS).sum()
+    height, squares, size, active = parts(both, "sum", "squares", "size", "active")
+    late, late_count = parts(halves[halves["late"]].reindex(whole.index), "sum", "count")
+    mean, slack = total / count, height / count
     varies = low < high  # A constant signal must give exact zeros, which mark a dead sensor.
-    squares = (part(both, "squares") - slack**2 * count).clip(lower=0) * varies
-    above = (part(both, "size") + part(both, "sum")) / 2
-    found = {
-        "mean": mean,
-        "std": (squares / (count - 1)) ** 0.5,
-        "min": low,
-        "max": high,
-        "trend": (part(late, "sum") / part(late, "count") - slack) * varies,
-        "active mean": mean + (above / part(both, "active") - slack) * varies,
-    }
-    named = [frame.add_suffix(f"_{name}") for name, frame in found.items()]
-    return pd.concat([whole[["start", "end"]], *named], axis=1)
+    spread = np.sqrt(np.maximum(squares - slack * height, 0) * varies / (count - 1))
+    trend = (late / late_count - slack) * varies
+    plateau = mean + ((size + height) / 2 / active - slack) * varies
+    return np.stack([mean, spread, low, high, trend, plateau], -1, dtype=np.float32)
 
 
-def reduce(folder: Path, signals: list[str], segments: int | None, engine: str) -> pd.DataFrame:
+def reduce(folder: Path, signals: list[str], segments: int | None, engine: str) -> Summaries:
     """Summarise the Parquet files in `folder`, a few signals at a time to bound the memory."""
     files = [str(path) for path in sorted(folder.glob("*.parquet"))]
-    fewest = 1 if engine == "spark" else min(WORKERS, len(signals))  # Spark spreads its own work.
+    fewest = 1 if engine == "spark" else min(WORKERS, len(signals), len(files))
     queries = max(fewest, -(-len(signals) // SIGNALS_PER_QUERY))
-    groups = [signals[i::queries] for i in range(queries)]
+    groups = [part.tolist() for part in np.array_split(signals, queries)]
 
-    def on_duckdb(group: list[str]) -> pd.DataFrame:
+    def on_duckdb(group: list[str]) -> Summaries:
         import duckdb
 
         # One thread a query adds in a fixed order, so the same files give the same bits.
@@ -118,7 +108,7 @@ def reduce(folder: Path, signals: list[str], segments: int | None, engine: str) 
             samples = connection.read_parquet(files, union_by_name=True)
             return summarise(samples, group, segments, keep)
 
-    def on_spark(group: list[str]) -> pd.DataFrame:
+    def on_spark(group: list[str]) -> Summaries:
         samples = session.read.option("mergeSchema", True).parquet(*files)
         return summarise(samples, group, segments, lambda frame: frame.localCheckpoint())
 
@@ -129,6 +119,5 @@ def reduce(folder: Path, signals: list[str], segments: int | None, engine: str) 
 
         session = SparkSession.builder.appName("fabnb").getOrCreate()
     with ThreadPoolExecutor(WORKERS) as pool:
-        first, *others = pool.map(on_spark if engine == "spark" else on_duckdb, groups)
-    others = [part.drop(columns=["start", "end"]) for part in others]
-    return pd.concat([first, *others], axis=1).sort_index()
+        found = list(pool.map(on_spark if engine == "spark" else on_duckdb, groups))
+    return found[0][0], np.concatenate([statistics for _, statistics in found], axis=1)

@@ -61,17 +61,16 @@ def _laid_out(staging: Staging) -> Traced:
     steps = list(staging.steps) or [f"segment {i + 1}" for i in range(options.segments)]
     features = [Feature(sensor=s, statistic=t) for s in sensors for t in STATISTICS]
     check_size(len(staging.units), len(steps), len(features))
-    signals = ["s0"] if options.sensor else [f"s{i}" for i in range(len(sensors))]
+    signals = [i for i in range(len(sensors)) if f"s{i}" in staging.staged]
     engine = "duckdb" if staging.columns.layout else options.engine
-    found = reduce(staging.folder, [s for s in signals if s in staging.staged], segments, engine)
+    found, statistics = reduce(staging.folder, [f"s{i}" for i in signals], segments, engine)
     unit, step, channel = (found.index.get_level_values(name).to_numpy() for name in KEYS)
     present, unit = np.unique(unit, return_inverse=True)
     shape = (len(present), len(steps))
     values = np.full((*shape, len(features) + 1), np.nan, np.float32)
-    for i, signal in enumerate(signals):
-        for j, statistic in enumerate(STATISTICS if signal in staging.staged else ()):
-            position = (channel + i) * len(STATISTICS) + j
-            values[unit, step, position] = found[f"{signal}_{statistic}"].to_numpy(float)
+    for i, of_signal in zip(signals, statistics.T.swapaxes(0, 1), strict=True):
+        for j, column in enumerate(of_signal):
+            values[unit, step, (channel + i) * len(STATISTICS) + j] = column
     start, end = np.full(shape, np.nan), np.full(shape, np.nan)
     np.fmin.at(start, (unit, step), found["start"].to_numpy())
     np.fmax.at(end, (unit, step), found["end"].to_numpy())

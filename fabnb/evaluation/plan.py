@@ -11,7 +11,7 @@ from fabnb.settings import Plan
 
 
 def decide(
-    units: pd.DataFrame,
+    units: pd.DataFrame | Mapping[str, np.ndarray],
     plan: Plan,
     skip_below: float | None,
     seed: int,
@@ -25,19 +25,19 @@ def decide(
     units; a chamber that it does not name is measured first, so the cap holds across batches.
     """
     skip_below = skip_below if usable else None
-    basis = np.full(len(units), "no skipping planned" if usable else "no usable model", object)
-    at_end = np.zeros(len(units), int)
-    trusted = units["trusted"].to_numpy()
+    trusted = np.asarray(units["trusted"])
+    basis = np.full(len(trusted), "no skipping planned" if usable else "no usable model", object)
+    at_end = np.zeros(len(trusted), int)
     if skip_below is not None:
         basis[:] = "low risk"
         basis[_lottery(units["ticket"], seed) < plan.audit_share] = "random audit"
-        basis[~(units["priority"].to_numpy() < skip_below)] = "risk"
-    held = usable & trusted & (units["risk"].to_numpy() >= plan.hold_risk)
+        basis[~(np.asarray(units["priority"]) < skip_below)] = "risk"
+    held = usable & trusted & (np.asarray(units["risk"]) >= plan.hold_risk)
     basis[held] = "high risk"
     basis[~trusted] = "not trusted"
     if skip_below is not None:
         counts, chambers = dict(skipped or {}), units["chamber"].tolist()
-        for row in np.argsort(units["time"].to_numpy(), kind="stable"):
+        for row in np.argsort(np.asarray(units["time"]), kind="stable"):
             count = counts.get(chambers[row], plan.most_skips)
             if basis[row] == "low risk" and count >= plan.most_skips:
                 basis[row] = "skip limit"
@@ -64,7 +64,7 @@ def skip_threshold(validation: pd.DataFrame, plan: Plan, seed: int) -> float | N
     return float(cuts[first] if first < len(cuts) else validation["priority"].mean())
 
 
-def _lottery(ids: pd.Series, seed: int) -> np.ndarray:
+def _lottery(ids: pd.Series | np.ndarray, seed: int) -> np.ndarray:
     """A uniform draw that depends only on the unit, so scoring it again changes nothing."""
     digests = (hashlib.blake2b(f"{seed}/{unit}".encode(), digest_size=4) for unit in ids.tolist())
     return np.array([int.from_bytes(digest.digest()) for digest in digests]) / 2**32

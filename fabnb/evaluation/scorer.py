@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
+from fabnb.data.frames import frame_of
 from fabnb.data.options import Data
 from fabnb.data.reading import read_units
 from fabnb.data.study import Layout, Study
@@ -25,6 +26,8 @@ from fabnb.settings import Plan
 
 MODEL_FILE = "model.json"
 UNUSABLE = "the model was not shown to beat a constant guess"
+COLUMNS = ["unit", "target", "predicted", "low", "high", "risk", "trusted", "doubts", "action"]
+COLUMNS += ["basis", "reasons", "advice", "chamber", "skips_at_end"]
 Source: TypeAlias = pd.DataFrame | str | Path | list[str] | None
 
 
@@ -77,60 +80,55 @@ class Scorer(Stored):
         study = self.trust.respell(study)
         if self.recent is not None:
             study = self.recent.inform(study, named=bool(self.data.id))
-        else:
-            study.units["feedback"] = False
         predicted, doubts = self.champion.predict(study, study), self.trust.doubts(study)
         parts = []
         for column, (target, rule) in enumerate(self.rules.items()):
-            judged = self.judge(study, target, predicted[:, column], doubts)
+            judged = self._judged(study, target, predicted[:, column], doubts)
             skipped, seed = _skips(previous, target), self.champion.seed
-            decided = decide(judged, self.plan, rule.skip_below, seed, skipped, rule.usable)
+            judged |= decide(judged, self.plan, rule.skip_below, seed, skipped, rule.usable)
             if not rule.usable:
-                judged["trusted"] = False
+                judged["trusted"][:] = False
                 judged["doubts"] = [f"{UNUSABLE}; {d}".strip("; ") for d in judged["doubts"]]
-            described = {
-                "unit": study.units["unit"],
-                "target": target,
-                **judged[["predicted", "low", "high", "risk", "trusted", "doubts"]],
-                "action": decided["action"],
-                "basis": decided["basis"],
-                "reasons": self.reasons.describe(study, target),
-                "advice": self._advice(study, judged, target),
-                "chamber": study.units["chamber"],
-                "skips_at_end": decided["skips_at_end"],
-            }
-            parts.append(pd.DataFrame(described))
+            judged["target"] = [target] * len(study)
+            judged["reasons"] = self.reasons.describe(study, target)
+            judged["advice"] = self._advice(study, judged, target)
+            parts.append(frame_of({name: judged[name] for name in COLUMNS}, len(study)))
         return pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
 
     def judge(
         self, study: Study, target: str, predicted: np.ndarray, doubts: list[str]
     ) -> pd.DataFrame:
         """The units with their interval, risk and trust, ready for `decide`."""
-        units, uncertainty = study.units, self.rules[target].uncertainty
+        return frame_of(self._judged(study, target, predicted, doubts), len(study))
+
+    def _judged(
+        self, study: Study, target: str, predicted: np.ndarray, doubts: list[str]
+    ) -> dict[str, Any]:
+        units, rule = study.units, self.rules[target]
         half, risk = np.full(len(units), np.nan), predicted
-        if uncertainty is not None:
-            uncertainty = uncertainty.informed(units, study.targets[target].to_numpy() - predicted)
+        if rule.uncertainty is not None:
+            errors = study.targets[target].to_numpy() - predicted
+            uncertainty = rule.uncertainty.informed(units, errors)
             half = uncertainty.half_width(units)
             risk = uncertainty.out_of_spec(units, predicted, self.layout.targets[target])
-        domains = self.rules[target].domains
         doubts = [
-            doubt or (f"too few results to judge {target} here" if domain not in domains else "")
+            doubt or ("" if domain in rule.domains else f"too few results to judge {target} here")
             for doubt, domain in zip(doubts, units["domain"].tolist(), strict=True)
         ]
-        added = {
+        own = {name: units[name].array.copy() for name in ("unit", "chamber")}
+        return own | {
+            "time": units["time"].to_numpy(copy=True),
             # Without ids, `unit` is a row number, which would audit the same rows of every file.
-            "ticket": units["unit"] if self.data.id else predicted.astype(str),
+            "ticket": own["unit"] if self.data.id else predicted.astype(str),
             "doubts": doubts,
-            "predicted": predicted,
+            "predicted": predicted.copy(),
             "low": predicted - half,
             "high": predicted + half,
-            "risk": risk,
+            "risk": risk.copy(),
             # Without spec limits nothing can fail, so the least certain units are measured.
             "priority": np.where(np.isnan(risk), half, risk),
             "trusted": np.array([not doubt for doubt in doubts], bool),
         }
-        own = {name: units[name] for name in ("unit", "time", "chamber")}
-        return pd.DataFrame(own | added)
 
     def risk(self, study: Study, target: str, timeline: Study | None = None) -> np.ndarray:
         predicted = self.champion.predict(study, timeline)[:, list(self.rules).index(target)]
@@ -138,10 +136,12 @@ class Scorer(Stored):
             return predicted
         return uncertainty.out_of_spec(study.units, predicted, self.layout.targets[target])
 
-    def _advice(self, study: Study, judged: pd.DataFrame, target: str) -> np.ndarray:
+    def _advice(self, study: Study, judged: dict[str, Any], target: str) -> np.ndarray:
         advice, rule = np.full(len(study), "", object), self.rules[target]
         if self.adviser is not None and rule.usable and rule.advise_above is not None:
-            at_risk = (judged["trusted"] & (judged["risk"] >= rule.advise_above)).to_numpy()
+            at_risk = judged["trusted"] & (judged["risk"] >= rule.advise_above)
+            if not at_risk.any():
+                return advice
             advised = self.adviser.advise(
                 study.take(at_risk),
                 lambda trial: self.risk(trial, target, study),

@@ -79,7 +79,7 @@ class Trust(Stored):
             (study.units, "chamber", self.chambers),
         ]
         for frame, name, seen in known:
-            if unknown := set(frame[name].unique()) - set(seen):
+            if unknown := set(frame[name].tolist()) - set(seen):
                 spelling = {key(value): value for value in seen}
                 frame[name] = frame[name].replace({v: spelling.get(key(v), v) for v in unknown})
         return study

@@ -50,7 +50,7 @@ class Uncertainty(Stored):
     def informed(self, units: pd.DataFrame, errors: np.ndarray) -> Self:
         """A copy that also knows these errors, each from the time that it arrived."""
         new = np.column_stack([known_at(units), np.abs(errors) / self._usual_scale(units)])
-        new = new[~np.isnan(new).any(axis=1) & units["feedback"].to_numpy()]
+        new = new[~np.isnan(new).any(axis=1) & np.asarray(units.get("feedback", False))]
         past = np.vstack([self.past[~np.isin(self.past[:, 0], new[:, 0])], new])
         return self.model_copy(update={"past": past[np.argsort(past[:, 0], kind="stable")]})
 

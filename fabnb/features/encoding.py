@@ -63,11 +63,18 @@ class Encoding(Stored):
 
     def raw(self, study: Study) -> np.ndarray:
         """`[unit, column]` in the user's units, NaN when missing."""
-        extras = [(study.context[name] == value).to_numpy() for name, value in self.categories]
-        extras += [study.units.get(name, np.full(len(study), np.nan)) for name in self.history]
-        return np.column_stack(
-            [study.table[:, self.sensors], *(np.asarray(extra, np.float32) for extra in extras)]
-        )
+        sensors = len(self.sensors)
+        values = np.zeros((len(study), len(self.names)), np.float32)
+        values[:, :sensors] = study.table[:, self.sensors]
+        places: dict[str, dict[str, int]] = {}
+        for place, (name, value) in enumerate(self.categories, sensors):
+            places.setdefault(name, {})[value] = place
+        for name, known in places.items():
+            found = np.array([known.get(value, -1) for value in study.context[name].tolist()], int)
+            values[found >= 0, found[found >= 0]] = 1
+        for place, name in enumerate(self.history, sensors + len(self.categories)):
+            values[:, place] = study.units.get(name, np.nan)
+        return values
 
     def filled(self, study: Study) -> np.ndarray:
         """Gaps take the median. Values stay in the fitted range, so counters never extrapolate."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,9 @@ from fabnb.features.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
 from fabnb.features.selection import select
 from fabnb.features.stored import Array
 from fabnb.models.base import Model, answers, sigmoid
+from fabnb.networks.jobs import Job, Rows, Schedule
+from fabnb.networks.spec import Spec
 from fabnb.settings import Conformer, HnTransformer, Selection
-
-if TYPE_CHECKING:
-    from fabnb.networks.catalog import Spec
-    from fabnb.networks.training import Job, Rows, Schedule
 
 Progress = Callable[[int, int], None] | None
 STOPPING_LOTS = 5  # One lot in this many decides when training stops.
@@ -42,17 +40,13 @@ class Network(Model):
         raise NotImplementedError
 
     @property
-    def spec(self) -> "Spec":
-        from fabnb.networks.catalog import Spec
-
+    def spec(self) -> Spec:
         return Spec(**self.built, binary=tuple(outcome.binary for outcome in self.outcomes))
 
     def fit(self, study: Study) -> Self:
         return self.fit_many([study])[0]
 
-    def job(self, study: Study, **start: Any) -> "Job":
-        from fabnb.networks.training import Job, Rows
-
+    def job(self, study: Study, **start: Any) -> Job:
         study = measured(study)
         values, mask = self.tokens(study)
         labels = np.column_stack([o.learnt(study) for o in self.outcomes]).astype(np.float32)
@@ -60,12 +54,12 @@ class Network(Model):
         train, stopping = (Rows(values[rows], mask[rows], labels[rows]) for rows in (~stop, stop))
         return Job(train, stopping, self.seed, **start)
 
-    def with_weights(self, weights: dict[str, np.ndarray], rows: "Rows") -> Self:
+    def with_weights(self, weights: dict[str, np.ndarray], rows: Rows) -> Self:
         """Balanced training leaves a logit's level to chance. Setting it to the failure rate of
         `rows` keeps folds, refits and domains on one scale, so thresholds carry between them."""
         from scipy.optimize import brentq
 
-        from fabnb.networks.training import predict
+        from fabnb.networks.inference import predict
 
         values, mask, labels = (array[:: len(array) // SAMPLE_ROWS + 1] for array in rows)
         outputs = predict(self.spec, weights, values, mask).astype(float)
@@ -79,14 +73,14 @@ class Network(Model):
         return self.model_copy(update={"weights": weights, "shifts": shifts.tolist()})
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        from fabnb.networks.training import predict
+        from fabnb.networks.inference import predict
 
         outputs = predict(self.spec, self.weights, *self.tokens(study)).astype(float)
         return answers(self.outcomes, study, outputs + self.shifts)
 
     def attributions(self, study: Study) -> pd.DataFrame:
         """Each sensor column's share of how far the inputs move the network's outputs."""
-        from fabnb.networks.training import attribution
+        from fabnb.networks.inference import attribution
 
         assert self.encoding is not None
         moves = attribution(self.spec, self.weights, *self.tokens(study))
@@ -100,7 +94,7 @@ def _excess(shift: float, logits: np.ndarray, rate: float) -> float:
 
 
 def train_together(
-    networks: Sequence[Any], jobs: list["Job"], schedule: "Schedule", progress: Progress
+    networks: Sequence[Any], jobs: list[Job], schedule: Schedule, progress: Progress
 ) -> list[Any]:
     """Train networks of one shape as a batch of jobs, so that they compile once."""
     from fabnb.networks.training import train
@@ -138,8 +132,6 @@ class FeatureNetwork(Network):
         progress: Progress = None,
     ) -> list[Self]:
         """`selected` gives each study's features, when selection has already run."""
-        from fabnb.networks.training import Schedule
-
         options = self.options
         selected = selected or [select(study, self.selection, self.seed) for study in studies]
         built = options.model_dump(
@@ -196,9 +188,7 @@ class StepNetwork(Network):
         jobs = [network.job(study) for network, study in zip(networks, studies, strict=True)]
         return train_together(networks, jobs, self.schedule(), progress)
 
-    def schedule(self, **changes: Any) -> "Schedule":
-        from fabnb.networks.training import Schedule
-
+    def schedule(self, **changes: Any) -> Schedule:
         fields = {"learning_rate", "batch_size", "epochs", "patience", "warmup"}
         return Schedule(**self.options.model_dump(include=fields) | changes)
 

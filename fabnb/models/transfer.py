@@ -12,6 +12,7 @@ from fabnb.features.encoding import Outcome
 from fabnb.models.base import Model
 from fabnb.models.network import Progress, StepNetwork, train_together
 from fabnb.models.trees import Trees
+from fabnb.networks.transfer import frozen_for, inherit
 from fabnb.settings import Arm, Conformer, Transfer
 
 PRETRAINED = TypeAdapter(list[dict[str, StepNetwork]])  # By fold, then by source domain.
@@ -84,8 +85,6 @@ class Transferred(Model):
         self, starts: list[StepNetwork], parts: list[Study], progress: Progress
     ) -> list[StepNetwork]:
         """Inputs and targets are rescaled on the target domain, so only shapes are inherited."""
-        from fabnb.networks.transfer import frozen_for, inherit
-
         recipe = StepNetwork(options=starts[0].options, seed=self.seed)
         networks = recipe.shaped_for(parts, starts, adapter=self.arm == "transfer")
         weights = []

@@ -7,8 +7,6 @@ from fabnb.networks.rivals import Autoencoder, DeepAndCross, DeepNetwork, Stacke
 from fabnb.networks.spec import Spec, Weights
 from fabnb.networks.transformer import Transformer
 
-__all__ = ["Spec", "build"]
-
 NETWORKS: dict[str, type[Network]] = {
     "conformer": ConFormer,
     "hn_transformer": Transformer,

@@ -56,3 +56,11 @@ class Spec:
     @property
     def targets(self) -> int:
         return len(self.binary)
+
+    def check(self, values: np.ndarray, mask: np.ndarray) -> None:
+        expected = (len(values), self.tokens, self.features)
+        if values.shape != expected or mask.shape != expected[:2]:
+            raise ValueError(
+                f"values and mask must have shapes {expected} and {expected[:2]}, "
+                f"got {values.shape} and {mask.shape}"
+            )

@@ -1,4 +1,4 @@
-"""The one training loop, and prediction with the weights that it returns."""
+"""The one training loop."""
 
 import threading
 import time
@@ -10,23 +10,11 @@ import keras
 import numpy as np
 
 from fabnb.networks import backend
-from fabnb.networks.jobs import Job, Rows, Schedule, Trained
+from fabnb.networks.jobs import Job, Schedule, Trained
 from fabnb.networks.program import SUPERVISED, program_for
 from fabnb.networks.run import ALPHA, ALPHA_LOGIT, Run
-from fabnb.networks.spec import Spec, Weights
-from fabnb.networks.stepwise import Stepwise, in_chunks, tensor
-
-__all__ = [
-    "Job",
-    "Rows",
-    "Schedule",
-    "Trained",
-    "Weights",
-    "attribution",
-    "device",
-    "predict",
-    "train",
-]
+from fabnb.networks.spec import Spec
+from fabnb.networks.stepwise import Stepwise
 
 # Label-free training gets this share of `Schedule.epochs`, in addition to them.
 PRETRAINING_SHARE = 1 / 3
@@ -117,55 +105,17 @@ def fit(make_driver: Any, runs: list[Run], advance: Callable[[int], None]) -> li
     return [run.result() for run in runs]
 
 
-def _check_inputs(spec: Spec, values: np.ndarray, mask: np.ndarray) -> None:
-    expected = (len(values), spec.tokens, spec.features)
-    if values.shape != expected or mask.shape != expected[:2]:
-        raise ValueError(
-            f"values and mask must have shapes {expected} and {expected[:2]}, "
-            f"got {values.shape} and {mask.shape}"
-        )
-
-
 def _check_job(spec: Spec, job: Job) -> None:
     if not len(job.train.values):
         raise ValueError(f"job {job.name!r} has no training rows")
     for values, mask, targets in job.train, job.stop:
-        _check_inputs(spec, values, mask)
+        spec.check(values, mask)
         if targets.shape != (len(values), spec.targets):
             expected = (len(values), spec.targets)
             raise ValueError(f"targets must have shape {expected}, got {targets.shape}")
         labels = targets[:, np.array(spec.binary)]
         if not np.isin(labels[~np.isnan(labels)], (0, 1)).all():
             raise ValueError("a pass/fail target must be 0, 1 or NaN")
-
-
-def _packed(spec: Spec, weights: Weights) -> tuple[Any, Any]:
-    program = program_for(spec)
-    if (
-        unknown := weights.keys()
-        - program.parameters.shapes.keys()
-        - program.statistics.shapes.keys()
-    ):
-        raise ValueError(f"this {spec.architecture} has no weight {min(unknown)!r}")
-    return tensor(program.parameters.pack(weights)), tensor(program.statistics.pack(weights))
-
-
-def predict(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """`[n, targets]` logits or standardised measurements."""
-    _check_inputs(spec, values, mask)
-    forward, packed = program_for(spec).compiled_forward(), _packed(spec, weights)
-    return in_chunks(lambda *chunk: forward(*packed, *chunk), values, mask)
-
-
-def attribution(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Gradient times input, as `[n, tokens, features, targets]`; zero for masked tokens."""
-    _check_inputs(spec, values, mask)
-    sensitivity, packed = program_for(spec).compiled_sensitivity(), _packed(spec, weights)
-
-    def slopes(target: np.ndarray) -> np.ndarray:
-        return in_chunks(lambda *chunk: sensitivity(*packed, *chunk, tensor(target)), values, mask)
-
-    return np.stack([slopes(target) * values for target in np.eye(spec.targets)], -1)
 
 
 def device() -> str:
