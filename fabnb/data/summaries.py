@@ -69,7 +69,8 @@ def _statistics(whole: pd.DataFrame, halves: pd.DataFrame, signals: list[str]) -
     mean of the samples at or above the step's mean: the plateau of a signal that switches on."""
 
     def parts(frame: pd.DataFrame, *names: str) -> list[np.ndarray]:
-        return [frame[[f"{signal}_{name}" for signal in signals]].to_numpy(float) for name in names]
+        columns = dict(zip(frame.columns.tolist(), frame.to_numpy(float).T, strict=True))
+        return [np.column_stack([columns[f"{s}_{name}"] for s in signals]) for name in names]
 
     total, count, low, high = parts(whole, "sum", "count", "min", "max")
     both = halves.groupby(KEYS).sum()

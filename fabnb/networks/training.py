@@ -55,8 +55,10 @@ def train(
 
     if len(jobs) == 1:
         return [fit_alone(jobs[0])]
-    # These operations are too small to share between cores, so each core takes a job.
-    with ThreadPoolExecutor(min(MOST_THREADS, backend.CORES)) as pool:
+    # These operations are too small to share between cores, so each core takes a job. Jobs that
+    # would be left to run alone at the end start early instead.
+    rounds = max(len(jobs) // backend.CORES, 1)
+    with ThreadPoolExecutor(min(MOST_THREADS, -(-len(jobs) // rounds))) as pool:
         return list(pool.map(fit_alone, jobs))
 
 
