@@ -14,6 +14,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,10 +58,14 @@ def command(label: str, line: str, folder: Path) -> None:
     print(f"| {label} | {time.perf_counter() - began:.1f} s | {usage.ru_maxrss / 2**20:.1f} GB |")
 
 
-def call(label: str, function: Callable[[], object]) -> None:
-    print(
-        f"| {label} | {1000 * np.median(timeit.repeat(function, number=1, repeat=31)):.1f} ms | |"
-    )
+def calls(functions: dict[str, Callable[[], object]]) -> None:
+    """Medians. The calls take turns, so that a busy moment slows them all. The peer is last."""
+    rounds = [
+        [timeit.repeat(f, number=1, repeat=10) for f in functions.values()] for _ in range(20)
+    ]
+    medians = np.median(rounds, axis=(0, 2))
+    for label, median in zip(functions, medians, strict=True):
+        print(f"| {label} | {1000 * median:.1f} ms ({medians[-1] / median:.1f}x) | |")
 
 
 def one_unit(root: Path) -> None:
@@ -68,21 +73,26 @@ def one_unit(root: Path) -> None:
 
     scorer = fabnb.load(root / "results" / "line" / "model")
     row = pd.read_csv(root / "new.csv", nrows=1)
-    call("`predict`, one unit, the champion", lambda: scorer.predict(row))
 
     study = Study.load(root / "results" / "line" / "prepare" / "study")
     options = HnTransformer(**PAPER["hn_transformer"] | {"epochs": 1})
     recipe = FeatureNetwork(options=options, selection=Selection(most=8))
     network = recipe.fit(with_history(study.take(np.arange(1000))))
-    scorer.champion = Blend(members={"hn": network}, shares={"Result": {"hn": 1}}, calibrations={})
-    call("`predict`, one unit, paper-sized network", lambda: scorer.predict(row))
-    call(
-        "The same without trust, reasons and plan",
-        lambda: network.predict(read_units(scorer.data, scorer.layout, row)),
+    alone = Blend(members={"hn": network}, shares={"Result": {"hn": 1}}, calibrations={})
+    paper_sized = scorer.model_copy(update={"champion": alone})
+    read = partial(read_units, scorer.data, scorer.layout, row)
+    unit, stock = read(), build(network.spec, network.weights)
+    tokens = network.tokens(unit)
+    calls(
+        {
+            "One unit, `predict` with the champion": lambda: scorer.predict(row),
+            "`predict` with a paper-sized network": lambda: paper_sized.predict(row),
+            "... less trust, reasons and plan": lambda: network.predict(read()),
+            "... reading alone": read,
+            "... the network alone": lambda: network.predict(unit),
+            "Keras `model.predict`": lambda: stock.predict(tokens, verbose=0),
+        }
     )
-    stock = build(network.spec, network.weights)
-    tokens = network.tokens(read_units(scorer.data, scorer.layout, row))
-    call("Keras `model.predict`, one unit", lambda: stock.predict(tokens, verbose=0))
 
 
 def main() -> None:

@@ -1,12 +1,15 @@
 """Time trace reduction beside pandas and tsfresh, reading included, and print a Markdown table.
 
     python benchmarks/traces.py --rows 10_000_000
-    python benchmarks/traces.py --rows 100_000_000 --tools fabnb --format parquet
+    python benchmarks/traces.py --rows 100_000_000 --tools fabnb --format parquet --turns 1
     python benchmarks/traces.py --cmp data/cmp --tools fabnb pandas tsfresh
+    python benchmarks/traces.py --rows 10_000_000 --tools fabnb parsing pandas
 
 Each tool runs in its own process and computes six statistics per unit, step and sensor. fabnb
 and pandas compute the same six; tsfresh has neither `trend` nor `active mean`, and computes a
-median and a sum in their place. Imports are not timed. tsfresh is installed separately.
+median and a sum in their place. `parsing` is Arrow reading the CSV files on every core and doing
+nothing else. The tools take turns, and each one's median counts. Imports are not timed. tsfresh
+is installed separately.
 """
 
 import argparse
@@ -86,8 +89,14 @@ def with_tsfresh(data: Data, root: Path) -> None:
     )
 
 
+def parsing(data: Data, root: Path) -> None:
+    for file in expand(data.traces.files, root):
+        pyarrow.csv.read_csv(file)
+
+
 TOOLS = {
     "fabnb": (read_study, ["duckdb", "fabnb.data.traces"]),
+    "parsing": (parsing, []),
     "pandas": (with_pandas, []),
     "tsfresh": (with_tsfresh, ["tsfresh"]),
 }
@@ -119,6 +128,7 @@ def main() -> None:
     parser.add_argument("--format", choices=["csv", "parquet"], default="csv")
     parser.add_argument("--cmp", type=Path, help="the folder that `fabnb fetch cmp` wrote")
     parser.add_argument("--tools", nargs="+", choices=list(TOOLS), default=["fabnb", "pandas"])
+    parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
     if "tsfresh" in options.tools and not find_spec("tsfresh"):
         parser.error("install tsfresh first")
@@ -131,7 +141,10 @@ def main() -> None:
         else:
             root, title = Path(scratch), f"{options.rows:,} rows, {options.format}"
             data = generate(root, options.rows, options.format)
-        results = {tool: measure(tool, data, root) for tool in options.tools}
+        turns = [
+            [measure(tool, data, root) for tool in options.tools] for _ in range(options.turns)
+        ]
+    results = dict(zip(options.tools, np.median(turns, axis=0), strict=True))
     print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}\n")
     print(f"| Traces | Tool | Seconds | Times {options.tools[0]}'s | Peak GB |")
     print("|---|---|---|---|---|")

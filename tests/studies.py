@@ -90,7 +90,7 @@ def scorer_for(study, champion, rules=None, **fields) -> Scorer:
         data=data,
         layout=study.layout,
         plan=Plan(),
-        domains=[],
+        domains=sorted(study.units["domain"].unique()),
         champion=champion,
         rules=rules
         or {name: Rule(usable=True, domains=["east", "west"]) for name in study.targets},

@@ -249,10 +249,14 @@ def base_url(request, book):
 PAGE_FAULTS = """() => {
     const all = selector => [...document.querySelectorAll(selector)];
     const root = document.documentElement;
+    all(".fab-table details").forEach(fold => fold.open = true);
     return [
         ...all("img").filter(image => !image.naturalWidth).map(image => `missing ${image.src}`),
         ...all(".math").filter(math => !math.querySelector("math")?.getBoundingClientRect().width
             || /\\\\[a-z]|&/i.test(math.textContent)).map(math => `raw ${math.textContent}`),
+        ...all(".fab-table, .pst-scrollable-table-container")
+            .filter(table => table.scrollWidth > table.clientWidth + 1)
+            .map(table => `too wide: ${table.querySelector("tr").textContent}`),
         ...(root.scrollWidth > root.clientWidth ? ["wider than a phone"] : []),
     ];
 }"""

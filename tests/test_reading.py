@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from fabnb.data.files import expand
 from fabnb.data.reading import read_study, read_units
-from fabnb.data.values import to_seconds
 from fabnb.errors import InputError
 
 TABLE = wafers()
@@ -326,14 +325,6 @@ def test_expand(tmp_path):
     assert found == [tmp_path / "a [1].xlsx", tmp_path / "b.xlsx"]
     with pytest.raises(InputError, match="No file matches '.*csv'"):
         expand(["*.xlsx", "*.csv"], tmp_path)
-
-
-def test_to_seconds():
-    assert to_seconds("1970-01-02 01:00", dated=True) == 90_000
-    assert to_seconds("12.5", dated=False) == 12.5
-    for value, is_dated in (("03/04/2026", True), (5.0, True), ("2026-03-04", False)):
-        with pytest.raises(InputError, match="test_start"):
-            to_seconds(value, is_dated)
 
 
 def test_seagate_arrays(tmp_path):

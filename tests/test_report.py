@@ -27,6 +27,8 @@ def cells(output, tag="td"):
     [
         ([0.81234, 12.345678, 123.45678, 12345.6], ["0.812", "12.35", "123.5", "12,346"]),
         ([1.234e-7, -0.0, np.inf, np.nan], ["1.2e-07", "0", "inf", "–"]),
+        ([1.0, 0.6667, 0.0, 0.00042], ["1.000", "0.667", "0.000", "0.00042"]),
+        ([7.5, 0.468, 0.014, np.nan], ["7.50", "0.47", "0.014", "–"]),
         ([1200.0, np.nan], ["1,200", "–"]),
         ([True, False], ["yes", "no"]),
         (["007", "<b>", None], ["007", "<b>", "–"]),
@@ -43,6 +45,12 @@ def test_a_table_can_show_its_index_under_two_header_rows(shown):
     frame = pd.DataFrame({"lot": ["A", "A"], "x": [1, 3]}).groupby("lot").agg(["min", "max"])
     report.table(frame, "range", index=True)
     assert cells(shown[0], "th, td") == ["lot", "x min", "x max", "A", "1", "3"]
+
+
+def test_a_long_table_is_folded_whole_and_a_blank_column_is_left_out(shown):
+    report.table(pd.DataFrame({"note": "", "value": range(21)}), "<values>")
+    assert cells(shown[0], "summary, th") == ["Table: <values> (21 rows)", "value"]
+    assert cells(shown[0]) == list(map(str, range(21)))
 
 
 def test_downloads_keep_every_digit_and_run_no_formula(shown):

@@ -63,3 +63,15 @@ def test_results_that_come_too_late_or_columns_that_never_vary_are_named():
     flat.values[:170] = 1
     with pytest.raises(InputError, match="no column varies"):
         folds(flat)
+
+
+def test_the_test_start_is_read_on_the_studys_own_clock():
+    study = unsplit(line(200, 0), lot="", time=np.arange(200) * 1000.0, arrival=np.nan)
+    dated = replace(study, layout=study.layout.model_copy(update={"dated": True}))
+    plain = replace(study, layout=study.layout.model_copy(update={"dated": False}))
+    for own, start in ((dated, "1970-01-02 01:00"), (plain, "90000")):
+        units = split(own, Split(test_start=start), 0).units
+        assert units["time"][units["split"] == "test"].min() == 90_000
+    for own, start in ((dated, "03/04/2026"), (dated, 5.0), (plain, "2026-03-04")):
+        with pytest.raises(InputError, match="test_start"):
+            split(own, Split(test_start=start), 0)

@@ -1,6 +1,7 @@
 """Figures and labels that several chapters share."""
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -96,20 +97,26 @@ def learning_curves(curves: Mapping[str, Mapping[str, list[float]]]) -> Figure:
 
 def heat_map(frame: pd.DataFrame, label: str, limit: float | None = None) -> Figure:
     """With a `limit`, colours diverge from zero to that size either way."""
-    tall_labels = max(len(str(name)) for name in frame.columns) * len(frame.columns) > 50
+    across = [textwrap.fill(shorten(name), 16) for name in frame.columns]
+    tall_labels = max(len(line) for name in across for line in name.split("\n")) * len(across) > 50
     figure, axis = plt.subplots(figsize=(7, 1.3 + 0.27 * len(frame) + 1.5 * tall_labels))
     colors = {"cmap": "vlag", "vmin": -limit, "vmax": limit} if limit else {"cmap": "Blues"}
     mesh = axis.pcolormesh(frame.to_numpy(float), edgecolors="white", linewidth=0.5, **colors)
-    names = [[shorten(name) for name in side] for side in (frame.columns, frame.index)]
-    axis.set_xticks(np.arange(frame.shape[1]) + 0.5, names[0], rotation=90 * tall_labels, size=9)
-    axis.set_yticks(np.arange(frame.shape[0]) + 0.5, names[1], size=9)
+    axis.set_xticks(np.arange(frame.shape[1]) + 0.5, across, rotation=90 * tall_labels, size=9)
+    axis.set_yticks(
+        np.arange(frame.shape[0]) + 0.5, [shorten(name) for name in frame.index], size=9
+    )
     axis.invert_yaxis()
     sns.despine(ax=axis, left=True, bottom=True)
     figure.colorbar(mesh, label=label)
     return figure
 
 
-def shorten(name: object, most: int = 40) -> str:
+def shorten(name: object, most: int = 50) -> str:
     """Keeps both ends: a long sensor name often differs from its neighbours only at the end."""
     text = str(name)
     return text if len(text) <= most else f"{text[: most // 2 - 2]}…{text[-most // 2 - 1 :]}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

@@ -9,11 +9,13 @@ from importlib import metadata
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from fabnb import __version__
 from fabnb.book import markup
 from fabnb.book.studies import Part
+from fabnb.pipeline.configure import settings_file
 from fabnb.settings import Params
 
-PACKAGES = ["fabnb", "keras", "lightgbm", "scikit-learn", "pandas", "numpy", "duckdb", "dvc"]
+PACKAGES = ["keras", "lightgbm", "scikit-learn", "pandas", "numpy", "duckdb", "dvc"]
 PATH_KEYS = ("data.files", "data.traces.files", "domains.source_model")
 MOST_FILES_LISTED = 12
 
@@ -22,6 +24,7 @@ def provenance_page(root: Path, params: Params, parts: list[Part]) -> str:
     build = [
         ("Commit", _commit(root)),
         *params.model_dump(exclude={"run", "studies"}, exclude_none=True).items(),
+        ("fabnb", __version__),
         ("Python", f"{platform.python_version()} on {platform.system()}"),
         *((package, _version(package)) for package in [*PACKAGES, params.backend]),
     ]
@@ -32,7 +35,9 @@ def provenance_page(root: Path, params: Params, parts: list[Part]) -> str:
         _table(["Item", "Value"], build),
     ]
     for part in parts:
-        written = params.studies[part.name].model_dump(mode="json", exclude_unset=True)
+        written = params.studies[part.name].model_dump(
+            mode="json", exclude={"about"}, exclude_unset=True
+        )
         blocks += [
             f"## {markup.escape(part.title)}",
             "The data is simulated from the seed above." if part.simulated else "",
@@ -69,7 +74,7 @@ def _version(package: str) -> str:
 
 
 def _hashes(root: Path, study: str) -> list[tuple[str, str]]:
-    record = root / "results" / "settings" / study / "prepare.json"
+    record = settings_file(root, f"{study}/prepare")
     exports = json.loads(record.read_bytes()).get("exports", {}) if record.exists() else {}
     rows = sorted((_file_name(path), digest) for path, digest in exports.items())
     if len(rows) <= MOST_FILES_LISTED:
@@ -89,7 +94,9 @@ def _timings(root: Path, part: Part) -> Iterator[tuple[str, str, float]]:
 def _parameters(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in section.items():
         key = prefix + name
-        if isinstance(value, dict) and value:
+        if prefix == "data.targets." and not value:
+            yield key, "a measurement without limits"
+        elif isinstance(value, dict):
             yield from _parameters(value, f"{key}.")
         else:
             values = value if isinstance(value, list) else [value]

@@ -6,13 +6,10 @@ Each output says in its metadata what it is, which is how the book builder finds
 import base64
 import html
 import io
-import math
 import warnings
-from datetime import datetime
 from typing import Any
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 import seaborn as sns
 from IPython.display import publish_display_data
@@ -21,23 +18,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, LogFormatterSciNotation
 
 from fabnb.book.spreadsheet import as_csv
+from fabnb.book.tables import as_html
 
 # Okabe and Ito's colour-blind-safe set, with its faint yellow replaced and two more added.
-COLORS = [
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-    "#332288",
-    "#8C6D31",
-    "#222222",
-    "#882255",
-]
+COLORS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#332288", "#8C6D31"]
+COLORS += ["#222222", "#882255"]
 PASS, FAIL, MUTED = COLORS[0], COLORS[3], "#8A8F98"
 CJK_FONTS = ["Noto Sans CJK JP", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "PingFang SC"]
-DASH, UNBREAKABLE_HYPHEN = "–", "\u2011"
 
 
 def setup() -> None:
@@ -92,19 +79,7 @@ def table(frame: pd.DataFrame, name: str, index: bool = False) -> None:
     if index:
         names = [name or "" for name in frame.index.names]
         frame = frame.reset_index(names=names, allow_duplicates=True)
-    columns = [column for _, column in frame.items()]
-    sides = ["number" if pd.api.types.is_any_real_numeric_dtype(c) else "text" for c in columns]
-
-    def row(tag: str, cells: Any) -> str:
-        pairs = zip(sides, cells, strict=True)
-        return "".join(f'<{tag} class="{side}">{html.escape(cell)}</{tag}>' for side, cell in pairs)
-
-    rows = zip(*map(_rounded, columns), strict=True)
-    body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in rows)
-    markup = (
-        f"<table><thead><tr>{row('th', frame.columns)}</tr></thead><tbody>{body}</tbody></table>"
-    )
-    _publish("div", "table", markup, name, csv=as_csv(frame))
+    _publish("div", "table", as_html(frame, name), name, csv=as_csv(frame))
 
 
 def show(figure: Figure, title: str) -> None:
@@ -130,26 +105,3 @@ def _publish(tag: str, kind: str, markup: str, text: str, **extra: Any) -> None:
 
 def _label(name: Any) -> str:
     return " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
-
-
-def _rounded(column: pd.Series) -> list[str]:
-    if pd.api.types.is_float_dtype(column) and (column.dropna() % 1 == 0).all():
-        return [DASH if pd.isna(value) else f"{value + 0:,.0f}" for value in column]
-    return [_cell(value) for value in column]
-
-
-def _cell(value: Any) -> str:
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return DASH
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    if isinstance(value, int | np.integer):
-        return f"{value:,}"
-    if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M}".removesuffix(" 00:00").replace("-", UNBREAKABLE_HYPHEN)
-    if not isinstance(value, float | np.floating):
-        return str(value)
-    size = abs(float(value))
-    if size < 0.001 or size >= 1e9 or math.isinf(size):
-        return f"{value + 0:.2g}"
-    return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 1 else 3}f}"

@@ -14,10 +14,11 @@ from fabnb.data.examples import example_ids
 from fabnb.data.files import expand
 from fabnb.data.frames import frame_of
 from fabnb.data.options import Data
-from fabnb.data.study import UNIT_STEP, Feature, Layout, Study
+from fabnb.data.rows import ID_JOIN, Rows
+from fabnb.data.study import UNIT_STEP, Feature, Layout, Study, check_size
 from fabnb.data.tables import Source
 from fabnb.data.times import Clock
-from fabnb.data.units import ID_JOIN, Rows, check_size, read_table
+from fabnb.data.units import read_table
 from fabnb.data.values import key
 from fabnb.errors import InputError
 

@@ -1,5 +1,7 @@
 """Split a study forward in time with lots kept whole."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -108,9 +110,14 @@ def _test_start(study: Study, options: Split) -> float | None:
         return None
     if study.units["time"].isna().all():
         raise InputError("`split.test_start` needs a time column: set `data.time`.")
-    from fabnb.data.values import to_seconds
-
-    return to_seconds(options.test_start, study.layout.dated)
+    text, dated = str(options.test_start).strip(), study.layout.dated
+    with suppress(ValueError):
+        if not dated:
+            return float(text)
+        if re.match(r"\d{4}-\d\d-\d\d", text):
+            return pd.to_datetime(text, format="ISO8601", utc=True).timestamp()
+    wanted = "a date such as '2026-03-14 08:00'" if dated else "a number of seconds"
+    raise InputError(f"`split.test_start` is '{text}', but this study's times need {wanted}.")
 
 
 def _lots(units: pd.DataFrame, cutoff: float | None) -> pd.Series:

@@ -13,9 +13,9 @@ import pyarrow.parquet
 from fabnb.data.audit import Audit
 from fabnb.data.batch import Batch
 from fabnb.data.columns import Columns
+from fabnb.data.rows import ID_JOIN
 from fabnb.data.tables import Source, batches
 from fabnb.data.times import AmbiguousDates, Clock
-from fabnb.data.units import ID_JOIN
 from fabnb.data.values import key
 from fabnb.errors import InputError
 

@@ -11,8 +11,18 @@ import pandas as pd
 from pydantic import BaseModel
 
 from fabnb.data.options import Target
+from fabnb.errors import InputError
 
 UNIT_STEP = "unit"  # The step that holds a table's own columns.
+MOST_VALUES = 10**9
+
+
+def check_size(units: int, steps: int, features: int) -> None:
+    if units * steps * features > MOST_VALUES:
+        raise InputError(
+            f"{units:,} units by {steps} steps by {features:,} features is over the limit of "
+            f"{MOST_VALUES:,} values. Use fewer files, columns (`ignore`) or steps (`derive`)."
+        )
 
 
 class Feature(BaseModel, frozen=True):
@@ -88,6 +98,10 @@ class Study:
             for frame in (self.units, self.context, self.targets)
         )
         return Study(units, context, targets, self.values[rows], self.layout)
+
+    def sample(self, most: int) -> Study:
+        """At most this many units, spread evenly."""
+        return self.take(np.arange(0, len(self), len(self) // most + 1))
 
     def without(self, names: list[str]) -> Study:
         """The study less some of the user's columns."""

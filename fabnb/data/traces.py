@@ -10,12 +10,12 @@ import pandas as pd
 
 from fabnb.data.columns import Columns
 from fabnb.data.examples import example_samples
+from fabnb.data.rows import ID_JOIN
 from fabnb.data.staging import Staging
-from fabnb.data.study import UNIT_STEP, Feature
+from fabnb.data.study import UNIT_STEP, Feature, check_size
 from fabnb.data.summaries import KEYS, STATISTICS, reduce
 from fabnb.data.tables import Source
 from fabnb.data.times import Clock
-from fabnb.data.units import ID_JOIN, check_size
 from fabnb.data.values import key
 from fabnb.errors import InputError
 

@@ -124,17 +124,3 @@ def read_numbers(text: pd.Series, mark: str | None, where: str) -> np.ndarray:
     text = text.mask(comma, text.str.replace(".", "").str.replace(",", "."))
     text = text.mask(point, text.str.replace(",", ""))
     return pa.array(text.where(text.str.match(NUMBER))).cast(pa.float64()).to_numpy(False)
-
-
-def to_seconds(value: float | str, dated: bool) -> float:
-    """A time from params.yaml, on a study's clock."""
-    text = str(value).strip()
-    try:
-        if not dated:
-            return float(text)
-        if re.match(r"\d{4}-\d\d-\d\d", text):
-            return pd.to_datetime(text, format="ISO8601", utc=True).timestamp()
-    except ValueError:
-        pass
-    wanted = "a date such as '2026-03-14 08:00'" if dated else "a number of seconds"
-    raise InputError(f"`split.test_start` is '{value}', but this study's times need {wanted}.")

@@ -24,7 +24,7 @@ class Reasons(Stored):
 
     @classmethod
     def fit(cls, champion: Model, study: Study) -> Self:
-        sample = study.take(np.arange(0, len(study), 10 * len(study) // SAMPLE_ROWS + 1))
+        sample = study.sample(SAMPLE_ROWS // 10)
         encoding = Encoding.fit(sample)
         clocks = follows_time(sample, encoding.filled(sample))
         encoding = encoding.keep(np.flatnonzero(~clocks | clocks[: len(encoding.sensors)].all()))

@@ -46,7 +46,7 @@ class Scorer(Stored):
     data: Data
     layout: Layout
     plan: Plan
-    domains: list[str]  # Those that the champion was judged on; empty means all.
+    domains: list[str]  # Those that the champion was judged on.
     champion: Blend
     rules: dict[str, Rule]
     trust: Trust | None = None
@@ -56,7 +56,7 @@ class Scorer(Stored):
 
     def beside(self, study: Study) -> Self:
         """Fit what goes with the champion, on the study that the champion was fitted on."""
-        judged = study.take(study.units["domain"].isin(self.domains)) if self.domains else study
+        judged = study.take(study.units["domain"].isin(self.domains))
         reasons = Reasons.fit(self.champion, judged)
         fitted = {
             "reasons": reasons,

@@ -42,7 +42,7 @@ class Encoding(Stored):
             names=names,
             ranges=np.empty(0),
         )
-        sample = everything.raw(study.take(np.arange(0, len(study), len(study) // SAMPLE_ROWS + 1)))
+        sample = everything.raw(study.sample(SAMPLE_ROWS))
         everything.ranges = _ranges(sample.astype(float))
         return everything.keep(np.flatnonzero(everything.ranges[4] > 0))
 
@@ -93,10 +93,8 @@ class Encoding(Stored):
 
 
 def _ranges(values: np.ndarray) -> np.ndarray:
-    ordered, last = (
-        np.sort(values, axis=0),
-        np.sum(~np.isnan(values), axis=0) - 1,
-    )  # NaN sorts last.
+    ordered = np.sort(values, axis=0)  # NaN sorts last.
+    last = np.sum(~np.isnan(values), axis=0) - 1
     places = np.outer([0, TAIL, 0.5, 1 - TAIL, 1], last).round().astype(int)
     least, low, median, high, most = np.take_along_axis(ordered, places, axis=0)
     rare = low == high  # Trimming the tails would erase a flag that is seldom set.

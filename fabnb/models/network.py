@@ -1,5 +1,6 @@
 """A network as a model: a study's tokens in, predictions out. Keras is imported on first use."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, Literal, Self
@@ -31,13 +32,13 @@ class Network(Model):
     shifts: list[float] = []  # Added to each output.
     curves: dict[str, list[float]] = Field(default={}, exclude=True)
 
+    @abstractmethod
     def tokens(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         """Values `[unit, token, feature]` and their mask."""
-        raise NotImplementedError
 
+    @abstractmethod
     def slots(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         """The token and feature where each of the encoding's sensor columns sits."""
-        raise NotImplementedError
 
     @property
     def spec(self) -> Spec:
@@ -233,9 +234,7 @@ class StepNetwork(Network):
                 "outcomes": Outcome.fit_all(study),
                 "built": built,
                 "steps": layout.steps,
-                "seen": study.columns["sensor"][~np.isnan(study.table).all(axis=0)]
-                .unique()
-                .tolist(),
+                "seen": list(study.columns["sensor"][~np.isnan(study.table).all(axis=0)].unique()),
                 "inputs": inputs + [""] * (width - len(inputs)),
             }
             networks.append(self.model_copy(update=fitted))

@@ -128,11 +128,8 @@ class Transformer(Network):
         ]
         self.queries = Queries("queries", QUERIES, spec.width)
         self.decoder = [DecoderBlock(f"decoder_{i}", spec, top_k) for i in range(spec.blocks)]
-        blends = spec.architecture == "hn_transformer" and spec.normalization in (
-            "hybrid",
-            "learned",
-        )
-        self.blend = Blend(spec.normalization == "learned") if blends else None
+        kind = spec.normalization if spec.architecture == "hn_transformer" else None
+        self.blend = Blend(kind == "learned") if kind in ("hybrid", "learned") else None
         return QUERIES * spec.width
 
     def summarise(self, values: Tensor, mask: Tensor, drop: Drop, training: bool) -> Tensor:

@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from fabnb.data.study import UNIT_STEP
 from fabnb.simulate import deposition, prober
 
 Scenario = Literal["prober_room", "prober_hot"] | deposition.Scenario
@@ -19,7 +18,7 @@ def write(scenario: Scenario, folder: Path, seed: int, scale: float = 1.0) -> pd
         log = prober.simulate("hot" if scenario == "prober_hot" else "room", seed, scale)
         _write_csv(log.drop(columns=prober.HIDDEN), folder / "prober_log.csv")
         _write_truth(log["Record"], "Damage", log["ideal"], folder)
-        mechanisms = [(*mechanism, UNIT_STEP) for mechanism in prober.MECHANISMS]
+        mechanisms = [(*mechanism, "") for mechanism in prober.MECHANISMS]
     else:
         write_fab(deposition.simulate(scenario, seed, scale), folder)
         mechanisms = deposition.MECHANISMS
