@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -127,6 +128,19 @@ def test_windows_text(tmp_path, encoding, temp, tool):
     study, _ = read_study(options(), tmp_path)
     assert list(study.frame()) == [temp, "Bias"]
     assert set(study.context["Tool"]) == {tool, "Etch B"}
+
+
+@SEEDED
+@given(
+    name=st.text("ABCDEFGHIJKLMNOPQRSTUVWXYZ_", min_size=12, max_size=80),
+    tool=st.text(st.characters(categories=["Ll", "Lo", "So"]), max_size=3),
+)
+def test_ascii_and_utf8_are_never_taken_for_another_encoding(tmp_path_factory, name, tool):
+    table = TABLE.assign(Tool=f"Etch {tool}.")
+    table.insert(0, name, 1.5)
+    study, audit = read(tmp_path_factory.mktemp("text"), table)
+    assert set(study.context["Tool"]) == {unicodedata.normalize("NFC", f"Etch {tool}.")}
+    assert "Text was read as" not in audit.text()
 
 
 def test_a_few_rows_of_a_frame_read_as_many_do(tmp_path):

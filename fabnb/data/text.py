@@ -28,7 +28,7 @@ def read_text(path: Path, furniture: Furniture, block_bytes: int) -> Iterator[pa
     given = furniture.given
     with _open(path) as stream:
         head = stream.read(block_bytes)
-    encoding = given.encoding or _encoding(_foreign_words(head) or head[:64])
+    encoding = given.encoding or _encoding(_beyond_ascii(head))
     if not encoding.startswith("utf") and not given.encoding:
         furniture.audit.note(
             f"Text was read as {encoding}. If it looks wrong, set `format.encoding`."
@@ -103,15 +103,16 @@ def _open(path: Path) -> IO[bytes]:
     return openers.get(path.suffix.lower(), pa.OSFile)(str(path), "rb")
 
 
-def _foreign_words(head: bytes) -> bytes:
-    """What tells encodings apart, without the rows of digits that would drown it."""
+def _beyond_ascii(head: bytes) -> bytes:
+    """Two-byte letters or foreign words, without the rows of digits that would drown them."""
     words = () if head.isascii() else re.findall(rb"[\x80-\xff][^,;\t\r\n]*+(?!\Z)", head)
-    return b" ".join(list(dict.fromkeys(words))[:500])
+    wide = re.findall(rb"(?s)^(?:\xff\xfe|\xfe\xff|(?:[^\0]\0){8}).*", head[:128])
+    return b" ".join(wide or list(dict.fromkeys(words))[:500])
 
 
 @lru_cache(maxsize=16)
 def _encoding(sample: bytes) -> str:
-    return str(chardet.detect(sample, include_encodings=ENCODINGS)["encoding"]).lower()
+    return (chardet.detect(sample, include_encodings=ENCODINGS)["encoding"] or "utf-8").lower()
 
 
 def _delimiter(header: str) -> str:
