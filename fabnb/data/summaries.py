@@ -52,12 +52,11 @@ def summarise(
     # Plain sums of heights above the floor are several times faster than `std` and `when`.
     active = (each >= 0).cast(nw.Float64).sum()
     second = {"sum": each.sum(), "count": each.count(), "size": each.abs().sum(), "active": active}
-    found, halves = (
-        part.collect("pandas").to_native().set_index(KEYS).sort_index()
-        for part in (whole, frame.group_by(*KEYS, "late").agg(*_named(second), *squares))
-    )
+    halves = frame.group_by(*KEYS, "late").agg(*_named(second), *squares)
+    found = whole.sort(KEYS).collect("pandas").to_native().set_index(KEYS)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return found[["start", "end"]], _statistics(found, halves, signals)
+        statistics = _statistics(found, halves.collect("pandas").to_native(), signals)
+    return found[["start", "end"]].copy(), statistics
 
 
 def _named(expressions: dict[str, nw.Expr]) -> list[nw.Expr]:
@@ -67,21 +66,27 @@ def _named(expressions: dict[str, nw.Expr]) -> list[nw.Expr]:
 def _statistics(whole: pd.DataFrame, halves: pd.DataFrame, signals: list[str]) -> np.ndarray:
     """`trend` is the mean of the step's second half less that of the step. `active mean` is the
     mean of the samples at or above the step's mean: the plateau of a signal that switches on."""
+    rows = whole.index.get_indexer(pd.MultiIndex.from_frame(halves[KEYS]))
+    is_late = halves["late"].to_numpy(bool)
 
-    def parts(frame: pd.DataFrame, *names: str) -> list[np.ndarray]:
-        columns = dict(zip(frame.columns.tolist(), frame.to_numpy(float).T, strict=True))
-        return [np.column_stack([columns[f"{s}_{name}"] for s in signals]) for name in names]
+    def added(column: str, share: np.ndarray | int = 1) -> np.ndarray:
+        return np.bincount(rows, halves[column].to_numpy(float) * share, len(whole))
 
-    total, count, low, high = parts(whole, "sum", "count", "min", "max")
-    both = halves.groupby(KEYS).sum()
-    height, squares, size, active = parts(both, "sum", "squares", "size", "active")
-    late, late_count = parts(halves[halves["late"]].reindex(whole.index), "sum", "count")
-    mean, slack = total / count, height / count
-    varies = low < high  # A constant signal must give exact zeros, which mark a dead sensor.
-    spread = np.sqrt(np.maximum(squares - slack * height, 0) * varies / (count - 1))
-    trend = (late / late_count - slack) * varies
-    plateau = mean + ((size + height) / 2 / active - slack) * varies
-    return np.stack([mean, spread, low, high, trend, plateau], -1, dtype=np.float32)
+    found = np.empty((len(whole), len(signals), len(STATISTICS)), np.float32)
+    for i, name in enumerate(signals):
+        total, count, low, high = (
+            whole[f"{name}_{part}"].to_numpy(float) for part in ("sum", "count", "min", "max")
+        )
+        height, squares, size, active = (
+            added(f"{name}_{part}") for part in ("sum", "squares", "size", "active")
+        )
+        late = added(f"{name}_sum", is_late) / added(f"{name}_count", is_late)
+        mean, slack = total / count, height / count
+        varies = low < high  # A constant signal must give exact zeros, which mark a dead sensor.
+        spread = np.sqrt(np.maximum(squares - slack * height, 0) * varies / (count - 1))
+        plateau = mean + ((size + height) / 2 / active - slack) * varies
+        found[:, i] = np.column_stack([mean, spread, low, high, (late - slack) * varies, plateau])
+    return found
 
 
 def reduce(folder: Path, signals: list[str], segments: int | None, engine: str) -> Summaries:
