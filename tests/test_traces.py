@@ -85,6 +85,13 @@ def test_flat_lone_and_far_from_zero_signals(tmp_path):
     assert known.to_dict() == pytest.approx(levels | {"duration @ Vent": 0})
 
 
+def test_a_plateau_at_zero_is_exactly_zero(tmp_path):
+    tick = SAMPLES.groupby(["Wafer", "Step"]).cumcount()
+    dips = np.where(tick == 0, -SAMPLES["Power"].round(), 0)
+    found = traced(tmp_path, SAMPLES.assign(Flow=dips))[0].frame()
+    assert (found.filter(like="Flow (active mean)") == 0).all(axis=None)
+
+
 def test_shuffled_batches_in_another_dialect(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "BATCH_BYTES", 2**13)
     # The first batches have only dates that could be read either way.

@@ -86,6 +86,8 @@ def _statistics(whole: pd.DataFrame, halves: pd.DataFrame, signals: list[str]) -
         spread = np.sqrt(np.maximum(squares - slack * height, 0) * varies / (count - 1))
         plateau = mean + ((size + height) / 2 / active - slack) * varies
         found[:, i] = np.column_stack([mean, spread, low, high, (late - slack) * varies, plateau])
+        # What is left of a zero by rounding must not look like a signal.
+        found[:, i, -2:] *= np.abs(found[:, i, -2:]) >= 1e-12 * (high - low)[:, None]
     return found
 
 
