@@ -1,5 +1,6 @@
 """The command line. Each command imports its work late, so that help is instant."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -176,6 +177,7 @@ def book() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # At Python's usual pace, collecting slows imports and long lists.
     try:
         # On Windows a quoted glob would otherwise arrive as many arguments.
         app(prog_name="fabnb", windows_expand_args=False)
