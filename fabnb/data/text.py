@@ -105,7 +105,9 @@ def _open(path: Path) -> IO[bytes]:
 
 def _beyond_ascii(head: bytes) -> bytes:
     """Two-byte letters or foreign words, without the rows of digits that would drown them."""
-    words = () if head.isascii() else re.findall(rb"[\x80-\xff][^,;\t\r\n]*+(?!\Z)", head)
+    lines = () if head.isascii() else head.splitlines(keepends=True)
+    foreign = b"".join(islice((line for line in lines if not line.isascii()), 2000))
+    words = re.findall(rb"[\x80-\xff][^,;\t\r\n]*+(?!\Z)", foreign)
     wide = re.findall(rb"(?s)^(?:\xff\xfe|\xfe\xff|(?:[^\0]\0){8}).*", head[:128])
     return b" ".join(wide or list(dict.fromkeys(words))[:500])
 

@@ -55,8 +55,17 @@ def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tu
 
 def jit(function: Callable[..., Any], one_job: bool = True) -> Callable[..., Any]:
     """`jax.jit` without GPU autotuning, whose timed choice of kernels can differ on a rerun."""
-    # Untuned, Triton's matrix products are the faster for one job and cuBLAS's for several.
-    options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": one_job}
+    options = {
+        "xla_gpu_autotune_level": 0,
+        # Untuned, Triton's matrix products are the faster for one job and cuBLAS's for several.
+        "xla_gpu_enable_triton_gemm": one_job,
+        # Small tiles suit layers this narrow, and match what autotuning finds.
+        "xla_gpu_override_gemm_autotuner": (
+            "block_m:32 block_n:32 block_k:64 num_stages:4 num_warps:4 num_ctas:1"
+        ),
+        # No one kernel fills the device, so those that are independent run side by side.
+        "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    }
     return jax.jit(function, compiler_options=options if gpu_name() else None)
 
 
