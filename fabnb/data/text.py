@@ -74,7 +74,8 @@ def read_text(path: Path, furniture: Furniture, block_bytes: int) -> Iterator[pa
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(header, pa.string())),
     )
-    with _open(path) as stream, pyarrow.csv.open_csv(stream, *options) as parts:
+    whole = pa.BufferReader(head) if len(head) < block_bytes else _open(path)
+    with whole as stream, pyarrow.csv.open_csv(stream, *options) as parts:
         for part in parts:
             if ragged:
                 break
