@@ -53,6 +53,7 @@ SAVED = {
     "rows end in a separator": "\n".join([HEADER, *(line + "," for line in LINES)]),
     "spaces and case": CSV.replace(",", " , ").replace("Fail", "FAIL").replace("Temp", "TEMP"),
     "one odd spelling": CSV.replace("Etch A", "etch a", 1).replace("Etch B", "ETCH  B", 1),
+    "marks in a name": TABLE.assign(**{"Note|a;b": ""}),
     "thousands commas": with_temp("{:,.2f}".format),
     "thousands points": with_temp(
         lambda x: f"{x:_.2f}".replace(".", ",").replace("_", "."), sep=";", decimal=","
@@ -119,6 +120,7 @@ def test_a_cut_off_file_is_refused_or_loses_only_its_end(tmp_path_factory, lengt
         ("cp950", "溫度", "蝕刻機台"),
         ("cp949", "온도", "식각장비"),
         ("utf-16-le", "Temp", "Etch A"),
+        ("utf-16-be", "Temp", "Etch A"),
         ("utf-8", "Temp", "Meë Sätä"),
     ],
 )
@@ -128,6 +130,16 @@ def test_windows_text(tmp_path, encoding, temp, tool):
     study, _ = read_study(options(), tmp_path)
     assert list(study.frame()) == [temp, "Bias"]
     assert set(study.context["Tool"]) == {tool, "Etch B"}
+
+
+@pytest.mark.parametrize("encoding", ["gb18030", "utf-16-le"])
+def test_words_far_down_a_file_count_towards_its_encoding(tmp_path, encoding):
+    words = ["膜厚"] * 2500 + ["温度", "射频功率", "气体流量"] * 10
+    table = pd.DataFrame({"测量": words, "Wafer": range(len(words)), "Temp": 1.5})
+    table.to_csv(tmp_path / "new.csv", index=False, encoding=encoding)
+    layout = read(tmp_path, TABLE)[0].layout.model_copy(update={"context": ["测量"]})
+    study = read_units(options(), layout, [str(tmp_path / "new.csv")])
+    assert study.context["测量"].tolist() == words
 
 
 @SEEDED
@@ -154,6 +166,24 @@ def test_a_few_rows_of_a_frame_read_as_many_do(tmp_path):
     assert np.isnan(few.values[0]).all() and few.units["time"][1:].tolist() == seconds(
         frame["Time"][1:3]
     )
+
+
+@pytest.mark.parametrize("rows", [3, 30])
+@pytest.mark.parametrize(
+    ("ids", "tools"),
+    [("Int64", "Float32"), ("int64[pyarrow]", "float32[pyarrow]"), ("category", "float32")],
+)
+def test_a_frames_labels_keep_their_digits_beside_a_gap(tmp_path, rows, ids, tools):
+    layout = read(tmp_path, TABLE)[0].layout
+    numbers = [202603140000000001 + i for i in range(rows - 1)]
+    frame = TABLE[:rows].assign(
+        Wafer=pd.Series([*numbers, None], dtype="Int64").astype(ids),
+        Tool=pd.Series([0.1] * rows, dtype=tools),
+        Notes=[["unused", "list"]] * rows,
+    )
+    study = read_units(options(), layout, frame)
+    assert study.units["unit"].tolist() == [*map(str, numbers), f"row {rows}"]
+    assert set(study.context["Tool"]) == {"0.1"}
 
 
 def test_excel_and_parquet(tmp_path):

@@ -85,6 +85,13 @@ def test_flat_lone_and_far_from_zero_signals(tmp_path):
     assert known.to_dict() == pytest.approx(levels | {"duration @ Vent": 0})
 
 
+@pytest.mark.parametrize("unit", [1e-24, 1e-15, 1e20])
+def test_summaries_do_not_depend_on_the_unit(tmp_path, unit):
+    study, _ = traced(tmp_path, SAMPLES.assign(Flow=SAMPLES["Flow"] * unit))
+    study.values[..., [feature.sensor == "Flow" for feature in study.layout.features]] /= unit
+    assert_summaries(study)
+
+
 def test_a_plateau_at_zero_is_exactly_zero(tmp_path):
     tick = SAMPLES.groupby(["Wafer", "Step"]).cumcount()
     dips = np.where(tick == 0, -SAMPLES["Power"].round(), 0)

@@ -69,12 +69,26 @@ def from_frame(frame: pd.DataFrame) -> Batch:
     columns: dict[int, Column] = {}
     for dtype, positions in by_type.items():
         typed = isinstance(dtype, np.dtype) and dtype.kind in "fiuM"
-        if cells is None or dtype.kind == "M":
+        block: Iterable[Any]
+        if typed and (cells is None or dtype.kind == "M"):
             block = frame.take(positions, axis=1).to_numpy().T
+        elif typed and cells is not None:
+            block = cells[:, positions].T.astype(dtype)
+        elif cells is not None and isinstance(dtype, pd.StringDtype):
+            block = map(_as_text, cells[:, positions].T)
         else:
-            block = cells[:, positions].T.astype(dtype if typed else object)
-        if not typed:
-            block = [pa.chunked_array([list(map(cell_text, c))], pa.string()) for c in block]
+            block = (_as_text(_own_values(frame.iloc[:, position])) for position in positions)
         columns.update(zip(positions, block, strict=True))
     names = list(map(str, frame.columns.tolist()))
     return _batch("The data frame", len(frame), names, (columns[i] for i in range(len(names))))
+
+
+def _own_values(column: pd.Series) -> np.ndarray:
+    """Gaps are set aside, since one would turn long integers into rounded floats."""
+    filled, values = column.notna().to_numpy(), np.full(len(column), None)
+    values[filled] = np.fromiter(column[filled].to_numpy(), object)
+    return values
+
+
+def _as_text(cells: np.ndarray) -> pa.ChunkedArray:
+    return pa.chunked_array([list(map(cell_text, cells))], pa.string())

@@ -44,7 +44,8 @@ def summarise(
     for name in signals:
         mean = col(f"{name}_sum") / col(f"{name}_count").clip(1)
         # The slack keeps rounding in the mean from deciding about a sample that equals it.
-        floors.append((mean - mean.abs() * 1e-11 - 1e-14).alias(f"{name}_floor"))
+        slack = mean.abs() * 1e-11 + (col(f"{name}_max") - col(f"{name}_min")) * 1e-13
+        floors.append((mean - slack).alias(f"{name}_floor"))
         heights.append(col(name) - col(f"{name}_floor"))
         squares.append((col(name) * col(name)).sum().alias(f"{name}_squares"))
     levels = whole.select(*KEYS, *floors, middle=(col("start") + col("end")) / 2)

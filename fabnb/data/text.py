@@ -21,14 +21,16 @@ import pyarrow.csv
 from fabnb.data.furniture import DELIMITERS, Furniture, is_total
 from fabnb.errors import InputError
 
-ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "cp1252", "cp932", "gb18030", "big5hkscs", "cp949"]
+ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be"]
+ENCODINGS += ["cp1252", "cp932", "gb18030", "big5hkscs", "cp949"]
 
 
 def read_text(path: Path, furniture: Furniture, block_bytes: int) -> Iterator[pa.Table]:
     given = furniture.given
     with _open(path) as stream:
         head = stream.read(block_bytes)
-    encoding = given.encoding or _encoding(_beyond_ascii(head))
+    is_whole = len(head) < block_bytes
+    encoding = given.encoding or _encoding(_beyond_ascii(head + b"\n" if is_whole else head))
     if not encoding.startswith("utf") and not given.encoding:
         furniture.audit.note(
             f"Text was read as {encoding}. If it looks wrong, set `format.encoding`."
@@ -37,7 +39,7 @@ def read_text(path: Path, furniture: Furniture, block_bytes: int) -> Iterator[pa
     lines = list(islice(text, furniture.top_lines))
     start = furniture.header(lines, path)
     lines[start] = lines[start].lstrip("\ufeff")
-    delimiter = (given.delimiter or _delimiter(lines[start])).replace("\\t", "\t")
+    delimiter = (given.delimiter or _delimiter(*lines[start:][:11])).replace("\\t", "\t")
     if len(delimiter) != 1 or not delimiter.isascii():
         raise InputError(f"`format.delimiter` must be one character, not '{delimiter}'.")
     parsed = csv.reader(lines[start:], delimiter=delimiter)
@@ -74,7 +76,7 @@ def read_text(path: Path, furniture: Furniture, block_bytes: int) -> Iterator[pa
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(header, pa.string())),
     )
-    whole = pa.BufferReader(head) if len(head) < block_bytes else _open(path)
+    whole = pa.BufferReader(head) if is_whole else _open(path)
     with whole as stream, pyarrow.csv.open_csv(stream, *options) as parts:
         for part in parts:
             if ragged:
@@ -101,16 +103,17 @@ def _open(path: Path) -> IO[bytes]:
             return archive.open(members[0])
     openers: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
     # Arrow parses nearly twice as fast from its own kind of file as from Python's.
-    return openers.get(path.suffix.lower(), pa.OSFile)(str(path), "rb")
+    return openers.get(path.suffix.lower(), pa.OSFile)(bytes(path), "rb")
 
 
 def _beyond_ascii(head: bytes) -> bytes:
     """Two-byte letters or foreign words, without the rows of digits that would drown them."""
+    if re.search(rb"^\xff\xfe|^\xfe\xff|(?:[^\0]\0){4}", head[:1024]):
+        return head[: min(len(head) // 2 * 2, 1024)]
     lines = () if head.isascii() else head.splitlines(keepends=True)
-    foreign = b"".join(islice((line for line in lines if not line.isascii()), 2000))
-    words = re.findall(rb"[\x80-\xff][^,;\t\r\n]*+(?!\Z)", foreign)
-    wide = re.findall(rb"(?s)^(?:\xff\xfe|\xfe\xff|(?:[^\0]\0){8}).*", head[:128])
-    return b" ".join(wide or list(dict.fromkeys(words))[:500])
+    foreign = b"".join(line for line in lines if not line.isascii())
+    words = re.findall(rb"[\x80-\xff][^,;\t\r\n]*+(?!\Z)", foreign)  # The last may be cut off.
+    return b" ".join(islice(dict.fromkeys(words), 500))
 
 
 @lru_cache(maxsize=16)
@@ -118,9 +121,11 @@ def _encoding(sample: bytes) -> str:
     return (chardet.detect(sample, include_encodings=ENCODINGS)["encoding"] or "utf-8").lower()
 
 
-def _delimiter(header: str) -> str:
+def _delimiter(header: str, *rows: str) -> str:
+    """A mark in the header that most rows lack is part of a name."""
     between_names = re.sub(r'"[^"]*"', "", header.strip())
-    return next((mark for mark in DELIMITERS if mark in between_names), ",")
+    marks = [mark for mark in DELIMITERS if mark in between_names]
+    return max(marks, key=lambda m: 2 * sum(m in row for row in rows) > len(rows), default=",")
 
 
 def _refuse_swallowed_rows(part: pa.RecordBatch, delimiter: str, path: Path) -> None:

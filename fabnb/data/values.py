@@ -52,7 +52,7 @@ def cell_text(cell: Any) -> str:
     """A typed cell as text that reads back the same under either decimal mark."""
     if isinstance(cell, str):
         return cell
-    if pd.isna(cell):
+    if pd.isna(cell) is True:
         return ""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
