@@ -32,7 +32,8 @@ rng = np.random.default_rng(0)
 def test_stored_trees_predict_as_scikit_learn_does():
     inputs = rng.normal(size=(3000, 6)).astype(np.float32)
     forest = ExtraTreesRegressor(40, random_state=0).fit(inputs[:200], inputs[:200].prod(axis=1))
-    np.testing.assert_allclose(Grove.of(forest).predict(inputs), forest.predict(inputs), atol=1e-12)
+    stored = Grove.of(forest, np.ones(6)).predict(inputs)
+    np.testing.assert_allclose(stored, forest.predict(inputs), atol=1e-12)
 
 
 @pytest.fixture(scope="module")

@@ -102,12 +102,7 @@ def heat_map(frame: pd.DataFrame, label: str, limit: float | None = None) -> Fig
     figure, axis = plt.subplots(figsize=(7, 1.3 + 0.27 * len(frame) + 1.5 * tall_labels))
     colors = {"cmap": "vlag", "vmin": -limit, "vmax": limit} if limit else {"cmap": "Blues"}
     mesh = axis.pcolormesh(frame.to_numpy(float), edgecolors="white", linewidth=0.5, **colors)
-    axis.set_xticks(
-        np.arange(frame.shape[1]) + 0.5,
-        across,
-        rotation=90 * (tall_labels or len(across) > 12),
-        size=9,
-    )
+    axis.set_xticks(np.arange(frame.shape[1]) + 0.5, across, rotation=90 * tall_labels, size=9)
     axis.set_yticks(
         np.arange(frame.shape[0]) + 0.5, [shorten(name) for name in frame.index], size=9
     )

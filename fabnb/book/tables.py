@@ -42,7 +42,7 @@ def number(value: float) -> str:
     """About three significant digits, with trailing zeros kept."""
     size = abs(float(value))
     if size < 0.001 or size >= 1e9 or not math.isfinite(size):
-        return f"{value + 0:.2g}"
+        return f"{value + 0:.3g}"
     return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 1 else 3}f}"
 
 
@@ -56,7 +56,7 @@ def _rounded(column: pd.Series) -> list[str]:
     if not pd.api.types.is_float_dtype(column):
         return [_cell(value) for value in column]
     sizes = column.dropna().abs()
-    if (sizes % 1 == 0).all():
+    if ((sizes % 1 == 0) & (sizes < 1e9)).all():
         return [DASH if pd.isna(value) else f"{value + 0:,.0f}" for value in column]
     if not sizes.max() < 100:
         return [_cell(value) for value in column]

@@ -36,7 +36,7 @@ class Adviser(Stored):
                     f"numeric column with values from {low:g} to {high:g}."
                 )
             levels.append(np.quantile(seen, np.linspace(0.02, 0.98, LEVELS), method="nearest"))
-            spreads.append(max(np.nanstd(values), 1e-9))
+            spreads.append(np.nanstd(values.astype(float)) or 1.0)
         columns = {name: positions[name] for name in adjustable}
         return cls(columns=columns, levels=np.array(levels), spreads=np.array(spreads))
 

@@ -31,7 +31,8 @@ class Reasons(Stored):
         inputs, predicted = encoding.raw(sample), champion.predict(sample, study)
         boosters, fidelity = {}, {}
         for outcome, output in zip(Outcome.fit_all(study, track=False), predicted.T, strict=True):
-            labels = logit(output) if outcome.binary else output - outcome.offset(sample)
+            moved = (output - outcome.offset(sample)) / outcome.scale
+            labels = logit(output) if outcome.binary else moved
             text = boosters[outcome.target] = grow(inputs, labels, IMITATOR)
             missed = np.var(labels - booster(text).predict(inputs))
             fidelity[outcome.target] = 1 - missed / max(labels.var(), 1e-12)
@@ -47,7 +48,7 @@ class Reasons(Stored):
         return by_sensor.index[by_sensor >= 0.03].tolist()
 
     def contributions(self, study: Study, target: str) -> np.ndarray:
-        """`[unit, column]`: Shapley values, in log odds or in the measurement's units."""
+        """`[unit, column]`: Shapley values, in log odds or in standard deviations."""
         return self._shapley(self.encoding.raw(study), target)
 
     def _shapley(self, inputs: np.ndarray, target: str) -> np.ndarray:

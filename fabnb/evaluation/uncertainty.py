@@ -28,7 +28,7 @@ class Uncertainty(Stored):
 
     @classmethod
     def fit(cls, units: pd.DataFrame, errors: np.ndarray, target: str, coverage: float) -> Self:
-        size = pd.Series(np.abs(errors) + 1e-12, units.index)
+        size = pd.Series(np.abs(errors) + (1e-12 * np.abs(errors).max() or 1e-12), units.index)
         by_domain = size.groupby(units["domain"])
         spreads = (by_domain.sum() + PRIOR_UNITS * size.mean()) / (by_domain.size() + PRIOR_UNITS)
         age = _age(units, target, 0.0)

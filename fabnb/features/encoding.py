@@ -87,6 +87,12 @@ class Encoding(Stored):
         mean, spread = self.ranges[3:].astype(np.float32)
         return (self.filled(study) - mean) / spread
 
+    @property
+    def magnitudes(self) -> np.ndarray:
+        """A power of two near each spread, to divide by without rounding. scikit-learn's trees
+        cannot tell apart values within 1e-7, as a pressure in torr or a leakage current may be."""
+        return np.exp2(np.log2(self.ranges[4]).round()).astype(np.float32)
+
     def min_max(self, study: Study) -> np.ndarray:
         low, _, high = self.ranges[:3].astype(np.float32)
         return (self.filled(study) - low) / (high - low)

@@ -66,10 +66,11 @@ def _correlations(inputs: np.ndarray, other: np.ndarray) -> np.ndarray:
 def screen(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.Series:
     """Why each column is dropped, in order of importance; empty for a kept one."""
     cut = options.importance * min(1, PAPER_COLUMNS / len(ranking))
-    inputs = inputs[:: len(inputs) // SAMPLE_ROWS + 1]
+    inputs = inputs[:: len(inputs) // SAMPLE_ROWS + 1].astype(float)
     if options.method == "spearman":
         inputs = pd.DataFrame(inputs).rank().to_numpy()
-    inputs = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-12)
+    spread = inputs.std(axis=0)
+    inputs = (inputs - inputs.mean(axis=0)) / np.where(spread > 0, spread, 1)
     reasons = [""] * len(ranking)
     kept: list[int] = []
     for column in np.argsort(-ranking["importance"].to_numpy(), kind="stable"):

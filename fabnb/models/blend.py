@@ -60,7 +60,8 @@ def stack(predicted: np.ndarray, actual: np.ndarray, resamples: np.ndarray) -> n
     from scipy.optimize import nnls
 
     errors = predicted - actual[:, None]
-    errors = errors / (np.sqrt(np.mean(errors**2, axis=0)).min() + 1e-12)
+    sizes = np.sqrt(np.mean(errors**2, axis=0))
+    errors = errors / (max(sizes.min(), 1e-9 * sizes.max()) or 1)
     shares = np.zeros(predicted.shape[1])
     for weights in resamples:
         # The last row holds the shares' sum away from zero; rescaling then makes it one.

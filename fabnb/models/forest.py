@@ -23,14 +23,18 @@ class Grove(Stored):
     children: Array  # [node, left or right]
 
     @classmethod
-    def of(cls, forest: Any) -> Self:
+    def of(cls, forest: Any, magnitudes: np.ndarray) -> Self:
+        """`forest` was fitted on inputs divided by `magnitudes`."""
         trees = [member.tree_ for member in forest.estimators_]
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         children = [
             np.column_stack([tree.children_left, tree.children_right]) + root
             for tree, root in zip(trees, roots, strict=True)
         ]
-        numbers = [np.where(t.feature < 0, t.value[:, 0, 0], t.threshold) for t in trees]
+        numbers = [
+            np.where(t.feature < 0, t.value[:, 0, 0], t.threshold * magnitudes[t.feature.clip(0)])
+            for t in trees
+        ]
         return cls(
             roots=roots,
             feature=np.concatenate([tree.feature for tree in trees]).astype(np.int32),
@@ -67,13 +71,14 @@ class Forest(Model):
     def fit(self, study: Study) -> Self:
         study = measured(study if self.feedback else without_history(study))
         encoding, outcomes = Encoding.fit(study), Outcome.fit_all(study)
-        inputs = encoding.filled(study)
-        groves = [self._grow(inputs, o.learnt(study), o.binary) for o in outcomes]
+        inputs = encoding.filled(study) / encoding.magnitudes
+        forests = (self._grow(inputs, o.learnt(study), o.binary) for o in outcomes)
+        groves = [Grove.of(forest, encoding.magnitudes) for forest in forests]
         return self.model_copy(
             update={"encoding": encoding, "outcomes": outcomes, "groves": groves}
         )
 
-    def _grow(self, inputs: np.ndarray, labels: np.ndarray, binary: bool) -> Grove:
+    def _grow(self, inputs: np.ndarray, labels: np.ndarray, binary: bool) -> Any:
         from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
         known = ~np.isnan(labels)
@@ -88,7 +93,7 @@ class Forest(Model):
             max_samples=min(known.sum(), ROWS_PER_TREE) if sampled else None,
             random_state=self.seed,
         )
-        return Grove.of(forest.fit(inputs[known], labels[known]))
+        return forest.fit(inputs[known], labels[known])
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         assert self.encoding is not None
