@@ -125,6 +125,9 @@ stages:
       outs:
         - results/${item}/explain
         - results/${item}/causes.csv
+      metrics:
+        - results/${item}/findings.json:
+            cache: false
 
   monitor:
     foreach: ${run}

@@ -108,7 +108,7 @@ def test_init_makes_a_project_that_commits_no_data(tmp_path):
     folder = tmp_path / "my project"
     fabnb(f"init '{folder}'")
     secret = ["a.csv", "notebooks/b.XLSX", "book/pages/c.dat", "data/d.md", "results/s/e/f.ipynb"]
-    for name in [*secret, "results/s/metrics.json"]:
+    for name in [*secret, "results/s/metrics.json", "results/s/findings.json"]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
     git = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]

@@ -144,6 +144,15 @@ def test_the_walk_through_ends_in_a_book_and_scores(project):
     assert not [name for name in tracked if name.endswith((".csv", ".parquet", ".xlsx"))]
 
 
+def test_a_change_of_causes_shows_in_the_diff(project):
+    findings = project.root / "results/film/findings.json"
+    written = findings.read_bytes()
+    findings.write_bytes(written.replace(b"Power", b"Flow"))
+    review = project.run("fabnb diff")
+    findings.write_bytes(written)
+    assert re.search(r"top_causes` \| `Power @ Etch.*` \| `Flow @ Etch", review)
+
+
 def test_without_signal_there_is_no_usable_model_and_no_skipping(project):
     assert project.results("film")["Thickness"]["usable"]
     result = project.results("etch")["Result"]

@@ -79,7 +79,7 @@ def _card(part: Part) -> str:
             headline.setdefault(label, []).append(text)
     links = {
         label: f"{part.folder}/{chapter.stage}.html"
-        for chapter in part.chapters
+        for chapter in reversed(part.chapters)  # The first chapter to give a label is linked.
         for label, _ in chapter.headline
     }
     rows = "".join(

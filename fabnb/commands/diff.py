@@ -16,7 +16,7 @@ Changes = dict[str, dict[str, Any]]  # Dotted key, then "old" and "new".
 
 def describe_changes(root: Path, revision: str) -> str:
     parameters, metrics = _dvc_diffs(root, revision)
-    verdicts, scores = [], []
+    verdicts, scores, others = [], [], []
     for path, changes in sorted(metrics.items()):
         study = PurePath(path).parent.name
         for key, change in sorted(changes.items()):
@@ -25,16 +25,24 @@ def describe_changes(root: Path, revision: str) -> str:
             row = _row(f"{study}: {key.removesuffix('.value')}", change)
             if any(isinstance(change[side], str | bool) for side in ("old", "new")):
                 verdicts.append(row)
+            elif judgement := _against_uncertainty(key, changes):
+                scores.append([*row, judgement])
             else:
-                scores.append([*row, _against_uncertainty(key, changes)])
+                others.append(row)
     edits = [_row(key, change) for key, change in sorted(parameters.items())]
     return markup.page(
         f"## Changes since {_code(revision)}",
         _section("Parameters", ["Key", "Before", "After"], edits),
         _section("Verdicts", ["Verdict", "Before", "After"], verdicts),
         _section("Metrics", ["Metric", "Before", "After", "Beyond the earlier interval?"], scores),
+        _section("Figures without an interval", ["Figure", "Before", "After"], others)
+        if others
+        else "",
+        "Under `models` (test units) and `validation`, a score is ROC-AUC, or a measurement's RMSE."
+        if scores or others
+        else "",
         "If `dvc repro` has not run since the edit, run it and compare again."
-        if edits and not verdicts and not scores
+        if edits and not (verdicts or scores or others)
         else "",
     )
 
@@ -59,10 +67,11 @@ def _dvc_diffs(root: Path, revision: str) -> tuple[Changes, dict[str, Changes]]:
 
 
 def _against_uncertainty(key: str, changes: Changes) -> str:
-    stem, new = key.removesuffix(".value"), changes[key]["new"]
+    stem = re.sub(r"\.models(?=\.[^.]+$)", ".model_intervals", key.removesuffix(".value"))
+    new = changes[key]["new"]
     low, high = (changes.get(f"{stem}.{end}", {}).get("old") for end in ("low", "high"))
     if low is None or high is None or new is None:
-        return "–"
+        return ""
     return f"{'no' if low <= new <= high else '**yes**'} ({low} to {high})"
 
 

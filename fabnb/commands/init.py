@@ -46,6 +46,7 @@ GITIGNORE = """\
 # Results can hold unit-level fab data; only the small metrics files are committed.
 /results/*/*
 !/results/*/metrics.json
+!/results/*/findings.json
 """
 
 

@@ -260,7 +260,10 @@ def _usable(study: Study, listed: int, in_trace: np.ndarray, columns: Columns) -
         ends = [time[timed].min(), time[timed].max()]
         if study.layout.dated:
             ends = [f"{pd.Timestamp(end, unit='s'):%Y-%m-%d %H:%M}" for end in ends]
-        audit.note(f"Times run from {ends[0]} to {ends[1]}{'' if study.layout.dated else ' s'}.")
+            audit.note(f"Times run from {ends[0]} to {ends[1]}.")
+        else:
+            days = (ends[1] - ends[0]) / 86400
+            audit.note(f"Times have no dates, and span {days:.4g} days.")
     else:
         audit.note("There is no time, so no test can show how the model does on later units.")
     order = np.argsort(time, kind="stable")

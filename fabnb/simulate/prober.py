@@ -28,6 +28,7 @@ MECHANISMS = [
     ("Cleaning cycles", "Debris builds up until the next cleaning.", "Probe Card Clean Cnt"),
     ("Weak cleaning", "A light cleaning stroke leaves debris behind.", "Cleaning Overdrive"),
     ("Thermal drift", "A card grows as it warms, most when hot.", "Alignment End Position"),
+    ("Place in the lot", "The card starts each lot cold.", "Count by Lot"),
     ("Probe cards", "PC-04 is out of plane and adds travel.", "Probe Card"),
     ("Lots", "Wafers of a lot share their settings and pad height.", "Overdrive Value"),
     ("Gaps", "About 2% of four readings are lost, at random.", ", ".join(GAPPY)),
