@@ -33,16 +33,20 @@ def example_samples(
     by_trace = rows.groupby(["unit", "step", "channel"])["time"]
     rows["sample"] = by_trace.cumcount()
     rows = rows[rows["sample"] % (by_trace.transform("size") // MOST_SAMPLES + 1) == 0]
-    rows = rows.rename(columns=lambda name: int(name[1:]) if name[1:].isdigit() else name)
-    long = rows.drop(columns="time").melt(["unit", "step", "channel", "sample"]).dropna()
-    return pd.DataFrame(
-        {
-            "unit": long["unit"].astype("category").cat.rename_categories(units),
-            "step": pd.Categorical.from_codes(long["step"], steps),
-            "sensor": pd.Categorical.from_codes(
-                long["channel"] + long["variable"].astype(int), sensors
-            ),
-            "sample": long["sample"],
-            "value": long["value"],
-        }
-    ).reset_index(drop=True)
+    signals = rows.filter(regex=r"^s\d+$")
+    values = signals.to_numpy().T
+    filled = ~np.isnan(values)
+
+    def spread(numbers: pd.Series | np.ndarray) -> np.ndarray:
+        return np.broadcast_to(np.asarray(numbers, np.int32), values.shape)[filled]
+
+    unit, numbers = pd.factorize(rows["unit"], sort=True)
+    signal = np.array([[int(name[1:])] for name in signals], np.int32)
+    columns = {
+        "unit": pd.Categorical.from_codes(spread(unit), [units[n] for n in numbers]),
+        "step": pd.Categorical.from_codes(spread(rows["step"]), steps),
+        "sensor": pd.Categorical.from_codes(spread(rows["channel"].to_numpy() + signal), sensors),
+        "sample": spread(rows["sample"]),
+        "value": values[filled],
+    }
+    return pd.DataFrame(columns, copy=False)
