@@ -77,7 +77,8 @@ def intervals(frame: pd.DataFrame, label: str, reference: float | None = None) -
     if reference is not None:
         axis.axvline(reference, color=report.MUTED, linestyle="--")
     axis.set_yticks(places, [shorten(name) for name in frame.index])
-    axis.set(xlabel=label, ylim=(len(frame) - 0.5, -0.5))
+    axis.set_ylim(len(frame) - 0.5, -0.5)
+    axis.set_xlabel(label, loc="right")  # Beside long names, a centred label would be cut off.
     return figure
 
 

@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -22,8 +23,8 @@ def as_html(frame: pd.DataFrame, name: str) -> str:
     kinds = [_kind(*pair) for pair in zip(columns, texts, strict=True)]
 
     def row(tag: str, cells: Iterable[Any]) -> str:
-        # A long name may break after an underscore.
-        cells = (html.escape(cell).replace("_", "_<wbr>") for cell in cells)
+        # A long name may break after an underscore, but not before its number.
+        cells = (re.sub(r"_(?=\D)", "_<wbr>", html.escape(cell)) for cell in cells)
         pairs = zip(kinds, cells, strict=True)
         return (
             f"<tr>{''.join(f'<{tag} class={kind!r}>{cell}</{tag}>' for kind, cell in pairs)}</tr>"
