@@ -332,8 +332,13 @@ def test_new_units_keep_their_order_and_take_the_saved_layout(tmp_path):
         np.testing.assert_array_equal(study.targets["Result"], [1, np.nan])
         assert study.context["Tool"].tolist() == ["", ""]
     assert len(read_units(options(), trained.layout, TABLE[:0])) == 0
-    with pytest.raises(InputError, match="None of the model's sensors"):
-        read_units(options(), trained.layout, TABLE[["Wafer", "Tool"]])
+    results = read_units(options(), trained.layout, TABLE[["Wafer", "Result"]])
+    assert np.isnan(results.values).all() and results.units["named"].all()
+    slots = read_units(
+        options(), trained.layout, TABLE[:6].assign(Wafer=[1, 2, 1, 1, 3, ""], Lot="")
+    )
+    assert slots.units["runs"].tolist() == [3, 1, 1, 1]
+    assert slots.units["named"].tolist() == [True, True, True, False]
 
 
 def test_what_training_proved_settles_a_one_row_file(tmp_path):

@@ -67,7 +67,9 @@ def read_arrays(
     ids = [f"{s}/{row + 1}" for s, size in zip(splits, sizes, strict=True) for row in range(size)]
     units = pd.DataFrame({"unit": ids, "lot": "", "domain": "", "chamber": ""})
     units = units.assign(time=np.nan, arrival=np.nan)
-    if not saved:
+    if saved:
+        units = units.assign(named=False, listed=True, runs=1)
+    else:
         units["split"] = np.repeat([SPLITS[split] for split in splits], sizes)
     audit.count("units", "found", len(units))
     for split, size in zip(splits, sizes, strict=True):

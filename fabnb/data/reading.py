@@ -47,15 +47,25 @@ def read_units(
     layout: Layout,
     table: pd.DataFrame | list[str] | None,
     traces: pd.DataFrame | list[str] | None = None,
+    audit: Audit | None = None,
 ) -> Study:
-    """New units in input order, with the steps, features and context of a saved layout."""
+    """New units in input order, with the steps, features and context of a saved layout.
+
+    Any column may be absent, so a file of ids and results reads too. `units` also has `named`
+    (the id is the user's, not a row number), `listed` (it has a row in the table) and `runs`
+    (how many rows with other times and readings were merged into it).
+    """
+    audit = audit or Audit()
     if traces is not None and not data.traces:
         raise InputError("This model was trained without traces. Give it the table alone.")
     rows, samples = (expand(s, Path()) if isinstance(s, list) else s for s in (table, traces))
     if isinstance(rows, list) and rows and rows[0].suffix.lower() == ".npy":
-        return read_arrays(rows, layout.targets, Audit(), layout)
+        return read_arrays(rows, layout.targets, audit, layout)
     rows, samples = (None if isinstance(s, list) and not s else s for s in (rows, samples))
-    return _read(Columns(data, Audit(), layout), rows, samples)
+    columns = Columns(data, audit, layout)
+    study = _read(columns, rows, samples)
+    columns.report()
+    return study
 
 
 def _read(columns: Columns, table: Source | None, traces: Source | None) -> Study:
@@ -96,26 +106,21 @@ def _read(columns: Columns, table: Source | None, traces: Source | None) -> Stud
     if not layout:
         layout = _layout(columns, rows, traced, labels, bool(clock.dated))
         _remember_format(columns, [clock, traced.clock] if traced else [clock])
-    elif not rows.sensors and not traced:
-        sensors = ", ".join(list(dict.fromkeys(f.sensor for f in layout.features))[:8])
-        raise InputError(
-            f"None of the model's sensors ({sensors}) is in the input. "
-            + (
-                "Give the traces too (--traces)."
-                if data.traces
-                else "Check the file and its header."
-            )
-        )
 
     def named(names: list[str]) -> np.ndarray:
         return joined([labels.get(name, of_table(None, "")) for name in names], size)
 
-    units = {
+    units: dict[str, list[str] | np.ndarray] = {
         "unit": [text.replace(ID_JOIN, "/") for text in ids],
         "lot": named([data.lot] if data.lot else []),
         "domain": named(data.domain),
         "chamber": named(data.chamber or data.domain),
     }
+    if columns.layout:
+        parts = [labels.get(name, of_table(None, "")) != "" for name in data.id]
+        units["named"] = np.all(parts, axis=0) if parts else np.zeros(size, bool)
+        units["listed"] = np.arange(size) < len(rows.ids)
+        units["runs"] = np.nan_to_num(of_table(rows.runs, 1), nan=1).astype(int)
     study = Study(
         frame_of(units | {"time": time, "arrival": arrival}, size),
         frame_of({name: named([name]) for name in layout.context}, size),

@@ -22,6 +22,7 @@ class Rows:
     sensors: list[str] = field(default_factory=list)
     values: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     kinds: dict[str, Target] = field(default_factory=dict)  # With the passing word filled in.
+    runs: np.ndarray | None = None  # By unit, once rows have been merged.
 
     def take(self, rows: np.ndarray) -> "Rows":
         taken: dict[str, Any] = {
@@ -70,8 +71,12 @@ def one_per_unit(rows: Rows, columns: Columns) -> Rows:
         {"time": "min", "arrival": "max"}
     )
     first = latest(texts.replace("", None)).first().fillna("")
+    readings = pd.util.hash_pandas_object(pd.DataFrame(rows.values).assign(_=0), index=False)
+    runs = pd.DataFrame({"time": time, "readings": readings})[~np.isnan(rows.values).all(axis=1)]
+    runs = runs.groupby([unit[runs.index], site[runs.index]]).nunique().min(axis=1)
     return replace(
         rows,
+        runs=runs.groupby(level=0).max().reindex(range(len(ids)), fill_value=1).clip(1).to_numpy(),
         ids=np.asarray(ids, object),
         labels={name: first[name].to_numpy(object) for name in first},
         times={role: times[role].to_numpy() for role in rows.times},

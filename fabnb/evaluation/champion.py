@@ -4,7 +4,8 @@ import pandas as pd
 
 from fabnb.data.study import Layout
 from fabnb.evaluation.metrics import lot_weights
-from fabnb.models.blend import Blend, Calibration, Member, stack
+from fabnb.models.blend import Blend, Calibration, stack
+from fabnb.models.members import Member
 
 Calibrations = dict[str, dict[str, Calibration]]
 STACKING_DRAWS = 60

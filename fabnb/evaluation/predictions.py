@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from fabnb.data.splits import Fold
 from fabnb.data.study import Study
 from fabnb.models.base import Model
-from fabnb.models.blend import Member
+from fabnb.models.members import Member
 
 KINDS = get_args(get_args(Member)[0])
 MODELS = TypeAdapter(dict[str, Member])

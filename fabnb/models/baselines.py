@@ -2,8 +2,8 @@
 
 from fabnb.data.study import Study
 from fabnb.features.history import history_names
-from fabnb.models.blend import Member
 from fabnb.models.forest import Forest
+from fabnb.models.members import Member
 from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.models.trees import Trees

@@ -1,24 +1,14 @@
 """The champion: a weighted mean of calibrated models, chosen on out-of-fold rows."""
 
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
-from pydantic import Field
 
 from fabnb.data.study import Study
 from fabnb.features.stored import Stored
 from fabnb.models.base import Model, logit, sigmoid
-from fabnb.models.forest import Forest
-from fabnb.models.network import FeatureNetwork, StepNetwork
-from fabnb.models.simple import Constant, Linear
-from fabnb.models.tracker import Tracker
-from fabnb.models.transfer import Transferred
-from fabnb.models.trees import Trees
+from fabnb.models.members import Member
 
-Member = Annotated[
-    Constant | Linear | Forest | Trees | Tracker | FeatureNetwork | StepNetwork | Transferred,
-    Field(discriminator="kind"),
-]
 LEAST_WEIGHT = 0.15  # A smaller share is not worth a second model's time and size.
 
 

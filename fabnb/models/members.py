@@ -1,0 +1,17 @@
+"""The kinds of model that can be saved, and so can join the champion."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fabnb.models.forest import Forest
+from fabnb.models.network import FeatureNetwork, StepNetwork
+from fabnb.models.simple import Constant, Linear
+from fabnb.models.tracker import Tracker
+from fabnb.models.transfer import Transferred
+from fabnb.models.trees import Trees
+
+Member = Annotated[
+    Constant | Linear | Forest | Trees | Tracker | FeatureNetwork | StepNetwork | Transferred,
+    Field(discriminator="kind"),
+]
