@@ -123,8 +123,25 @@ class Plan(Section):
     measure_cost: float | None = option(None, "Cost of one measurement.", gt=0)
     escape_cost: float | None = option(None, "Cost of one failure that is not measured.", gt=0)
     hold_risk: float = option(0.5, "Hold a unit whose risk is at least this.", gt=0, le=1)
-    most_skips: int = option(10, "The most consecutive skips in one chamber.", ge=0)
-    audit_share: float = option(0.05, "Share measured at random whatever the risk.", ge=0, le=1)
+    skip_risk: float = option(
+        0.25, "Never skip a unit whose risk is at least this, whatever the budget.", gt=0, le=1
+    )
+    audit_share: float | None = option(
+        None,
+        "Share of low-risk units measured. Unset: a quarter of the budget, at most 5%.",
+        ge=0,
+        le=1,
+    )
+    most_skips: int | None = option(
+        None, "The most consecutive skips in one chamber. Unset: the audits decide.", ge=0
+    )
+    stale_days: float | None = option(
+        None, "Days without a result that end a chamber's trust. Unset: from the data.", gt=0
+    )
+    batch_hours: float = option(24.0, "Hours between scorings, for the book's replay.", gt=0)
+    skip_unproven: bool = option(
+        False, "Skip units although the replay did not show that the plan beats random sampling."
+    )
 
     @model_validator(mode="after")
     def _budget_or_costs(self) -> Self:

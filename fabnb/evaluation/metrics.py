@@ -22,12 +22,16 @@ def lot_weights(lots: pd.Series, seed: int, draws: int = DRAWS) -> np.ndarray:
 def scores(
     rows: pd.DataFrame, binary: bool, weights: np.ndarray | None = None, budget: float = 0.1
 ) -> pd.DataFrame:
-    """One row of scores for each row of weights. NaN where a class is absent."""
+    """One row of scores for each row of weights. NaN where a class is absent.
+
+    A unit also counts as often as its own `weight` says.
+    """
     actual, predicted = rows["actual"].to_numpy(float), rows["predicted"].to_numpy(float)
     weights = np.ones((1, len(rows))) if weights is None else weights
     if len(weights) > 1 and weights.size > CELLS_AT_ONCE:
         halves = [scores(rows, binary, half, budget) for half in np.array_split(weights, 2)]
         return pd.concat(halves, ignore_index=True)
+    weights = weights * rows["weight"].to_numpy(np.float32) if "weight" in rows else weights
     total = weights.sum(axis=1, dtype=float)
     if not binary:
         error = predicted - actual

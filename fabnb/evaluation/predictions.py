@@ -50,6 +50,7 @@ def predict_forward(
             predicted=predicted[row, target],
             held_out=held_out[row],
             row=row,
+            weight=np.asarray(study.units.get("weight", np.ones(len(study))))[row],
         )
         .reset_index(drop=True)
     )

@@ -1,16 +1,18 @@
-"""The newest measurements, kept in a saved model so that feedback carries on after training."""
+"""The newest results, kept in a saved model so that service carries on where training ended."""
 
-from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from fabnb.data.study import Study
-from fabnb.features.history import known_at, streams, with_history
+from fabnb.features.history import known_at, streams
 from fabnb.features.stored import Array, Stored
+from fabnb.models.base import Model
 
 NEWEST, NEWEST_PER_STREAM = 2500, 100
+PREDICTED = 450  # As many as recalibration looks back over.
 TEXT, TIMES = ["unit", "lot", "domain", "chamber"], ["time", "arrival"]
 
 
@@ -18,40 +20,31 @@ class Recent(Stored):
     text: Array
     times: Array
     targets: Array
+    raw: Array  # The champion's own answers; NaN for all but the newest.
 
     @classmethod
-    def fit(cls, study: Study) -> Self:
-        units = study.units[study.units["feedback"]]
+    def fit(cls, study: Study, champion: Model) -> Self:
+        """Where arrival times are unknown, results count as known from their unit's time."""
+        units = study.units
+        if units["feedback"].any():
+            units = units[units["feedback"]]
+        else:
+            units = units[study.targets.notna().any(axis=1)].fillna({"time": 0.0})
+            units = units.assign(arrival=units["time"])
         units = units.iloc[np.argsort(known_at(units), kind="stable")]
         rows = units.tail(NEWEST).index.union(
             units.groupby(streams(units)).tail(NEWEST_PER_STREAM).index
         )
+        newest = units.index[-PREDICTED:]
+        raw = pd.DataFrame(champion.predict(study.take(newest), study), newest).reindex(rows)
         return cls(
             text=units.loc[rows, TEXT].to_numpy().astype(str),
             times=units.loc[rows, TIMES].to_numpy(float),
             targets=study.targets.loc[rows].to_numpy(float),
+            raw=raw.to_numpy(),
         )
 
-    def inform(self, new: Study, named: bool) -> Study:
-        """The new units with their history, from these measurements and from their own.
-
-        `named` says that ids identify units, so that a unit sent again replaces its old record.
-        """
-        old = pd.DataFrame(self.text, columns=TEXT).assign(
-            **dict(zip(TIMES, self.times.T, strict=True))
-        )
-        untimed = new.units["time"].isna()
-        # A unit without a time is taken to be running now, with its own result still to come.
-        units = new.units.assign(
-            time=new.units["time"].fillna(np.nanmax([*known_at(old), *known_at(new.units)]) + 1),
-            arrival=new.units["arrival"].mask(untimed),
-        )
-        replaced = new.targets.notna().any(axis=1) & units["arrival"].notna() | untimed
-        key = "unit" if named else "time"
-        kept = ~old[key].isin(units.loc[replaced, key]).to_numpy()
-        both = pd.concat([old[kept], units], ignore_index=True)
-        labels = pd.DataFrame(
-            np.vstack([self.targets[kept], new.targets]), columns=new.targets.columns
-        )
-        timeline = with_history(replace(new, units=both, targets=labels))
-        return replace(new, units=timeline.units.iloc[kept.sum() :].reset_index(drop=True))
+    @cached_property
+    def units(self) -> pd.DataFrame:
+        times = dict(zip(TIMES, self.times.T, strict=True))
+        return pd.DataFrame(self.text, columns=TEXT).assign(**times)

@@ -1,154 +1,110 @@
-"""The saved model: everything needed to score new units and decide what to do with them."""
+"""A saved model as users meet it: files or frames in, scores out."""
 
 import os
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from fabnb.data.frames import frame_of
+from fabnb.data.audit import Audit
 from fabnb.data.options import Data
 from fabnb.data.reading import read_units
-from fabnb.data.study import Layout, Study
+from fabnb.data.study import Study
 from fabnb.errors import InputError
-from fabnb.evaluation.advice import Adviser, in_words
-from fabnb.evaluation.plan import decide
-from fabnb.evaluation.reasons import Reasons
-from fabnb.evaluation.recent import Recent
-from fabnb.evaluation.trust import Trust
-from fabnb.evaluation.uncertainty import Uncertainty
-from fabnb.features.stored import Stored
-from fabnb.models.blend import Blend
+from fabnb.evaluation import service
+from fabnb.evaluation.log import Log
+from fabnb.evaluation.migration import from_format_1
+from fabnb.evaluation.policy import Policy
 from fabnb.models.files import read_model, write_model
 from fabnb.params import project_root
-from fabnb.settings import Plan
 
 MODEL_FILE = "model.json"
-UNUSABLE = "the model was not shown to beat a constant guess"
 COLUMNS = ["unit", "target", "predicted", "low", "high", "risk", "trusted", "doubts", "action"]
-COLUMNS += ["basis", "reasons", "advice", "chamber", "skips_at_end"]
+COLUMNS += [
+    "basis",
+    "reasons",
+    "advice",
+    "chamber",
+    "actual",
+    "chance_measured",
+    "model",
+    "scored_at",
+]
 Source: TypeAlias = pd.DataFrame | str | Path | list[str] | None
 
 
-class Rule(Stored):
-    """How one target's predictions become decisions. Validation rows set the thresholds."""
-
-    domains: list[str]  # Those with enough held-out results to judge this target.
-    uncertainty: Uncertainty | None = None  # For a measurement.
-    advise_above: float | None = None
-    skip_below: float | None = None
-    usable: bool = False
+def study_log(study: str) -> Path:
+    """Where a study's log is by default: under the project, or else the current folder."""
+    root = Path.cwd()
+    with suppress(InputError):
+        root = project_root()
+    return root / "logs" / f"{study}.sqlite"
 
 
-class Scorer(Stored):
-    provenance: dict[str, Any]
-    data: Data
-    layout: Layout
-    plan: Plan
-    domains: list[str]  # Those that the champion was judged on.
-    champion: Blend
-    rules: dict[str, Rule]
-    trust: Trust | None = None
-    reasons: Reasons | None = None
-    adviser: Adviser | None = None
-    recent: Recent | None = None
+class Scorer(Policy):
+    @property
+    def data(self) -> Data:
+        return self.intake.data
 
-    def beside(self, study: Study) -> Self:
-        """Fit what goes with the champion, on the study that the champion was fitted on."""
-        judged = study.take(study.units["domain"].isin(self.domains))
-        reasons = Reasons.fit(self.champion, judged)
-        fitted = {
-            "reasons": reasons,
-            "trust": Trust.fit(judged, reasons.relied_on(judged)),
-            "recent": Recent.fit(study) if study.units["feedback"].any() else None,
-        }
-        return self.model_copy(update=fitted)
+    @property
+    def study(self) -> str:
+        return self.provenance.get("study", "study")
 
     def predict(
-        self, frame: Source, traces: Source = None, previous: pd.DataFrame | None = None
+        self, frame: Source, traces: Source = None, *, log: str | Path | None = None
     ) -> pd.DataFrame:
-        """One row per unit and target.
+        """One row per unit and target; `attrs["audit"]` says what was read and used.
 
-        Results already in `frame` serve as feedback for its later units. `previous` is the last
-        output, from which each chamber's count of skips in a row carries on.
+        With a `log`, earlier decisions and results inform these, which are added to it. Results
+        in `frame` serve as feedback for its later units either way.
         """
-        study = read_units(self.data, self.layout, _listed(frame), _listed(traces))
-        if not len(study):
+        audit = Audit()
+        batch = self._read(frame, traces, audit)
+        if not len(batch):
             raise InputError("There are no units to score.")
-        assert self.trust is not None and self.reasons is not None
-        study = self.trust.respell(study)
-        if self.recent is not None:
-            study = self.recent.inform(study, named=bool(self.data.id))
-        predicted, doubts = self.champion.predict(study, study), self.trust.doubts(study)
-        parts = []
-        for column, (target, rule) in enumerate(self.rules.items()):
-            judged = self._judged(study, target, predicted[:, column], doubts)
-            skipped, seed = _skips(previous, target), self.champion.seed
-            judged |= decide(judged, self.plan, rule.skip_below, seed, skipped, rule.usable)
-            if not rule.usable:
-                judged["trusted"][:] = False
-                judged["doubts"] = [f"{UNUSABLE}; {d}".strip("; ") for d in judged["doubts"]]
-            judged["target"] = [target] * len(study)
-            judged["reasons"] = self.reasons.describe(study, target)
-            judged["advice"] = self._advice(study, judged, target)
-            parts.append(frame_of({name: judged[name] for name in COLUMNS}, len(study)))
-        return pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
-
-    def judge(
-        self, study: Study, target: str, predicted: np.ndarray, doubts: list[str]
-    ) -> pd.DataFrame:
-        """The units with their interval, risk and trust, ready for `decide`."""
-        return frame_of(self._judged(study, target, predicted, doubts), len(study))
-
-    def _judged(
-        self, study: Study, target: str, predicted: np.ndarray, doubts: list[str]
-    ) -> dict[str, Any]:
-        units, rule = study.units, self.rules[target]
-        half, risk = np.full(len(units), np.nan), predicted
-        if rule.uncertainty is not None:
-            errors = study.targets[target].to_numpy() - predicted
-            uncertainty = rule.uncertainty.informed(units, errors)
-            half = uncertainty.half_width(units)
-            risk = uncertainty.out_of_spec(units, predicted, self.layout.targets[target])
-        doubts = [
-            doubt or ("" if domain in rule.domains else f"too few results to judge {target} here")
-            for doubt, domain in zip(doubts, units["domain"].tolist(), strict=True)
-        ]
-        own = {name: units[name].array.copy() for name in ("unit", "chamber")}
-        return own | {
-            "time": units["time"].to_numpy(copy=True),
-            # Without ids, `unit` is a row number, which would audit the same rows of every file.
-            "ticket": own["unit"] if self.data.id else predicted.astype(str),
-            "doubts": doubts,
-            "predicted": predicted.copy(),
-            "low": predicted - half,
-            "high": predicted + half,
-            "risk": risk.copy(),
-            # Without spec limits nothing can fail, so the least certain units are measured.
-            "priority": np.where(np.isnan(risk), half, risk),
-            "trusted": np.array([not doubt for doubt in doubts], bool),
-        }
-
-    def risk(self, study: Study, target: str, timeline: Study | None = None) -> np.ndarray:
-        predicted = self.champion.predict(study, timeline)[:, list(self.rules).index(target)]
-        if (uncertainty := self.rules[target].uncertainty) is None:
-            return predicted
-        return uncertainty.out_of_spec(study.units, predicted, self.layout.targets[target])
-
-    def _advice(self, study: Study, judged: dict[str, Any], target: str) -> np.ndarray:
-        advice, rule = np.full(len(study), "", object), self.rules[target]
-        if self.adviser is not None and rule.usable and rule.advise_above is not None:
-            at_risk = judged["trusted"] & (judged["risk"] >= rule.advise_above)
-            if not at_risk.any():
-                return advice
-            advised = self.adviser.advise(
-                study.take(at_risk),
-                lambda trial: self.risk(trial, target, study),
-                rule.advise_above,
+        if np.isnan(batch.table).all():
+            sensors = ", ".join(list(dict.fromkeys(f.sensor for f in self.layout.features))[:8])
+            remedy = "Give the traces too (--traces)" if self.data.traces else "Check the header"
+            raise InputError(
+                f"None of the model's sensors ({sensors}) has a reading in the input. {remedy}, "
+                "or use `fabnb record` for a file of results."
             )
-            advice[at_risk] = in_words(advised, rule.advise_above)
-        return advice
+        opened = Log(Path(log), self.study) if log else None
+        scores = service.score(self, batch, opened, audit)[COLUMNS]
+        if not log and (results := batch.targets.notna().any(axis=1)).any():
+            timed = results & batch.units[["time", "arrival"]].notna().all(axis=1)
+            audit.count("results", "fed back within this file", timed.sum())
+            audit.count(
+                "results", "not fed back: no arrival time, and no log", (results & ~timed).sum()
+            )
+        scores.attrs["audit"] = _in_words(audit)
+        return scores
+
+    def record(self, frame: Source, *, log: str | Path | None = None) -> str:
+        """Add results to `log`, by default the study's, and say what became of them."""
+        audit = Audit()
+        batch = self._read(frame, None, audit)
+        resulted = batch.targets.notna().any(axis=1)
+        # Without an id, only the same time and readings can show which unit a result is for.
+        placed = batch.units["named"] | ~np.isnan(batch.table).all(axis=1) & (not self.data.id)
+        if len(batch) and not (resulted & placed).any():
+            needed = " and ".join([*(self.data.id or ["the scored readings"]), *self.rules])
+            raise InputError(f"No row has both a unit and a result. The file needs {needed}.")
+        audit.count("units", "ignored: no result", (~resulted).sum())
+        audit.count("units", "ignored: no id", (resulted & ~placed).sum())
+        opened = Log(Path(log or study_log(self.study)), self.study)
+        service.record(self, batch.take(resulted & placed), opened, audit)
+        return _in_words(audit)
+
+    def _read(self, frame: Source, traces: Source, audit: Audit) -> Study:
+        read = read_units(self.data, self.intake.layout, _listed(frame), _listed(traces), audit)
+        warning, merged = self.intake.warnings(read), (read.units["runs"] > 1).to_numpy()
+        warning[merged] = "rows with other times and readings share its id"
+        study = replace(read, units=read.units.assign(warning=warning))
+        return self.trust.respell(study.without(self.intake.left_out))
 
     def save(self, folder: Path) -> None:
         write_model(self, folder / MODEL_FILE)
@@ -163,7 +119,7 @@ class Scorer(Stored):
             raise InputError(
                 f"No saved model for {str(name)!r}. Run `dvc repro`, or give a model folder's path."
             )
-        scorer = read_model(cls, path)
+        scorer = read_model(cls, path, {1: from_format_1})
         os.environ.setdefault("KERAS_BACKEND", scorer._backend())
         return scorer
 
@@ -179,10 +135,9 @@ def _listed(source: Source) -> pd.DataFrame | list[str] | None:
     return [str(source)] if isinstance(source, str | Path) else source
 
 
-def _skips(previous: pd.DataFrame | None, target: str) -> dict[str, int]:
-    if previous is None:
-        return {}
-    if not {"target", "chamber", "skips_at_end"} <= set(previous):
-        raise InputError("`previous` must be an earlier output of scoring, with all its columns.")
-    rows = previous[previous["target"] == target]
-    return dict(zip(rows["chamber"], rows["skips_at_end"].astype(int), strict=True))
+def _in_words(audit: Audit) -> str:
+    counts: dict[str, list[str]] = {}
+    for source, what, count in audit.rows.to_numpy().tolist():
+        counts.setdefault(source, []).append(f"{count:,} {what}")
+    lines = [f"{source.capitalize()}: {'; '.join(parts)}." for source, parts in counts.items()]
+    return "\n".join([*lines, *audit.notes])

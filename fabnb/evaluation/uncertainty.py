@@ -10,6 +10,7 @@ from fabnb.features.history import history_name, known_at
 from fabnb.features.stored import Array, Stored
 
 RECENT_ERRORS = 100
+LARGEST_ERROR = 8.0  # In mean errors, so that one typo cannot widen every interval.
 PRIOR_UNITS = 20  # A domain's own spread counts for half once it has this many residuals.
 
 
@@ -28,6 +29,7 @@ class Uncertainty(Stored):
 
     @classmethod
     def fit(cls, units: pd.DataFrame, errors: np.ndarray, target: str, coverage: float) -> Self:
+        """A unit's error counts as often as its `weight` says."""
         size = pd.Series(np.abs(errors) + (1e-12 * np.abs(errors).max() or 1e-12), units.index)
         by_domain = size.groupby(units["domain"])
         spreads = (by_domain.sum() + PRIOR_UNITS * size.mean()) / (by_domain.size() + PRIOR_UNITS)
@@ -43,25 +45,29 @@ class Uncertainty(Stored):
             usual_age=age.mean(),
             errors=np.empty(0),
             past=np.empty((0, 2)),
-        ).informed(units, errors)
-        fitted.errors = np.sort(errors / fitted.scale(units))
+        )
+        if units["feedback"].any():
+            sizes = np.abs(errors) / fitted.usual_scale(units)
+            fitted = fitted.informed(np.where(units["feedback"], known_at(units), np.nan), sizes)
+        scaled = errors / fitted.scale(units)
+        fitted.errors = np.sort(np.repeat(scaled, units["weight"].round().astype(int)))
         return fitted
 
-    def informed(self, units: pd.DataFrame, errors: np.ndarray) -> Self:
-        """A copy that also knows these errors, each from the time that it arrived."""
-        new = np.column_stack([known_at(units), np.abs(errors) / self._usual_scale(units)])
-        new = new[~np.isnan(new).any(axis=1) & np.asarray(units.get("feedback", False))]
+    def informed(self, arrival: np.ndarray, sizes: np.ndarray) -> Self:
+        """A copy that also knows these errors, in `usual_scale`, from the time that each arrived."""
+        new = np.column_stack([arrival, np.minimum(sizes, LARGEST_ERROR)])
+        new = new[~np.isnan(new).any(axis=1)]
         past = np.vstack([self.past[~np.isin(self.past[:, 0], new[:, 0])], new])
         return self.model_copy(update={"past": past[np.argsort(past[:, 0], kind="stable")]})
 
     def scale(self, units: pd.DataFrame) -> np.ndarray:
-        seen = np.searchsorted(self.past[:, 0], units["time"].fillna(-np.inf))
-        first, sums = np.maximum(seen - RECENT_ERRORS, 0), np.cumsum([0, *self.past[:, 1]])
+        seen = np.searchsorted(self.past[:, 0], np.nan_to_num(units["time"], nan=-np.inf))
+        first, sums = np.maximum(seen - RECENT_ERRORS, 0), np.append(0, self.past[:, 1]).cumsum()
         padding = np.maximum(PRIOR_UNITS - seen, 0)  # Errors of the usual size stand in at first.
         lately = (sums[seen] - sums[first] + padding) / (seen - first + padding)
-        return self._usual_scale(units) * lately
+        return self.usual_scale(units) * lately
 
-    def _usual_scale(self, units: pd.DataFrame) -> np.ndarray:
+    def usual_scale(self, units: pd.DataFrame) -> np.ndarray:
         spread = [self.domain_spreads.get(name, self.spread) for name in units["domain"].tolist()]
         older = _age(units, self.target, self.usual_age) - self.usual_age
         return np.array(spread) * np.maximum(1 + self.ageing * older, 0.5)

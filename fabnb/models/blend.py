@@ -19,7 +19,9 @@ class Calibration(Stored):
     intercept: float
 
     @classmethod
-    def fit(cls, predicted: np.ndarray, actual: np.ndarray) -> Self:
+    def fit(
+        cls, predicted: np.ndarray, actual: np.ndarray, weights: np.ndarray | float = 1
+    ) -> Self:
         from scipy.optimize import minimize
 
         odds = _odds(predicted)
@@ -29,7 +31,8 @@ class Calibration(Stored):
 
         def loss(line: np.ndarray) -> float:
             logits = line[0] * (odds - centre) + line[1]
-            return np.sum(np.logaddexp(0, logits) - soft * logits) + (line[0] - 1) ** 2 / 2
+            losses = weights * (np.logaddexp(0, logits) - soft * logits)
+            return losses.sum() / np.mean(weights) + (line[0] - 1) ** 2 / 2
 
         slope, level = minimize(loss, [1.0, centre], bounds=[(0.02, 20), (None, None)]).x
         return cls(slope=slope, intercept=level - slope * centre)
@@ -68,6 +71,7 @@ class Blend(Model):
     members: dict[str, Member]
     shares: dict[str, dict[str, float]]  # By target, then by member.
     calibrations: dict[str, dict[str, Calibration]]  # Likewise, for pass/fail targets.
+    limits: dict[str, tuple[float, float]] = {}  # Natural ones, such as a yield's 100.
 
     def fit(self, study: Study) -> Self:
         """Refit the members. Shares and calibration stay as validation set them."""
@@ -81,4 +85,6 @@ class Blend(Model):
             for name, share in self.shares[target].items():
                 calibrate = self.calibrations.get(target, {}).get(name, np.asarray)
                 blended[:, column] += share * calibrate(outputs[name][:, column])
+            if target in self.limits:
+                blended[:, column] = blended[:, column].clip(*self.limits[target])
         return blended

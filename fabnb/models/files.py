@@ -1,9 +1,11 @@
 """The saved-model file: versioned JSON, replaced atomically."""
 
+import hashlib
 import json
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -11,7 +13,7 @@ from fabnb import __version__
 from fabnb.errors import InputError
 from fabnb.features.stored import Stored
 
-FORMAT = 1
+FORMAT = 2
 Saved = TypeVar("Saved", bound=Stored)
 
 
@@ -26,12 +28,20 @@ def write_model(model: Stored, path: Path) -> None:
     unfinished.replace(path)
 
 
-def read_model(kind: type[Saved], path: Path) -> Saved:
+def read_model(
+    kind: type[Saved], path: Path, migrations: Mapping[int, Callable[[Any], Any]] | None = None
+) -> Saved:
+    """`migrations` each bring a model from their format to the next."""
     try:
-        saved = json.loads(path.read_bytes())
+        saved = json.loads(content := path.read_bytes())
         if saved["format"] > FORMAT:
             raise InputError(f"{path} was saved by fabnb {saved['fabnb']}. Upgrade to open it.")
-        return kind.model_validate(saved["model"])
+        model = saved["model"]
+        for number, migrate in (migrations or {}).items():
+            model = migrate(model) if saved["format"] <= number else model
+        if "version" in kind.model_fields:
+            model["version"] = hashlib.sha256(content).hexdigest()[:12]
+        return kind.model_validate(model)
     except (ValueError, KeyError, TypeError, ValidationError):
         raise InputError(
             f"{path} is cut off, or is another kind of file. Copy the saved model again."

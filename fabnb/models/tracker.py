@@ -2,7 +2,6 @@
 
 import zlib
 from dataclasses import replace
-from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -21,6 +20,8 @@ MEMORY = 2000  # A prediction rests on at least this many of the newest measurem
 STRIDE = 500  # and the window slides by this many at a time.
 CHUNK = 2000
 INPUTS = Selection(importance=0, correlation=0.95, most=40)
+MOST_FACTORS = 4
+_factors: dict[tuple[str, float], tuple[np.ndarray, np.ndarray]] = {}
 
 
 class Track(Stored):
@@ -69,13 +70,13 @@ class Track(Stored):
             rows = np.flatnonzero(starts == start)
             window = slice(start, seen[rows].max())
             past = points[window]
-            factor = _factor(self.kernel.model_dump_json(), past.model_dump_json())
+            factor = _factor(self.kernel, past)
             # In arrival order each innovation rests on earlier labels alone, so cutting the
             # vector short gives exactly what was known at a unit's time.
-            innovations = solve_triangular(factor, labels[window], lower=True)
+            innovations = solve_triangular(factor, labels[window], lower=True, check_finite=False)
             counts, which = np.unique(seen[rows] - start, return_inverse=True)
             known = np.where(np.arange(len(past))[:, None] < counts, innovations[:, None], 0)
-            weights = solve_triangular(factor, known, lower=True, trans="T").T
+            weights = solve_triangular(factor, known, lower=True, trans="T", check_finite=False).T
             for first in range(0, len(rows), CHUNK):
                 part = slice(first, first + CHUNK)
                 similar = self.kernel.covariance(queries[rows[part]], past)
@@ -98,13 +99,27 @@ class Track(Stored):
         )
 
 
-@lru_cache(maxsize=4)
-def _factor(kernel_json: str, points_json: str) -> np.ndarray:
-    """Cached, since what-if questions and single units meet the same past again and again."""
-    from scipy.linalg import cholesky
+def _factor(kernel: Kernel, past: Points) -> np.ndarray:
+    """The Cholesky factor. Each batch meets the last one's past with a few results more, and a
+    factor's first rows do not depend on later ones, so only the new rows are worked out."""
+    from scipy.linalg import cholesky, solve_triangular
 
-    kernel, past = Kernel.model_validate_json(kernel_json), Points.model_validate_json(points_json)
-    return cholesky(kernel.covariance(past, past) + np.diag(kernel.noise(past)), lower=True)
+    points = np.column_stack([values for _, values in past])
+    name = kernel.model_dump_json(), past.hours[0]
+    before, factor = _factors.pop(name, (points[:0], np.empty((0, 0))))
+    shared = min(len(before), len(points))
+    shared = int(np.argmin([*(before[:shared] == points[:shared]).all(axis=1), False]))
+    factor = np.pad(factor[:shared, :shared], (0, len(past) - shared))
+    if shared < len(past):
+        covariance = kernel.covariance(past[shared:], past)
+        known = factor[:shared, :shared]
+        cross = solve_triangular(known, covariance[:, :shared].T, lower=True, check_finite=False).T
+        rest = covariance[:, shared:] + np.diag(kernel.noise(past[shared:])) - cross @ cross.T
+        factor[shared:] = np.hstack([cross, cholesky(rest, lower=True)])
+    _factors[name] = points, factor
+    if len(_factors) > MOST_FACTORS:
+        del _factors[next(iter(_factors))]
+    return factor
 
 
 def _points(study: Study, encoding: Encoding, outcome: Outcome) -> Points:
