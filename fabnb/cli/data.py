@@ -12,6 +12,7 @@ from fabnb.cli.flags import (
     Encoding,
     HeaderRow,
     Sheet,
+    TimeFormat,
     TimeUnit,
     flag,
 )
@@ -38,12 +39,13 @@ def add(
     name: Annotated[str, typer.Argument(help="The study's name.")],
     file: Annotated[str, typer.Argument(help="The table of units: a file or a quoted glob.")],
     target: Annotated[list[str], flag("What to predict. Repeatable.")],
-    fail: Annotated[list[str] | None, flag("Means a failure. Repeatable.", "VALUE")] = None,
+    fail: Annotated[list[str] | None, flag("Means a failure. Repeatable.", "[COL=]VALUE")] = None,
     passing: Annotated[
-        list[str] | None, flag("Means a pass, if several do. Repeatable.", "VALUE", "--pass")
+        list[str] | None, flag("Means a pass, if several do. Repeatable.", "[COL=]VALUE", "--pass")
     ] = None,
-    lower: Annotated[float | None, flag("Lower spec limit.", "X")] = None,
-    upper: Annotated[float | None, flag("Upper spec limit.", "Y")] = None,
+    lower: Annotated[list[str] | None, flag("Lower spec limit. Repeatable.", "[COL=]X")] = None,
+    upper: Annotated[list[str] | None, flag("Upper spec limit. Repeatable.", "[COL=]Y")] = None,
+    join: Annotated[list[str] | None, flag("A table to join by id. Repeatable.", "FILE")] = None,
     id: Annotated[list[str] | None, flag("Identifies a unit. Repeatable.")] = None,
     time: Annotated[str | None, flag("When the unit was processed.")] = None,
     lot: Annotated[str | None, flag("The lot, which is never split.")] = None,
@@ -62,6 +64,9 @@ def add(
     segments: Annotated[int | None, flag("Segments per trace without --step.", "N")] = None,
     sensor: Annotated[str | None, flag("Long traces: names the sensor.")] = None,
     value: Annotated[str | None, flag("Long traces: holds the reading.")] = None,
+    file_name: Annotated[
+        str | None, flag("Where trace files' names hold the id: 'etch_{Wafer}_*'.", "PATTERN")
+    ] = None,
     encoding: Encoding = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
@@ -69,6 +74,7 @@ def add(
     sheet: Sheet = None,
     date_order: DateOrder = None,
     time_unit: TimeUnit = None,
+    time_format: TimeFormat = None,
     only: Annotated[bool, typer.Option("--only", help="Run this study alone.")] = False,
 ) -> None:
     """Add a study of your own files to params.yaml, and print what was read."""
@@ -80,9 +86,15 @@ def add(
 
 
 @app.command()
-def check(name: Annotated[str, typer.Argument(help="The study's name.")]) -> None:
+def check(
+    name: Annotated[str, typer.Argument(help="The study's name.")],
+    output: Annotated[
+        Path | None,
+        flag("Write the study as read: .csv, .parquet or .xlsx.", "FILE", "-o", "--output"),
+    ] = None,
+) -> None:
     """Read a study's files without training, and print the audit."""
     from fabnb.commands.check import check_study
     from fabnb.params import project_root
 
-    typer.echo(check_study(project_root(), name))
+    typer.echo(check_study(project_root(), name, output))

@@ -40,7 +40,10 @@ GITIGNORE = """\
 !/book/pages/**/*.svg
 .venv/
 .ipynb_checkpoints/
-/data/
+# Under data/, only the files in which DVC notes where an export comes from are committed.
+/data/**
+!/data/**/
+!/data/**/*.dvc
 /scratch/
 /book/_build/
 # Results can hold unit-level fab data; only the small metrics files are committed.

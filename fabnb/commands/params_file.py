@@ -29,6 +29,10 @@ class ParamsFile:
     def params(self) -> Params:
         return validate(YAML(typ="safe").load(self._text()))
 
+    def data_section(self, name: str) -> dict[str, Any]:
+        """A study's `data` as it is written, with its comments."""
+        return self._content.get("studies", {}).get(name, {}).get("data", {})
+
     def set_study(self, name: str, sections: dict[str, Any]) -> None:
         """Write these sections of a study, and leave its others alone."""
         studies = self._content.setdefault("studies", {})

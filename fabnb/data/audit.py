@@ -5,17 +5,20 @@ from typing import SupportsInt
 
 import pandas as pd
 
-from fabnb.data.frames import frame_of
 from fabnb.data.options import Format
+
+NO_EXAMPLES = pd.DataFrame()
 
 
 class Audit:
     """For `table`, `traces` and `units`, the first count is the sum of the others."""
 
     def __init__(self) -> None:
-        self.notes: list[str] = []
-        self.format = Format()  # The study's `format`, plus what its files settled.
-        self.examples = frame_of({}, 0)  # Raw trace samples of a few units.
+        self.format = Format()  # The options that the study's files were read with.
+        self.examples: pd.DataFrame = NO_EXAMPLES  # Raw trace samples of a few units.
+        self._notes: dict[str, None] = {}
+        self._cells: dict[str, Counter[str]] = {}  # By what became of them, then by column.
+        self.odd_cells: dict[tuple[str, str], str] = {}  # An example of each.
         self._counts: dict[str, Counter[str]] = {}
         self._roles: dict[str, tuple[str, str]] = {}
 
@@ -27,8 +30,24 @@ class Audit:
         self._roles[column] = (role, note)
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        self._notes[text] = None
+
+    def cells(self, column: str, what: str, count: SupportsInt, example: str = "") -> None:
+        if count:
+            self._cells.setdefault(what, Counter())[column] += int(count)
+            self.odd_cells.setdefault((what, column), example)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = list(self._notes)
+        for what, counts in self._cells.items():
+            most = [
+                f"{count:,} in '{name}' (such as '{self.odd_cells[what, name]}')"
+                for name, count in counts.most_common(5)
+            ]
+            more = f", and some in {len(counts) - 5} more columns" if len(counts) > 5 else ""
+            notes.append(f"Cells {what}: {', '.join(most)}{more}.".replace(" (such as '')", ""))
+        return notes
 
     @property
     def rows(self) -> pd.DataFrame:

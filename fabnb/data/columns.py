@@ -1,36 +1,38 @@
-"""Give each column its role, and read it as that role needs."""
+"""Give each column its role, and read it by a schema as that role needs."""
 
 import difflib
 import re
-from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabnb.data import values
+from fabnb.data import numbers, values
 from fabnb.data.audit import Audit
 from fabnb.data.batch import Batch
-from fabnb.data.options import Data, Format
-from fabnb.data.study import Layout
-from fabnb.data.values import key
+from fabnb.data.headers import Headers
+from fabnb.data.options import Data
+from fabnb.data.schema import Schema
+from fabnb.data.tables import Source, batches
+from fabnb.data.times import SAY_FORMAT, read_times
+from fabnb.data.values import as_text, key
 from fabnb.errors import InputError
 
-NUMERIC_SHARE = 0.8  # A column with fewer numbers among its filled cells is text.
-LARGEST = float(np.finfo(np.float32).max)
+ID_JOIN = "\x1f"  # Stands for "/" until the join is done, since an id's parts may hold one.
+LARGEST = 9e37  # Meters write 9.9e37 and 9.91e37 for no reading.
+ROUNDED_ID = re.compile(r"\d[.,]\d+e\+\d+|\de\+\d\d", re.IGNORECASE)
 
 
 class Columns:
-    """What a study's files have shown so far. With a layout, the roles are already settled."""
+    """A study's columns. It remembers only their names and the first spelling of each label."""
 
-    def __init__(self, data: Data, audit: Audit, layout: Layout | None = None) -> None:
-        self.data, self.audit, self.layout = data, audit, layout
-        traces = data.traces
+    def __init__(self, data: Data, audit: Audit, blank: frozenset[str] = values.BLANK) -> None:
+        self.data, self.audit, traces = data, audit, data.traces
         named: dict[str, list[str | None]] = {
             "ignored": [*data.ignore],
             "grouped by `derive`": [derived.source for derived in data.derive.values()],
-            "context": [*data.derive, *data.context, *(layout.context if layout else [])],
+            "context": [*data.derive, *data.context],
             "step": [traces.step] if traces else [],
             "sensor name": [traces.sensor] if traces else [],
             "sensor value": [traces.value] if traces else [],
@@ -45,45 +47,41 @@ class Columns:
         }
         self.roles = {key(name): role for role, names in named.items() for name in names if name}
         self.names = {key(name): name for names in named.values() for name in names if name}
-        self.named = list(self.names.values())
         self.seen: dict[str, str] = {}
-        self.marks: set[str] = set()
-        self.lost: Counter[tuple[str, str]] = Counter()  # Cells, by column and reason.
-        self.unreadable: dict[str, str] = {}  # An example by column.
-        self.missing = values.MISSING | {
-            key(word) for word in data.missing if not re.match(values.NUMBER, key(word))
-        }
-        self._sentinels = np.array(
-            [word for word in data.missing if re.match(values.NUMBER, key(word))], np.float32
-        )
+        words = {key(word) for word in data.missing if not re.match(values.NUMBER, key(word))}
+        self.missing, self._blank = values.MISSING | words, blank | words
+        self._sentinels = np.array([w for w in data.missing if key(w) not in words], np.float32)
         self._valid = {key(name): limits for name, limits in data.valid.items()}
         self._derived = {key(name): derived for name, derived in data.derive.items()}
         self._spellings: dict[str, dict[str, str]] = {}
 
-    def meet(self, batch: Batch) -> list[str]:
-        """The batch's columns that no option names, each as it was first spelt."""
-        used = (
-            {key(f.sensor) for f in self.layout.features} if self.layout and batch.doubled else ()
-        )
-        for name in batch.doubled:
-            role = self.roles.get(name, "ignored" if self.layout and name not in used else "sensor")
-            if role != "ignored":
+    def batches(self, source: Source, schema: Schema, kind: str) -> Iterator[Batch]:
+        expected = frozenset([*self.names, *map(key, [*schema.numbers, *schema.texts])])
+        times = [self.names[n] for n, role in self.roles.items() if role in ("time", "measured at")]
+        for batch in batches(source, Headers(self.data, schema, expected, self.audit, kind)):
+            for name in times:
+                if pair := batch.join_time(name, expected):
+                    self.audit.note(f"'{pair[0]}' and '{pair[1]}' are read together as a time.")
+            self.seen |= {name: text for name, text in batch.names.items() if name not in self.seen}
+            self.refuse_doubles(batch, expected)
+            yield batch
+
+    def refuse_doubles(self, batch: Batch, used: frozenset[str]) -> None:
+        for name in used.intersection(batch.doubled):
+            if self.roles.get(name) != "ignored":
                 raise InputError(
                     f"{batch.file} has two columns named '{batch.names[name]}' (letter case "
-                    "aside). Rename one, or leave both out with `ignore` (--ignore)."
+                    "aside) that differ. Rename one, or leave both out with `ignore` (--ignore)."
                 )
-        self.seen |= {name: text for name, text in batch.names.items() if name not in self.seen}
-        return [self.seen[name] for name in batch.names if name not in self.roles]
 
-    def has(self, batch: Batch, name: str | None) -> bool:
-        derived = self._derived.get(key(name or ""))
-        return key(name or "") in batch.columns or bool(
-            derived and key(derived.source) in batch.columns
-        )
+    def source(self, batch: Batch, name: str | None) -> values.Column | None:
+        """The cells of a column, or of the one that it is derived from."""
+        own, derived = key(name or ""), self._derived.get(key(name or ""))
+        return batch.columns.get(key(derived.source) if derived else own, batch.columns.get(own))
 
     def require(self, batch: Batch, names: list[str]) -> None:
         for name in names:
-            if not self.has(batch, name):
+            if self.source(batch, name) is None:
                 raise self.absent(name, batch.file, batch.names)
 
     def absent(self, name: str, file: str, present: dict[str, str]) -> InputError:
@@ -98,20 +96,20 @@ class Columns:
 
     def coded(self, batch: Batch, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Each row's position in a list of labels, which have one spelling for all files."""
-        derived = self._derived.get(key(name))
-        source = (
-            key(derived.source) if derived and key(derived.source) in batch.columns else key(name)
-        )
-        if source not in batch.columns:
+        if (cells := self.source(batch, name)) is None:
             return np.zeros(batch.size, np.int32), np.array([""], object)
-        codes, labels = values.distinct(batch.columns[source])
-        if derived:
-            groups = {
-                key(values.label(old)): new for new, olds in derived.groups.items() for old in olds
-            }
+        codes, labels = values.distinct(cells)
+        if derived := self._derived.get(key(name)):
+            groups = {key(values.label(v)): new for new, old in derived.groups.items() for v in old}
             labels = [groups.get(key(text), text) for text in labels]
+        for text in filter(ROUNDED_ID.fullmatch, labels if name in self.data.id else ()):
+            raise InputError(
+                f"{batch.where(name)}: ids such as '{text}' were rounded by a spreadsheet, so "
+                "different units look alike. Export them again, with the column formatted as text."
+            )
         # A pass may be written "none", so a target's words are judged with the target.
-        missing = frozenset() if self.roles.get(key(name)) == "target" else self.missing
+        special = {"target": frozenset[str](), "id": self.missing, "lot": self.missing}
+        missing = special.get(self.roles.get(key(name), ""), self._blank)
         spellings = self._spellings.setdefault(key(name), {})
         for i in np.argsort(-np.bincount(codes), kind="stable").tolist():
             folded = key(labels[i])
@@ -122,94 +120,73 @@ class Columns:
         codes, labels = self.coded(batch, name)
         return labels[codes]
 
-    def numbers(
-        self, batch: Batch, certain: list[str], possible: list[str], given: Format
-    ) -> dict[str, np.ndarray]:
-        """The `certain` columns as numbers, and those of the `possible` that hold numbers."""
-        cells = {n: batch.columns[key(n)] for n in (*certain, *possible) if key(n) in batch.columns}
-        found: dict[str, np.ndarray] = {}
-        odd: dict[str, pa.ChunkedArray] = {}  # Columns that take more than a cast.
-        for name, column in cells.items():
-            numbers = values.plain_numbers(column)
-            if numbers is None and not isinstance(column, np.ndarray):
-                cells[name] = values.blanked(column, self.missing)
-                numbers = values.plain_numbers(cells[name])
-                if numbers is None and (name in certain or _mostly_numbers(cells[name])):
-                    odd[name] = cells[name]
-            if numbers is not None:
-                found[name] = numbers
-        if odd or (given.decimal == "," and not batch.comma_separated):
-            # Beside decimal commas, a plain 1.234 may mean a thousand.
-            written = {n: cells[n] for n in found if not isinstance(cells[n], np.ndarray)}
-            found |= self._by_decimal_mark(written | odd, set(odd), batch, given)
-        return {name: found[name] for name in cells if name in found}
+    def numbers(self, batch: Batch, schema: Schema) -> dict[str, np.ndarray]:
+        """Those of the schema's columns of numbers that the batch has."""
+        found = {name: batch.plain(name) for name in schema.numbers if key(name) in batch.columns}
+        written = [n for n in found if not isinstance(batch.columns[key(n)], np.ndarray)]
+        cells = {name: batch.columns[key(name)] for name in written}
+        for name in [name for name in found if found[name] is None]:
+            cells[name] = numbers.blanked(as_text(batch.columns[key(name)]), self.missing)
+            found[name] = numbers.plain_numbers(cells[name])
+        # Beside decimal commas, a plain 1.234 may mean a thousand.
+        commas = schema.given.decimal == "," or schema.decimal == ","
+        if batch.dialect.get("delimiter") == "," and not (schema.firm and schema.given.decimal):
+            commas = False
+        if not (batch.size and cells) or not (commas or any(found[n] is None for n in cells)):
+            return found  # type: ignore[return-value]
+        marks = numbers.decimal_marks(list(cells.values()), schema)[1:]
+        for name, mark in zip(cells, marks, strict=True):
+            if mark != "." or found[name] is None:
+                found[name] = self._respelt(cells[name], mark, schema.numbers[name], batch, name)
+        return found  # type: ignore[return-value]
 
-    def _by_decimal_mark(
-        self, cells: dict[str, pa.ChunkedArray], odd: set[str], batch: Batch, given: Format
-    ) -> dict[str, np.ndarray]:
-        """A doubtful cell follows its column, or else its file, or else `format.decimal`."""
-        own = {name: values.marks(c[:200]) or values.marks(c) for name, c in cells.items()}
-        shared = set().union(*own.values())
-        self.marks |= shared
-        found = {}
-        for name, column in cells.items():
-            proven = own[name] or shared
-            mark = min(proven) if len(proven) == 1 else given.decimal
-            if name not in odd and mark != "," and (mark or not proven):
-                continue
-            if mark == "," and (numbers := values.plain_numbers(column, mark)) is not None:
-                found[name] = numbers
-                continue
-            text = values.number_text(column)
-            if proven := values.marks(pa.array(text)):
-                mark = min(proven) if len(proven) == 1 else given.decimal
-            elif not shared and not text.str.contains(",").any():
-                mark = mark or "."
-            found[name] = values.read_numbers(text, mark, batch.where(name))
-            unread = text[np.isnan(found[name]) & (text != "")]
-            if len(unread):
-                self.lost[name, "not numbers"] += len(unread)
-                self.unreadable.setdefault(name, unread.iloc[0])
-        return found
+    def _respelt(
+        self, cells: values.Column, mark: str | None, unit: str, batch: Batch, name: str
+    ) -> np.ndarray:
+        is_simple = mark == "," and not pc.any(pc.match_substring(cells, ".")).as_py()
+        plain = numbers.plain_numbers(pc.replace_substring(cells, ",", ".")) if is_simple else None
+        if plain is not None:
+            return plain
+        read = numbers.read_numbers(numbers.readings(cells), mark, unit, batch.where(name))
+        odd = read["odd"][(read["odd"] != "") & values.fits(cells, ".")]
+        for what, rows in odd.groupby(odd).groups.items():
+            self.audit.cells(name, what, len(rows), cells[rows[0]].as_py())
+        return read["value"].to_numpy()
 
-    def screened(self, names: list[str], numbers: np.ndarray) -> np.ndarray:
+    def screened(self, names: list[str], block: np.ndarray) -> np.ndarray:
         """`[column, row]` numbers, with NaN for sentinels and impossible values."""
-        bad = np.abs(numbers) > LARGEST
+        bad = np.abs(block) > LARGEST
         if len(self._sentinels):
-            bad |= np.isin(np.where(bad, np.nan, numbers).astype(np.float32), self._sentinels)
+            bad |= np.isin(np.where(bad, np.nan, block).astype(np.float32), self._sentinels)
         for i in np.flatnonzero(bad.any(axis=1)).tolist():
-            self.lost[names[i], "sentinels or infinite"] += int(bad[i].sum())
+            self.audit.cells(names[i], "read as missing (sentinels or overflow)", bad[i].sum())
         for i, name in enumerate(names if self._valid else ()):
-            low, high = self._valid.get(key(name), (None, None))
-            if low is not None or high is not None:
-                outside = numbers[i] < (-np.inf if low is None else low)
-                outside |= numbers[i] > (np.inf if high is None else high)
-                self.lost[name, "outside `valid`"] += int((outside & ~bad[i]).sum())
-                bad[i] |= outside
-        return np.where(bad, np.nan, numbers) if bad.any() else numbers
+            low, high = np.array(self._valid.get(key(name), (None, None)), float)
+            outside = ((block[i] < low) | (block[i] > high)) & ~bad[i]
+            self.audit.cells(name, "read as missing (outside `valid`)", outside.sum())
+            bad[i] |= outside
+        return np.where(bad, np.nan, block) if bad.any() else block
 
-    def is_free_text(self, name: str, labels: np.ndarray) -> bool:
-        filled = labels[labels != ""]
-        mostly_unique = len(pd.unique(filled)) > max(20, len(filled) / 2)
-        return mostly_unique and key(name) not in self.roles
-
-    def report(self) -> None:
-        """Note the cells that became missing, a line for each reason."""
-        for reason in dict.fromkeys(why for _, why in +self.lost):
-            counts = [
-                f"{count:,} in '{name}'"
-                + (f" (such as '{self.unreadable[name]}')" if reason == "not numbers" else "")
-                for (name, why), count in (+self.lost).most_common()
-                if why == reason
-            ]
-            more = f", and some in {len(counts) - 5} more columns" if len(counts) > 5 else ""
-            self.audit.note(f"Cells read as missing ({reason}): {', '.join(counts[:5])}{more}.")
-
-
-def _mostly_numbers(column: pa.ChunkedArray) -> bool:
-    filled = pc.filter(column, pc.not_equal(column, ""))
-    text = values.number_text(filled.take(np.linspace(0, len(filled) - 1, 999).astype(int)))
-    return text.str.match(r"^[+-]?[\d.,]*\d\.?(e[+-]?\d+)?$").mean() >= NUMERIC_SHARE
+    def seconds(self, batch: Batch, name: str | None, schema: Schema) -> np.ndarray:
+        if not name or (cells := batch.columns.get(key(name))) is None:
+            return np.full(batch.size, np.nan)
+        seconds, shown = read_times(cells, schema, batch.where(name))
+        clocks = {schema.clock, shown.get("clock")} - {None}
+        if len(clocks) > 1 and "dates" in clocks and not np.isnan(seconds).all():
+            raise InputError(
+                f"{batch.where(name)} holds {shown['clock']}, but the study's other times are "
+                f"{schema.clock}. Export them alike, or set `format.time_unit`."
+            )
+        gaps = np.flatnonzero(np.isnan(seconds))
+        written = as_text(cells.take(gaps)).to_pylist() if len(gaps) else []
+        unread = [text for text in written if key(text) not in self.missing]
+        if len(unread) > max(1, batch.size / 100) or len(unread) == batch.size > 0:
+            raise InputError(
+                f"{batch.where(name)}: '{unread[0]}' is not a date, and nor are {len(unread) - 1} "
+                f"other cells. {SAY_FORMAT} '%d.%m.%Y %H:%M', or check `format.date_order`."
+            )
+        self.audit.cells(name, "read as missing (not times)", len(unread), "".join(unread[:1]))
+        return seconds
 
 
 def joined(parts: list[np.ndarray], size: int, separator: str = "/") -> np.ndarray:
@@ -218,3 +195,9 @@ def joined(parts: list[np.ndarray], size: int, separator: str = "/") -> np.ndarr
         return parts[0] if parts else np.full(size, "", object)
     rows = zip(*parts, strict=True)
     return np.array([separator.join(row) if any(row) else "" for row in rows], object)
+
+
+def without_zeros(ids: np.ndarray) -> pd.Index:
+    """Spreadsheets strip leading zeros, so a join may have to overlook them."""
+    zeros = re.compile(f"(^|{ID_JOIN})0+(?=\\d+(?:$|{ID_JOIN}))")
+    return pd.Index([zeros.sub(r"\1", text) for text in ids], object)

@@ -16,16 +16,16 @@ def example_ids(ids: np.ndarray, labels: np.ndarray) -> list[str]:
 
 
 def example_samples(
-    staged: list[pd.DataFrame],
+    rows: pd.DataFrame,
     units: dict[int, str],
     sensors: list[str],
     steps: list[str],
     segments: int | None,
 ) -> pd.DataFrame:
-    """`unit`, `step`, `sensor`, `sample` and `value`, from the `staged` rows of `units`."""
-    if not staged:
+    """`unit`, `step`, `sensor`, `sample` and `value`, from the staged `rows` of `units`."""
+    if rows.empty:
         return pd.DataFrame()
-    rows = pd.concat(staged).sort_values("time", kind="stable", ignore_index=True)
+    rows = rows.sort_values("time", kind="stable", ignore_index=True)
     if segments:
         elapsed = rows["time"] - rows.groupby("unit")["time"].transform("min")
         share = elapsed / elapsed.groupby(rows["unit"]).transform("max").clip(1e-9)

@@ -1,99 +1,64 @@
-"""Tell a table's rows from what people put around them: titles, units, blanks and totals."""
+"""Tell a table's rows from what people put among them: blanks, totals, limits and footers."""
 
-import re
-from dataclasses import dataclass
-from pathlib import Path
+from itertools import product
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabnb.data.audit import Audit
-from fabnb.data.options import Format
-from fabnb.data.values import MISSING, NUMBER, key
-from fabnb.errors import InputError
+from fabnb.data.batch import Batch
+from fabnb.data.options import Data
+from fabnb.data.values import as_text, fits, key
 
-DELIMITERS = "\t;|,"  # Commas come last, since names and numbers may hold them.
-TOP_LINES = 100  # The header is looked for in these.
-TOTALS = {"total", "totals", "grand total", "sum", "average", "mean", "summe"}
-TOTALS |= {"合計", "合计", "平均"}
-
-
-@dataclass
-class Furniture:
-    given: Format
-    expected: frozenset[str]  # The keys of the study's columns.
-    audit: Audit
-    kind: str  # `table` or `traces`, for the audit.
-
-    @property
-    def top_lines(self) -> int:
-        return TOP_LINES + (self.given.header_row or 0)
-
-    def header(self, lines: list[str], path: Path) -> int:
-        """The line that names most of the study's columns, or else has the most words."""
-        if not any(line.strip() for line in lines):
-            raise InputError(f"{path} is empty. Export it again.")
-        if self.given.header_row:
-            if not "".join(lines[self.given.header_row - 1 :][:1]).strip():
-                raise InputError(f"{path} has nothing on the line that `format.header_row` names.")
-            return self.given.header_row - 1
-        split = re.compile(f'[{DELIMITERS}"{re.escape(self.given.delimiter or "")}]').split
-        wanted = {part.strip() for name in self.expected for part in split(name)} - {""}
-        best = (-1, 0, 0)
-        for number, line in enumerate(lines[:TOP_LINES]):
-            cells = set(map(key, split(line)))
-            words = sum(cell[:1].isalpha() for cell in cells)
-            if best[0] > 1 and words < len(cells) / 2 and not cells & wanted:
-                break  # The data has begun.
-            best = max(best, (len(cells & wanted), words, -number))
-        return -best[2]
-
-    def units_rows(self, rows: list[list[str]]) -> int:
-        """1 if the first row has words where later rows have numbers, and no id or date."""
-        if len(rows) < 2 or re.search(r"\d\d", " ".join(rows[0])):
-            return 0
-        above_numbers = [
-            key(first)
-            for first, *below in zip(*rows, strict=False)
-            if 2 * sum(map(_is_number, below)) > len(below)
-        ]
-        if any(map(_is_number, above_numbers)) or MISSING.issuperset(above_numbers):
-            return 0
-        self.drop("units row")
-        return 1
-
-    def drop(self, what: str) -> None:
-        """Count a row that never reaches a table."""
-        self.audit.count(self.kind, "rows read", 1)
-        self.audit.count(self.kind, f"dropped: {what}", 1)
-
-    def cleared(self, table: pa.Table) -> pa.Table:
-        """Less blank rows, repeated headers and totals, which all show in the first column."""
-        first = table.column(0)
-        if first.type != pa.string():
-            return table
-        first = pc.utf8_trim(first.fill_null(""), " \t\ufeff")
-        why = np.zeros(len(table), np.int8)
-        for row in range(max(len(table) - 3, 0), len(table)):
-            if is_total(first[row].as_py()):
-                why[row] = 3 * (pc.sum(pc.equal(first, first[row])).as_py() == 1)
-        header = table.column_names
-        rows = np.flatnonzero(pc.is_in(first, pa.array(["", header[0].strip()])).to_numpy())
-        blank, repeated = np.ones(len(rows), bool), np.ones(len(rows), bool)
-        for name, column in zip(header, table.columns, strict=True) if len(rows) else ():
-            cells = pc.utf8_trim(column.take(rows).cast(pa.string()).fill_null(""), " \t\ufeff")
-            blank &= pc.equal(cells, "").to_numpy()
-            repeated &= pc.equal(cells, name.strip()).to_numpy()
-        why[rows] = np.where(blank, 1, 2 * repeated)
-        for code, what in enumerate(("blank", "repeated header", "totals row"), 1):
-            self.audit.count(self.kind, f"dropped: {what}", np.count_nonzero(why == code))
-        return table.filter(why == 0) if why.any() else table
+LIMITS = {
+    "lower": r"lsl|(lower|low|lo|min)[ _]?(spec[ _]?limit|spec|limit)|下限",
+    "upper": r"usl|(upper|high|hi|max)[ _]?(spec[ _]?limit|spec|limit)|上限",
+}
+STATISTICS = (
+    r"(.+ )?(sub-?)?(totals?|average)|sum|avg|mean|median|min(imum)?|max(imum)?|range|count|"
+    r"st(an)?d(ard)?[ ._]*(dev(iation)?)?|sd|\d? ?sigma|variance|cv|[cp]pk?|[lu]cl|target|nominal|"
+    r"summe|mittelwert|合計|合计|总计|平均值?|最[大小][值値]?|標準偏差|标准差|합계|평균"
+)
+WHOLE_CELL = r"(?i)^[\s\x1a\x{{feff}}]*(?:{})[\s.:%]*$"
+SPACES = " \t\x1a\ufeff"
+SUMMARY = "|".join([STATISTICS, *LIMITS.values()])
+PROSE = r"(?i)^\s*([#*(=$`\[]|--|end\b|eof\b)|\pL.*[ :].|\d \pL"
 
 
-def is_total(cell: str) -> bool:
-    return key(cell).rstrip(":") in TOTALS
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.match(NUMBER, key(cell).replace(",", ".")))
+def cleared(batch: Batch, data: Data, audit: Audit, kind: str) -> Batch:
+    """Less the rows that are no unit's. They all show in the first column or in the id."""
+    ids = [name for name in map(key, data.id) if name in batch.columns]
+    odd, prose = np.zeros((2, batch.size), bool)
+    for position, name in enumerate(dict.fromkeys([*list(batch.columns)[:1], *ids])):
+        if not isinstance(column := batch.columns[name], np.ndarray):
+            odd |= fits(column, WHOLE_CELL.format(f"|\\Q{batch.names[name]}\\E|{SUMMARY}"))
+            if not position and fits(column[:50], PROSE).mean() < 0.5:
+                prose = fits(column, PROSE)
+    if not len(rows := np.flatnonzero(odd | prose)):
+        return batch
+    cells = {n: pc.utf8_trim(as_text(c), SPACES) for n, c in batch.take(rows).columns.items()}
+    filled = sum(fits(column, ".") for column in cells.values())
+    title = pc.coalesce(*(pc.if_else(pc.equal(c, ""), None, c) for c in cells.values()), "")
+    # An operator may be called Max, but then his rows are many, or whole and with an id.
+    is_rare = pc.count_distinct(title).as_py() > len(rows) / 3
+    is_gappy = (filled < len(cells)) | (not ids)
+    summary = fits(title, WHOLE_CELL.format(SUMMARY)) & is_gappy & is_rare
+    for name in ids:
+        summary |= fits(cells[name], WHOLE_CELL.format(SUMMARY))
+    headed = sum(pc.equal(column, batch.names[n]).to_numpy() for n, column in cells.items())
+    reasons = {
+        "blank": filled == 0,
+        "repeated header": 2 * headed > filled,
+        "summary or limit row": summary,
+        "footer or remark": prose[rows] & (filled <= min(2, len(cells) // 2)),
+    }
+    why = np.select(list(reasons.values()), list(reasons), "")
+    for what in reasons:
+        audit.count(kind, f"dropped: {what}", (why == what).sum())
+    for (name, target), (side, words) in product(data.targets.items(), LIMITS.items()):
+        if key(name) in cells and not target.binary and getattr(target, side) is None:
+            stated = fits(title, WHOLE_CELL.format(words)) & fits(cells[key(name)], r"\d")
+            for limit in cells[key(name)].filter(stated).to_pylist():
+                flag = f'--{side} "{name}={limit.replace(",", ".")}"'
+                audit.note(f"The file states the {side} limit of '{name}'. To use it, add {flag}.")
+    return batch.take(np.setdiff1d(np.arange(batch.size), rows[why != ""]))

@@ -35,31 +35,71 @@ def find_leaks(study: Study, keep: list[str]) -> dict[str, str]:
         # Where whole domains fail, whatever tells domains apart would look like a leak.
         mixed = (pd.Series(failed).groupby(part.units["domain"]).nunique() > 1).any()
         lots = pd.factorize(part.units["lot"])[0]
-        for column, values, filled, is_text in _candidates(part):
-            if column in leaks or key(column) in kept:
-                continue
-            reason = None if target.binary else _follows(values, actual, is_text)
-            if mixed and not reason:
-                reason = _tells_failures(values, filled, is_text, failed, lots, bar)
+        for column, values, filled, kind in _candidates(part):
+            reason = None if target.binary else _follows(values, actual, kind)
+            if mixed and not reason and kind != "signal":
+                reason = _tells_failures(values, filled, kind == "text", failed, lots, bar)
             if reason:
-                leaks[column] = reason.format(f"'{name}'")
-    return leaks
+                leaks.setdefault(column, reason.format(f"'{name}'"))
+        reason = f"a site of the measurement that '{name}' sums up, or a statistic of those sites"
+        leaks |= dict.fromkeys([] if target.binary else _sites(part, actual), reason)
+    return {column: reason for column, reason in leaks.items() if key(column) not in kept}
 
 
-def _candidates(study: Study) -> Iterator[tuple[str, np.ndarray, np.ndarray, bool]]:
-    """Each column's name, values (NaN when blank), filled rows, and whether it is text."""
+def _candidates(study: Study) -> Iterator[tuple[str, np.ndarray, np.ndarray, str]]:
+    """Each column's name, values (NaN when blank), filled rows and kind.
+
+    A `signal` moves within a trace, so it was recorded during processing. If it tells failures
+    apart, that is the fault that the study looks for.
+    """
     for name in study.layout.context:
         codes = pd.factorize(study.context[name].replace("", None))[0]
-        yield name, np.where(codes < 0, np.nan, codes), codes >= 0, True
-    for i, feature in enumerate(study.layout.features):
-        if feature.statistic in ("", "mean"):
+        yield name, np.where(codes < 0, np.nan, codes), codes >= 0, "text"
+    position = {(f.sensor, f.statistic): i for i, f in enumerate(study.layout.features)}
+    for (sensor, statistic), i in position.items():
+        if statistic in ("", "mean"):
             by_step = np.array(study.values[:, :, i].T, float)
             filled = ~np.isnan(by_step).all(axis=0)
+            low, high = (study.values[:, :, position.get((sensor, s), i)] for s in ("min", "max"))
+            moves = np.fmin.reduce(low, axis=1) < np.fmax.reduce(high, axis=1)
+            kind = "signal" if statistic and moves.sum() > 0.02 * filled.sum() else "number"
             for step, values in zip(study.layout.steps, by_step, strict=True):
-                own_duration = feature.name == "duration" and step != UNIT_STEP
+                own_duration = (sensor, statistic) == ("duration", "") and step != UNIT_STEP
                 # A step that only some units take says nothing against the sensor.
                 if not own_duration and 2 * np.count_nonzero(~np.isnan(values)) > filled.sum():
-                    yield feature.sensor, values, filled, False
+                    yield sensor, values, filled, kind
+
+
+def _sites(study: Study, actual: np.ndarray) -> list[str]:
+    """Columns such as Site1 to Site5, or Top and Centre, of which `actual` is a statistic."""
+    table = study.frame().loc[:, study.columns["step"].to_numpy() == UNIT_STEP].astype(float)
+    alike = table.columns.groupby(table.columns.str.replace(r"\d+", "", regex=True))
+    near = table.loc[:, (table.median() - np.median(actual)).abs() < 10 * actual.std()]
+    near = near[near.corrwith(pd.Series(actual)).nlargest(len(actual) // 3).index].dropna(
+        axis=1, thresh=len(actual) // 2
+    )
+    whole = near.notna().all(axis=1).to_numpy()
+    weights = np.linalg.lstsq((near[whole] - near[whole].mean()), actual[whole] - actual.mean())[0]
+    for names in [*alike.values(), near.columns[weights > weights.max(initial=0) / 2]]:
+        sites = table[names]
+        if len(names) < 2:
+            continue
+        low, high, mean, std = (
+            sites.min(axis=1),
+            sites.max(axis=1),
+            sites.mean(axis=1),
+            sites.std(axis=1),
+        )
+        statistics = [mean, sites.median(axis=1), sites.sum(axis=1), low, high, high - low, std]
+        statistics += [sites.std(axis=1, ddof=0), 50 * (high - low) / mean, 100 * std / mean]
+        statistics += [100 * (high - low) / (high + low), 100 * (high - low) / mean]
+
+        def is_statistic(values: np.ndarray, statistics: list[pd.Series] = statistics) -> bool:
+            return any((abs(s - values) < np.nanstd(values) / 8).mean() > 0.8 for s in statistics)
+
+        if is_statistic(actual):
+            return [name for name in table if name in names or is_statistic(table[name].to_numpy())]
+    return []
 
 
 def _ways(total: int, chosen: int) -> float:
@@ -110,21 +150,27 @@ def _tells_failures(
     return None
 
 
-def _follows(values: np.ndarray, actual: np.ndarray, is_text: bool) -> str | None:
+def _follows(values: np.ndarray, actual: np.ndarray, kind: str) -> str | None:
     known = ~np.isnan(values)
     order = np.argsort(actual[known], kind="stable")
     values, actual = values[known][order], actual[known][order]
     levels = len(np.unique(values))
     if len(values) < 20 or levels < 2 or actual[0] == actual[-1]:
         return None
-    if not is_text and abs(pd.Series(values).rank().corr(pd.Series(actual).rank())) > 0.9995:
+    if kind != "text" and abs(pd.Series(values).rank().corr(pd.Series(actual).rank())) > 0.9995:
         return "a copy of {}, or a running number in a file sorted by it"
     # A grade or a rounded copy cuts the sorted target where it is dense. A recipe or a tool
     # can separate it as cleanly, but at the gap between two clusters.
     cuts = np.flatnonzero(values[1:] != values[:-1])
     ties = np.count_nonzero(actual[cuts] == actual[cuts + 1])
     inner = cuts[(cuts >= 5) & (cuts < len(values) - 6)]
-    if levels <= len(values) / 5 and len(cuts) <= levels and not ties and len(inner):
+    if (
+        kind != "signal"
+        and levels <= len(values) / 5
+        and len(cuts) <= levels
+        and not ties
+        and len(inner)
+    ):
         around = np.maximum(
             actual[inner] - actual[inner - 5], actual[inner + 6] - actual[inner + 1]
         )

@@ -12,6 +12,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
+TimeUnit = Literal["seconds", "milliseconds", "microseconds", "nanoseconds", "spreadsheet_days"]
 
 
 def option(default: Any, description: str, **bounds: Any) -> Any:
@@ -54,9 +55,8 @@ class Format(Section):
     date_order: Literal["day_first", "month_first", "year_first"] | None = option(
         None, "Settles dates such as 03/04/2026."
     )
-    time_unit: Literal["seconds", "milliseconds", "spreadsheet_days"] | None = option(
-        None, "Settles times that are plain numbers, such as 46095.5."
-    )
+    time_unit: TimeUnit | None = option(None, "Settles times that are numbers, such as 46095.5.")
+    time_format: str | None = option(None, "Any other spelling of times, such as `%y%m%d%H%M%S`.")
 
 
 class Derived(Section):
@@ -71,6 +71,7 @@ class Traces(Section):
     segments: int = option(4, "Equal segments per trace when there is no step.", ge=1, le=64)
     sensor: str | None = option(None, "Long layout: the column that names the sensor.")
     value: str | None = option(None, "Long layout: the column that holds the reading.")
+    file_name: str | None = option(None, "Where file names hold the id, such as `etch_{Wafer}_*`.")
     engine: Literal["duckdb", "spark"] = option("duckdb", "What reduces the traces.")
     format: Format | None = option(
         None, "Overrides for trace files. Unset: the study's, less `header_row` and `sheet`."
@@ -85,11 +86,11 @@ class Traces(Section):
 
 class Data(Section):
     files: Names = option(
-        ..., "The table of units: a path, a glob or a list of them.", min_length=1
+        ..., "The table of units: paths or globs. Several tables are joined by `id`.", min_length=1
     )
     targets: dict[str, Target] = option(..., "What to predict, by column name.", min_length=1)
     id: Names = option([], "Columns that identify a unit. Without them, each row is one unit.")
-    time: str | None = option(None, "When the unit was processed: dates, or seconds.")
+    time: str | None = option(None, "When the unit was processed. `Day+Clock` joins two columns.")
     lot: str | None = option(None, "Lot column. A lot is never split.")
     domain: Names = option([], "Columns that tell factories, recipes or tool sets apart.")
     chamber: Names = option([], "Columns that name the chamber. Defaults to `domain`.")
@@ -117,6 +118,12 @@ class Data(Section):
             if low is not None and high is not None and low > high:
                 raise ValueError(f"`valid` for {name!r} must be [low, high]")
         return self
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns that are named as text."""
+        names = [*self.id, self.lot, self.site, *self.domain, *self.chamber, *self.context]
+        return [name for name in dict.fromkeys([*names, *self.derive]) if name]
 
     @property
     def never_leaks(self) -> list[str]:

@@ -32,6 +32,8 @@ def split(study: Study, options: Split, seed: int) -> Study:
     units = study.units.copy()
     measured = study.targets.notna().any(axis=1)
     cutoff = _test_start(study, options)
+    if units["time"].nunique() == 1:
+        raise InputError("All units have the same time. Name another column, or leave `time` out.")
     units["lot"] = _lots(units, cutoff)
     start = _lot_starts(units, seed)
 
@@ -48,7 +50,7 @@ def split(study: Study, options: Split, seed: int) -> Study:
     train_share = 1 - options.validation_share
     if not (units["split"] == "validation").any():
         units.loc[from_share(train_share), "split"] = "validation"
-    _require_labels(study, units["split"])
+    _require_labels(study, units["split"], start)
 
     edges = [_quantile(start[test & measured], k / TEST_PERIODS) for k in range(1, TEST_PERIODS)]
     units["period"] = np.where(test, np.searchsorted(edges, start, side="right") + 1, 0)
@@ -99,8 +101,7 @@ def folds(study: Study) -> list[Fold]:
         if not any((known & fold.held & found[-1].fit).any() for fold in kept):
             raise InputError(
                 f"Too few results for {name!r} had arrived before the test to both fit and "
-                f"validate ({known[found[-1].fit].sum()} of {known.sum()}). Add earlier data, "
-                "raise `split.folds`, check any delay in `data`, or leave the target out."
+                f"validate ({known[found[-1].fit].sum()} of {known.sum()}). Check any delay."
             )
     return [*kept, found[-1]]
 
@@ -112,10 +113,10 @@ def _test_start(study: Study, options: Split) -> float | None:
         raise InputError("`split.test_start` needs a time column: set `data.time`.")
     text, dated = str(options.test_start).strip(), study.layout.dated
     with suppress(ValueError):
-        if not dated:
-            return float(text)
-        if re.match(r"\d{4}-\d\d-\d\d", text):
+        if dated and re.match(r"\d{4}-\d\d-\d\d", text):
             return pd.to_datetime(text, format="ISO8601", utc=True).timestamp()
+        if not dated or float(text) > 1e9:  # Seconds since 1970 are a date too.
+            return float(text)
     wanted = "a date such as '2026-03-14 08:00'" if dated else "a number of seconds"
     raise InputError(f"`split.test_start` is '{text}', but this study's times need {wanted}.")
 
@@ -153,16 +154,16 @@ def _few_labels(study: Study, rows: pd.Series) -> bool:
     )
 
 
-def _require_labels(study: Study, splits: pd.Series) -> None:
+def _require_labels(study: Study, splits: pd.Series, start: pd.Series) -> None:
     for name, labels in study.targets.items():
-        for part in ("train", "validation", "test"):
-            if not labels[splits == part].count():
-                raise InputError(
-                    f"No unit measured for {name!r} falls in the {part} split. Lots stay whole, so "
-                    "at least three are needed: add data, or check `data.lot` and `split`."
-                )
-        if labels[splits != "test"].nunique() < 2:
+        if (starts := start[labels.notna()].nunique()) < 3:
             raise InputError(
-                f"{name!r} has only one value before the test period, so there is nothing to "
-                "learn from. Add earlier data, or lower `split.test_share`."
+                f"The lots measured for {name!r} begin at only {starts} different times. Lots stay "
+                "whole, so at least three are needed: add data, or check `lot` and `time`."
             )
+        counts = labels.groupby(splits).count().reindex(["train", "validation", "test"]).fillna(0)
+        if not counts.all():
+            spread = ", ".join(f"{count:.0f} in {part}" for part, count in counts.items())
+            raise InputError(f"Each split needs units measured for {name!r}, but has {spread}.")
+        if labels[splits != "test"].nunique() < 2:
+            raise InputError(f"{name!r} has only one value before the test period.")

@@ -11,6 +11,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from fabnb.data.options import Target
+from fabnb.data.schema import Schema
 from fabnb.errors import InputError
 
 UNIT_STEP = "unit"  # The step that holds a table's own columns.
@@ -42,6 +43,7 @@ class Layout(BaseModel):
     context: list[str]
     targets: dict[str, Target]
     dated: bool = False  # Times are seconds since 1970, not a tool's own clock.
+    schemas: dict[str, Schema] = {}  # Of the `table` and the `traces`.
 
     def column(self, step: int, feature: int) -> str:
         name = self.features[feature].name

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fabnb.data.columns import Columns
+from fabnb.data.columns import ID_JOIN, Columns
 from fabnb.data.examples import example_samples
-from fabnb.data.rows import ID_JOIN
+from fabnb.data.mending import mend, respelt_steps, staged_rows
+from fabnb.data.schema import Schema
 from fabnb.data.staging import Staging
-from fabnb.data.study import UNIT_STEP, Feature, check_size
+from fabnb.data.study import UNIT_STEP, Feature, Layout, check_size
 from fabnb.data.summaries import KEYS, STATISTICS, reduce
 from fabnb.data.tables import Source
-from fabnb.data.times import Clock
 from fabnb.data.values import key
 from fabnb.errors import InputError
 
@@ -28,17 +28,24 @@ class Traced:
     labels: dict[str, np.ndarray]  # Each text column's first value in the unit's trace.
     start: np.ndarray
     end: np.ndarray
-    clock: Clock  # Its `dated` is None when the samples have no time.
+    schema: Schema
+    timed: bool
     steps: list[str]
     features: list[Feature]
     values: np.ndarray
-    examples: pd.DataFrame
 
 
-def read_traces(source: Source, columns: Columns, examples: Iterable[str] = ()) -> Traced:
-    """`examples` are the ids of units whose samples are kept, to be drawn."""
+def read_traces(
+    source: Source,
+    columns: Columns,
+    schema: Schema,
+    saved: Layout | None,
+    shown: Iterable[str] = (),
+) -> Traced:
+    """The samples of the `shown` units go to the audit, to be drawn."""
+    known = [f.sensor for f in saved.features if f.statistic] if saved else []
     with tempfile.TemporaryDirectory(prefix="fabnb-") as folder:
-        staging = Staging(columns, Path(folder), examples)
+        staging = Staging(columns, schema, Path(folder), known)
         try:
             staging.write(source)
         except OSError as error:
@@ -46,23 +53,25 @@ def read_traces(source: Source, columns: Columns, examples: Iterable[str] = ()) 
                 f"Traces could not be staged in {folder} ({error}). "
                 "Point the TMPDIR variable at a folder with as much room as the traces take."
             ) from None
-        return _laid_out(staging)
+        return _laid_out(staging, saved.steps if saved else [], shown)
 
 
-def _laid_out(staging: Staging) -> Traced:
-    options, sensors = staging.options, list(staging.sensors)
-    if not staging.firsts or not sensors:
+def _laid_out(staging: Staging, known_steps: list[str], shown: Iterable[str]) -> Traced:
+    options, sensors, audit = staging.options, list(staging.sensors), staging.columns.audit
+    if not staging.edges or not sensors:
         raise InputError(
             "The traces have no sample with an id, a time and a known sensor. For a sensor "
-            "column and a value column, set `traces.sensor` and `traces.value`.\n"
-            + staging.columns.audit.text()
+            "column and a value column, set `traces.sensor` and `traces.value`.\n" + audit.text()
         )
+    edges, ids = pd.concat(staging.edges), np.array(list(staging.units), object)
+    spelling = respelt_steps(staging.steps, edges.index.to_frame(False), known_steps, audit)
+    mend(staging.folder, ids, spelling, audit)
     segments = None if options.step else options.segments
     steps = list(staging.steps) or [f"segment {i + 1}" for i in range(options.segments)]
     features = [Feature(sensor=s, statistic=t) for s in sensors for t in STATISTICS]
     check_size(len(staging.units), len(steps), len(features))
     signals = [i for i in range(len(sensors)) if f"s{i}" in staging.staged]
-    engine = "duckdb" if staging.columns.layout else options.engine
+    engine = "duckdb" if staging.known else options.engine
     found, statistics = reduce(staging.folder, [f"s{i}" for i in signals], segments, engine)
     unit, step, channel = (found.index.get_level_values(name).to_numpy() for name in KEYS)
     present, unit = np.unique(unit, return_inverse=True)
@@ -77,28 +86,31 @@ def _laid_out(staging: Staging) -> Traced:
     values[:, :, -1] = end - start
     first = np.nanmin(start, axis=1)
     offsets = pd.DataFrame(start - first[:, None]).median().dropna()
-    order = sorted(offsets.index, key=lambda i: (offsets[i], steps[i]))
+    order = sorted(offsets.index, key=lambda i: (offsets[i], i))
     visits = ", ".join(f"{steps[i]} ({(~np.isnan(start[:, i])).sum():,})" for i in order)
-    staging.columns.audit.note(f"Steps, with the units that took each: {visits}.")
-    if len(sensors) == 1 and staging.texts and not options.sensor:
-        staging.columns.audit.note(
+    audit.note(f"Steps, with the units that took each: {visits}.")
+    if len(sensors) == 1 and staging.schema.texts and not options.sensor:
+        audit.note(
             f"The traces have one sensor, '{sensors[0]}'. If another column says which sensor "
             "each row is for, set `traces.sensor` and `traces.value` (--sensor, --value)."
         )
     steps = [f"{step} step" if key(step) == UNIT_STEP else step for step in steps]
-    wanted = {
-        staging.units[i]: i.replace(ID_JOIN, "/") for i in staging.examples if i in staging.units
-    }
-    texts = pd.concat(staging.firsts).sort_index(kind="stable").replace("", None)
+    if wanted := {staging.units[i]: i.replace(ID_JOIN, "/") for i in shown if i in staging.units}:
+        rows = staged_rows(staging.folder, [("unit", "in", list(wanted))])
+        audit.examples = example_samples(rows, wanted, sensors, steps, segments)
+    # An earlier run that was dropped may have been in another chamber.
+    unit, time = (edges.index.get_level_values(level) for level in ("unit", "time"))
+    texts = edges.replace("", None).assign(_early=time < first[np.searchsorted(present, unit)] - 1)
+    texts = texts.sort_values(["_early", "time"], kind="stable").drop(columns="_early")
     texts = texts.groupby(level=0).first().fillna("")
     return Traced(
-        ids=np.array(list(staging.units), object)[present],
+        ids=ids[present],
         labels={name: texts[name].to_numpy(object) for name in texts},
         start=first,
         end=np.nanmax(end, axis=1),
-        clock=staging.clock,
+        schema=staging.schema,
+        timed=bool(staging.time),
         steps=[steps[i] for i in order],
-        examples=example_samples(staging.shown, wanted, sensors, steps, segments),
         features=[*features, DURATION],
         values=values[:, order],
     )

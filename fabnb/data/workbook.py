@@ -7,35 +7,46 @@ from typing import Any
 import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
-from fabnb.data.furniture import Furniture
+from fabnb.data.headers import TOP_LINES, Headers, is_second_header
 from fabnb.data.values import cell_text, key
 from fabnb.errors import InputError
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 
 
-def read_workbook(path: Path, furniture: Furniture) -> Iterator[pa.Table]:
+def is_workbook(path: Path) -> bool:
+    """Many tools give text the ending .xls, so that Excel opens it."""
+    if path.suffix.lower() not in WORKBOOKS:
+        return False
+    with path.open("rb") as file:
+        return file.read(2) in (b"PK", b"\xd0\xcf")
+
+
+def read_workbook(path: Path, headers: Headers) -> Iterator[pa.Table]:
+    sheet, row = headers.schema.given.sheet, headers.schema.given.header_row
     with CalamineWorkbook.from_path(path) as book:
         listed = book.sheet_names
-        wanted = [name for name in listed if key(furniture.given.sheet or name) == key(name)]
-        sheets = [_cells(book, name, path) for name in wanted]
+        sheets = [_cells(book, name, path) for name in listed if key(sheet or name) == key(name)]
     found: dict[int, list[Any]] = {}  # By how many of the study's columns a sheet names.
     for cells in sheets:
-        lines = ["\t".join(map(cell_text, row)) for row in cells[: furniture.top_lines]]
-        row = furniture.given.header_row
+        lines = ["\t".join(map(cell_text, line)) for line in cells[: TOP_LINES + (row or 0)]]
         if "".join(lines[row - 1 : row] if row else lines).strip():
-            start = furniture.header(lines, path)
-            named = furniture.expected & set(map(key, lines[start].split("\t")))
-            found.setdefault(len(named), []).append(cells[start:])
+            start = headers.find(lines, path)
+            named = headers.expected & set(map(key, lines[start].split("\t")))
+            found.setdefault(len(named), []).append((start, cells))
     best = found[max(found)] if found else []
     if len(best) != 1:
         raise InputError(
             f"{path}: {len(best)} of its sheets {listed} could be the table. "
             "Name one with `format.sheet` (--sheet)."
         )
-    header, *rows = ([cell_text(cell) for cell in row] for row in best[0])
-    if rows := rows[furniture.units_rows(rows[:10]) :]:
-        yield pa.table([pa.array(c, pa.string()) for c in zip(*rows, strict=True)], names=header)
+    start, cells = best[0]
+    text = [[cell_text(cell) for cell in line] for line in cells]
+    above, header, rows = text[:start], text[start], text[start + 1 :]
+    names = headers.names(above, header, rows[:10])
+    if rows := rows[is_second_header(rows[:10]) :]:
+        table = pa.table([pa.array(c, pa.string()) for c in zip(*rows, strict=True)], names=names)
+        yield headers.details(table, above, path)
 
 
 def _cells(book: CalamineWorkbook, name: str, path: Path) -> list[list[Any]]:
