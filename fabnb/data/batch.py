@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from fabnb.data.numbers import plain_numbers
 from fabnb.data.values import Column, as_text, cell_text, fits, key, spread, tidy
 
-DATE_OR_TIME = r"date|time|day|datum|(uhr)?zeit|日期|日付|时间|時間|時刻|날짜|시간"
+DATE_OR_TIME = "date|time|datum|uhrzeit|zeit|日期|日付|时间|時間|時刻|날짜|시간"
+FEW_ROWS = 20  # Up to here, one copy of every cell is faster than picking columns.
 MIDNIGHT = r"[ T](00:00(:00(\.0+)?)?|12:00:00 AM)$"
 DAY = r"^(\d{8}|[^:]*\w[^\w:]+\w+[^\w:]+\d\d?\d?\d?[日일.]?)\s*$"
 HOUR = r"^\s*(\D{0,3}\d\d?[:.]\d\d([:.]\d\d([.,:]\d+)?)?\D*(\d\d:\d\d)?|\d{5,6})\s*$"
@@ -48,8 +49,8 @@ class Batch:
         They are named as `Day+Clock`, or their names differ as `Start Date` and `Start Time` do.
         """
         own = key(name)
-        stem = re.sub(DATE_OR_TIME, "", own)
-        alike = [n for n in self.names if stem in n and re.sub(DATE_OR_TIME, "", n) == stem]
+        swapped = (re.sub(DATE_OR_TIME, word, own) for word in DATE_OR_TIME.split("|"))
+        alike = [other for other in dict.fromkeys(swapped) if other in self.names]
         pair = alike if own in self.names else list(map(key, own.split("+")))
         if len(pair) != 2 or not set(pair) <= set(self.names):
             return []
@@ -109,7 +110,9 @@ def from_frame(frame: pd.DataFrame) -> Batch:
     if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
     floats = frame.dtypes.to_numpy() == np.dtype(float)  # Most columns, so taken as one block.
-    block = iter(frame.take(np.flatnonzero(floats), axis=1).to_numpy().T)
+    few = len(frame) <= FEW_ROWS
+    cells = frame.to_numpy(object)[:, floats] if few else frame.loc[:, floats]
+    block = iter(np.asarray(cells, float).T)
     columns = (next(block) if f else _from_series(frame.iloc[:, i]) for i, f in enumerate(floats))
     return _batch("The data frame", len(frame), list(map(str, frame.columns.tolist())), columns)
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from fabnb.data import numbers, values
 from fabnb.data.audit import Audit
@@ -125,9 +124,7 @@ class Columns:
         found = {name: batch.plain(name) for name in schema.numbers if key(name) in batch.columns}
         written = [n for n in found if not isinstance(batch.columns[key(n)], np.ndarray)]
         cells = {name: batch.columns[key(name)] for name in written}
-        for name in [name for name in found if found[name] is None]:
-            cells[name] = numbers.blanked(as_text(batch.columns[key(name)]), self.missing)
-            found[name] = numbers.plain_numbers(cells[name])
+        cells |= {n: as_text(batch.columns[key(n)]) for n in found if found[n] is None}
         # Beside decimal commas, a plain 1.234 may mean a thousand.
         commas = schema.given.decimal == "," or schema.decimal == ","
         if batch.dialect.get("delimiter") == "," and not (schema.firm and schema.given.decimal):
@@ -143,9 +140,8 @@ class Columns:
     def _respelt(
         self, cells: values.Column, mark: str | None, unit: str, batch: Batch, name: str
     ) -> np.ndarray:
-        is_simple = mark == "," and not pc.any(pc.match_substring(cells, ".")).as_py()
-        plain = numbers.plain_numbers(pc.replace_substring(cells, ",", ".")) if is_simple else None
-        if plain is not None:
+        cells = numbers.blanked(cells, self.missing)
+        if mark and (plain := numbers.plain_numbers(cells, mark)) is not None:
             return plain
         read = numbers.read_numbers(numbers.readings(cells), mark, unit, batch.where(name))
         odd = read["odd"][(read["odd"] != "") & values.fits(cells, ".")]

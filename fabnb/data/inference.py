@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fabnb.data import numbers
 from fabnb.data.batch import Batch
@@ -37,14 +38,12 @@ def infer_columns(
             if name in certain or not all(np.isnan(column).all() for column in plain):
                 units[name] = ""
             continue
-        cells = [numbers.blanked(as_text(b.columns[key(name)]), columns.missing) for b in having]
-        filled = pa.chunked_array(
-            [c for part in cells for c in part.filter(fits(part, ".")).chunks], pa.string()
-        )
-        unit, share = _unit(spread(filled, 999))
+        cells = [as_text(batch.columns[key(name)]) for batch in having]
+        whole = pa.chunked_array([chunk for part in cells for chunk in part.chunks])
+        unit, share = _unit(whole, columns.missing)
         if name in certain or share >= NUMERIC_SHARE:
             units[name] = unit
-        elif len(filled) or any((columns.labels(b, name) != "").any() for b in having):
+        elif any(columns.coded(batch, name)[1].any() for batch in having):
             texts.append(name)
     schema = known.model_copy(update={"numbers": units, "texts": texts})
     for batch in parts:
@@ -56,8 +55,12 @@ def infer_columns(
     return schema
 
 
-def _unit(cells: pa.ChunkedArray) -> tuple[str, float]:
+def _unit(column: pa.ChunkedArray, missing: frozenset[str]) -> tuple[str, float]:
     """The commonest unit, and the share of numbers. Status words are few, however often used."""
+    if fits(spread(column, 999), r"^[+-]?[\d.,]*\d$").mean() >= NUMERIC_SHARE:
+        return "", 1
+    column = numbers.blanked(column, missing)
+    cells = spread(column.filter(pc.not_equal(column, "")), 999)
     found = numbers.readings(cells).assign(cell=cells.to_pandas())
     units = found["unit"][found["number"] != ""]
     unit = units.mode()[0] if len(units) else ""

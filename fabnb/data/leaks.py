@@ -73,33 +73,30 @@ def _candidates(study: Study) -> Iterator[tuple[str, np.ndarray, np.ndarray, str
 def _sites(study: Study, actual: np.ndarray) -> list[str]:
     """Columns such as Site1 to Site5, or Top and Centre, of which `actual` is a statistic."""
     table = study.frame().loc[:, study.columns["step"].to_numpy() == UNIT_STEP].astype(float)
-    alike = table.columns.groupby(table.columns.str.replace(r"\d+", "", regex=True))
-    near = table.loc[:, (table.median() - np.median(actual)).abs() < 10 * actual.std()]
-    near = near[near.corrwith(pd.Series(actual)).nlargest(len(actual) // 3).index].dropna(
-        axis=1, thresh=len(actual) // 2
-    )
+    numbered = table.columns.groupby(table.columns.str.replace(r"\d+", "", regex=True))
+    # Sites with other names lie near their mean, and a regression gives them equal weights.
+    distance = table.sub(actual, axis=0).abs().fillna(np.inf).median()
+    near = table[distance[distance < 10 * actual.std()].nsmallest(len(actual) // 3).index]
     whole = near.notna().all(axis=1).to_numpy()
-    weights = np.linalg.lstsq((near[whole] - near[whole].mean()), actual[whole] - actual.mean())[0]
-    for names in [*alike.values(), near.columns[weights > weights.max(initial=0) / 2]]:
-        sites = table[names]
-        if len(names) < 2:
-            continue
-        low, high, mean, std = (
-            sites.min(axis=1),
-            sites.max(axis=1),
-            sites.mean(axis=1),
-            sites.std(axis=1),
-        )
-        statistics = [mean, sites.median(axis=1), sites.sum(axis=1), low, high, high - low, std]
-        statistics += [sites.std(axis=1, ddof=0), 50 * (high - low) / mean, 100 * std / mean]
-        statistics += [100 * (high - low) / (high + low), 100 * (high - low) / mean]
-
-        def is_statistic(values: np.ndarray, statistics: list[pd.Series] = statistics) -> bool:
-            return any((abs(s - values) < np.nanstd(values) / 8).mean() > 0.8 for s in statistics)
-
-        if is_statistic(actual):
-            return [name for name in table if name in names or is_statistic(table[name].to_numpy())]
+    weights = np.linalg.lstsq(near[whole].to_numpy(), actual[whole])[0]
+    for names in [*numbered.values(), near.columns[weights > weights.max(initial=0) / 2]]:
+        if len(names) > 1 and _sums_up(actual, table[names]):
+            return [
+                n for n in table if n in names or (n in near and _sums_up(table[n], table[names]))
+            ]
     return []
+
+
+def _sums_up(values: np.ndarray, sites: pd.DataFrame) -> bool:
+    """Whether a statistic of the sites gives the values, and far better than any one site does."""
+    low, high, mean, std = (sites.agg(how, axis=1) for how in ("min", "max", "mean", "std"))
+    statistics = [mean, sites.median(axis=1), sites.sum(axis=1), low, high, high - low, std]
+    statistics += [sites.std(axis=1, ddof=0), 50 * (high - low) / mean, 100 * std / mean]
+    error, alone = (
+        frame.sub(values, axis=0).abs().quantile(0.8).min()
+        for frame in (pd.concat(statistics, axis=1), sites)
+    )
+    return error < min(np.nanstd(values) / 4, alone / 3)
 
 
 def _ways(total: int, chosen: int) -> float:

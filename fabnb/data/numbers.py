@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabnb.data.schema import Schema, possible
-from fabnb.data.values import EITHER_MARK, MISSING, Column, spread
+from fabnb.data.values import EITHER_MARK, MISSING, Column, fits, spread
 from fabnb.errors import InputError
 
 OTHER_MARK = {".": ",", ",": "."}
@@ -22,13 +22,17 @@ DURATION = r"^(\d+ days?,? )?\d+:[0-5]\d(:[0-5]\d([.,]\d+)?)?$"
 UNREAD = "read as missing (not numbers)"
 
 
-def plain_numbers(column: Column) -> np.ndarray | None:
+def plain_numbers(column: Column, mark: str = ".") -> np.ndarray | None:
     """The column's numbers, if every cell is blank or written as a program writes them."""
     if isinstance(column, np.ndarray):
         return column.astype(float, copy=False) if column.dtype.kind != "M" else None
+    if mark == ",":
+        if pc.any(pc.match_substring(column, ".")).as_py():
+            return None
+        column = pc.replace_substring(column, ",", ".")
+    if len(column) and pc.min(pc.binary_length(column)).as_py() == 0:
+        column = pc.if_else(pc.equal(column, ""), None, column)
     try:
-        if len(column) and pc.min(pc.binary_length(column)).as_py() == 0:
-            column = pc.if_else(pc.equal(column, ""), None, column)
         column[:20].cast(pa.float64())  # Arrow is slow to refuse a long column of words.
         return column.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
@@ -63,18 +67,20 @@ def durations(text: pd.Series) -> pd.Series:
 
 def decimal_marks(columns: list[pa.ChunkedArray], schema: Schema) -> list[str | None]:
     """The mark of a file, then of each of these columns. None where it is in doubt."""
-    chunks = [chunk for column in columns for chunk in pa.chunked_array(spread(column, 200)).chunks]
-    text = readings(pa.chunked_array(chunks, pa.string()))["number"]
+    chunks = [chunk for column in columns for chunk in spread(column, 200).chunks]
+    text = pc.replace_substring_regex(
+        pa.chunked_array(chunks), r"^\D*?([\d.,])|\D+$|[\s\xa0]", r"\1"
+    )
 
     def count(pattern: str) -> np.ndarray:
-        return text.str.match(pattern).to_numpy().reshape(len(columns), -1).sum(axis=1)
+        return fits(text, pattern).reshape(len(columns), -1).sum(axis=1)
 
     doubtful = {mark: count(EITHER_MARK.replace("[.,]", f"[{mark}]")) for mark in OTHER_MARK}
     votes = {}
     for mark, other in OTHER_MARK.items():
         fitting = count(WRITTEN[mark]) - count(r"^[+-]?\d*(e[+-]?\d+)?$") - doubtful[other]
         # A few cells of a column are slips of the hand, and prove nothing.
-        votes[mark] = (fitting - doubtful[mark]) * (5 * fitting >= count(r".*\d"))
+        votes[mark] = (fitting - doubtful[mark]) * (5 * fitting >= count(r"\d"))
     votes["."] += doubtful["."] * (votes[","] > 0)
     if not schema.decimal and not doubtful[","].any():
         schema = schema.model_copy(update={"decimal": "."})

@@ -27,6 +27,8 @@ _WHOLE = re.compile(r"\+?(-?\d+)(?:\.0+|,00?)?")
 
 def tidy(text: str) -> str:
     """Text without stray spaces and invisible characters."""
+    if text.isascii() and text.isidentifier():
+        return text
     visible = text.replace("\0", "").replace("\ufeff", "").replace("\u200b", "")
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
@@ -62,8 +64,10 @@ def as_text(column: Column) -> pa.ChunkedArray:
     return column
 
 
-def fits(column: Column, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(column, pattern).to_numpy()
+def fits(column: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    """Which cells fit. Each distinct one is tried once, which is faster for traces."""
+    cells = column.unique()
+    return pc.is_in(column, cells.filter(pc.match_substring_regex(cells, pattern))).to_numpy()
 
 
 def spread(column: Column, most: int) -> Column:
