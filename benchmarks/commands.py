@@ -27,7 +27,7 @@ from fabnb.data.reading import read_units
 from fabnb.data.study import Study
 from fabnb.features.history import with_history
 from fabnb.models.blend import Blend
-from fabnb.models.network import FeatureNetwork
+from fabnb.models.network import HNSparseTransformerModel
 from fabnb.settings import PAPER, HnTransformer, Selection
 
 
@@ -76,7 +76,7 @@ def one_unit(root: Path) -> None:
 
     study = Study.load(root / "results" / "line" / "prepare" / "study")
     options = HnTransformer(**PAPER["hn_transformer"] | {"epochs": 1})
-    recipe = FeatureNetwork(options=options, selection=Selection(most=8))
+    recipe = HNSparseTransformerModel(options=options, selection=Selection(most=8))
     network = recipe.fit(with_history(study.take(np.arange(1000))))
     alone = Blend(members={"hn": network}, shares={"Result": {"hn": 1}}, calibrations={})
     paper_sized = scorer.model_copy(update={"champion": alone})

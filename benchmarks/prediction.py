@@ -29,7 +29,7 @@ from fabnb.evaluation.champion import calibrate, champion_rows, choose, fit_cali
 from fabnb.evaluation.predictions import predict_forward, validation_rows
 from fabnb.features.history import history_name, with_history
 from fabnb.models.baselines import baselines
-from fabnb.models.network import FeatureNetwork, StepNetwork
+from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.params import read_params
 from fabnb.settings import Conformer, HnTransformer, Selection, Split
 
@@ -48,8 +48,10 @@ def compete(study: Study, forward: list[Fold], options: argparse.Namespace) -> p
     """A column of predictions for the champion and for each peer, beside `actual`."""
     recipes = baselines(study, SEED)
     if options.networks:
-        recipes["hn_transformer"] = FeatureNetwork(options=HnTransformer(), selection=Selection())
-        recipes["conformer"] = StepNetwork(options=Conformer())
+        recipes["hn_transformer"] = HNSparseTransformerModel(
+            options=HnTransformer(), selection=Selection()
+        )
+        recipes["conformer"] = ConFormerModel(options=Conformer())
     fitting = [study.take(fold.fit) for fold in forward]
     fitted = {name: recipe.fit_many(fitting) for name, recipe in recipes.items()}
     table = pd.concat([predict_forward(n, models, study, forward) for n, models in fitted.items()])

@@ -14,7 +14,7 @@ from fabnb.evaluation.predictions import predict_forward, validation_rows
 from fabnb.evaluation.scorer import Rule, Scorer
 from fabnb.features.history import with_history
 from fabnb.models.baselines import baselines
-from fabnb.models.network import FeatureNetwork, StepNetwork
+from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.models.transfer import Transferred
 from fabnb.settings import Conformer, HnTransformer, Plan, Selection, Split, Transfer
 
@@ -56,10 +56,10 @@ def every_recipe(study):
     conformer = Conformer(width=8, blocks=1, epochs=2)
     transformer = HnTransformer(width=8, epochs=2)
     return baselines(study, 0) | {
-        "hn_transformer": FeatureNetwork(
+        "hn_transformer": HNSparseTransformerModel(
             options=transformer, selection=Selection(importance=0, most=4)
         ),
-        "conformer": StepNetwork(options=conformer),
+        "conformer": ConFormerModel(options=conformer),
         "conformer_transfer": Transferred(
             arm="transfer",
             conformer=conformer,

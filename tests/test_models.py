@@ -21,7 +21,7 @@ from fabnb.models.base import logit, sigmoid
 from fabnb.models.blend import Calibration, stack
 from fabnb.models.files import read_model, write_model
 from fabnb.models.forest import Grove
-from fabnb.models.network import StepNetwork
+from fabnb.models.network import ConFormerModel
 from fabnb.models.simple import Constant
 from fabnb.models.transfer import Transferred, pretrain
 from fabnb.settings import Conformer, Selection, Transfer
@@ -122,7 +122,7 @@ def test_stacking_weighs_independent_errors_by_their_precision():
 
 def test_a_saved_source_model_starts_a_site_with_other_sensors(tmp_path):
     options = Conformer(width=8, blocks=2, epochs=3, most_features=None)
-    source = pretrain(StepNetwork(options=options), [with_history(line())], ["west"])[0]["west"]
+    source = pretrain(ConFormerModel(options=options), [with_history(line())], ["west"])[0]["west"]
     write_model(source, tmp_path / "source.json")
     site = with_history(line(seed=1)).without(["c"])
     site.layout.features = site.layout.features[::-1]
@@ -135,7 +135,7 @@ def test_a_saved_source_model_starts_a_site_with_other_sensors(tmp_path):
                 conformer=options,
                 options=Transfer(epochs=8, learning_rate=0.01),
                 sources={"east": "elsewhere"},
-                brought=read_model(StepNetwork, tmp_path / "source.json"),
+                brought=read_model(ConFormerModel, tmp_path / "source.json"),
             )
             .fit(site)
             .members["east"]

@@ -5,13 +5,20 @@ from typing import Annotated
 from pydantic import Field
 
 from fabnb.models.forest import Forest
-from fabnb.models.network import FeatureNetwork, StepNetwork
+from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.models.transfer import Transferred
 from fabnb.models.trees import Trees
 
 Member = Annotated[
-    Constant | Linear | Forest | Trees | Tracker | FeatureNetwork | StepNetwork | Transferred,
+    Constant
+    | Linear
+    | Forest
+    | Trees
+    | Tracker
+    | HNSparseTransformerModel
+    | ConFormerModel
+    | Transferred,
     Field(discriminator="kind"),
 ]

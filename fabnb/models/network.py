@@ -22,7 +22,7 @@ Progress = Callable[[int, int], None] | None
 STOPPING_LOTS = 5  # One lot in this many decides when training stops.
 
 
-class Network(Model):
+class NetworkModel(Model):
     """What the two kinds of token share."""
 
     encoding: Encoding | None = None
@@ -116,7 +116,7 @@ def _stopping_rows(study: Study) -> np.ndarray:
     return groups % STOPPING_LOTS == min(2, len(study) - 1)
 
 
-class FeatureNetwork(Network):
+class HNSparseTransformerModel(NetworkModel):
     """One token per selected feature: the HN Sparse Transformer and its rivals."""
 
     kind: Literal["feature_network"] = "feature_network"
@@ -175,7 +175,7 @@ class FeatureNetwork(Network):
         return tokens, np.zeros_like(tokens)
 
 
-class StepNetwork(Network):
+class ConFormerModel(NetworkModel):
     """One token per recipe step, holding every sensor: the ConFormer."""
 
     kind: Literal["step_network"] = "step_network"
@@ -193,7 +193,7 @@ class StepNetwork(Network):
         fields = {"learning_rate", "batch_size", "epochs", "patience", "warmup"}
         return Schedule(**self.options.model_dump(include=fields) | changes)
 
-    def encode(self, study: Study, source: "StepNetwork | None" = None) -> Encoding:
+    def encode(self, study: Study, source: "ConFormerModel | None" = None) -> Encoding:
         """Scale the columns on every unit, measured or not, and keep the most important.
 
         With a `source`, its choice stands, and only sensors that it never saw can join.
@@ -212,7 +212,7 @@ class StepNetwork(Network):
         return encoding.keep(np.flatnonzero(np.isin(encoding.names, chosen)))
 
     def shaped_for(
-        self, studies: list[Study], sources: Sequence["StepNetwork"] = (), adapter: bool = False
+        self, studies: list[Study], sources: Sequence["ConFormerModel"] = (), adapter: bool = False
     ) -> list[Self]:
         """Untrained networks of one shape, each scaled to its own study."""
         encodings = [self.encode(*pair) for pair in zip_longest(studies, sources)]

@@ -10,12 +10,12 @@ from fabnb.data.study import Study
 from fabnb.errors import InputError
 from fabnb.features.encoding import Outcome
 from fabnb.models.base import Model
-from fabnb.models.network import Progress, StepNetwork, train_together
+from fabnb.models.network import ConFormerModel, Progress, train_together
 from fabnb.models.trees import Trees
 from fabnb.networks.transfer import frozen_for, inherit
 from fabnb.settings import Arm, Conformer, Transfer
 
-PRETRAINED = TypeAdapter(list[dict[str, StepNetwork]])  # By fold, then by source domain.
+PRETRAINED = TypeAdapter(list[dict[str, ConFormerModel]])  # By fold, then by source domain.
 ANCHOR = 0.01  # The `anchored` arm's pull toward the source weights.
 LEAST_LABELS = 5
 
@@ -31,8 +31,8 @@ def in_domains(study: Study, *domains: str) -> Study:
 
 
 def pretrain(
-    recipe: StepNetwork, studies: list[Study], sources: Sequence[str], progress: Progress = None
-) -> list[dict[str, StepNetwork]]:
+    recipe: ConFormerModel, studies: list[Study], sources: Sequence[str], progress: Progress = None
+) -> list[dict[str, ConFormerModel]]:
     """For each study, a ConFormer fitted on each source domain."""
     parts = [in_domains(study, source) for study in studies for source in sources]
     fitted = iter(recipe.fit_many(parts, progress))
@@ -45,8 +45,8 @@ class Transferred(Model):
     conformer: Conformer
     options: Transfer
     sources: dict[str, str]  # By target domain.
-    brought: StepNetwork | None = None  # A source model from another site.
-    members: dict[str, StepNetwork | Trees] = {}
+    brought: ConFormerModel | None = None  # A source model from another site.
+    members: dict[str, ConFormerModel | Trees] = {}
 
     def fit(self, study: Study) -> Self:
         return self.fit_many([study])[0]
@@ -54,17 +54,17 @@ class Transferred(Model):
     def fit_many(
         self,
         studies: list[Study],
-        pretrained: Sequence[dict[str, StepNetwork]] = (),
+        pretrained: Sequence[dict[str, ConFormerModel]] = (),
         progress: Progress = None,
     ) -> list[Self]:
         """`pretrained` gives each study's source models, when pretraining has already run."""
-        recipe = StepNetwork(options=self.conformer, seed=self.seed)
+        recipe = ConFormerModel(options=self.conformer, seed=self.seed)
         parts = [
             in_domains(study, target, *([source] if self.arm == "pooled" else []))
             for study in studies
             for target, source in self.sources.items()
         ]
-        members: Sequence[StepNetwork | Trees]
+        members: Sequence[ConFormerModel | Trees]
         if self.arm == "trees":
             members = Trees(style="boosted", seed=self.seed).fit_many(parts)
         elif self.arm in ("scratch", "pooled"):
@@ -82,10 +82,10 @@ class Transferred(Model):
         ]
 
     def _fine_tune(
-        self, starts: list[StepNetwork], parts: list[Study], progress: Progress
-    ) -> list[StepNetwork]:
+        self, starts: list[ConFormerModel], parts: list[Study], progress: Progress
+    ) -> list[ConFormerModel]:
         """Inputs and targets are rescaled on the target domain, so only shapes are inherited."""
-        recipe = StepNetwork(options=starts[0].options, seed=self.seed)
+        recipe = ConFormerModel(options=starts[0].options, seed=self.seed)
         networks = recipe.shaped_for(parts, starts, adapter=self.arm == "transfer")
         weights = []
         for start, network in zip(starts, networks, strict=True):
@@ -103,7 +103,7 @@ class Transferred(Model):
             network.job(part, start=start, frozen=frozen, anchor=anchor)
             for network, part, start in zip(networks, parts, weights, strict=True)
         ]
-        schedule = StepNetwork(options=self.conformer).schedule(
+        schedule = ConFormerModel(options=self.conformer).schedule(
             learning_rate=self.options.learning_rate, epochs=self.options.epochs
         )
         return train_together(networks, jobs, schedule, progress)
