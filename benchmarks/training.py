@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from fabnb.networks.jobs import Job, Rows, Schedule
+from fabnb.networks.jobs import Examples, Job, Schedule
 from fabnb.networks.spec import Spec
 
 SPECS = {
@@ -35,13 +35,15 @@ STEPS_PER_EXECUTION = {"conformer": (8, 64), "hn_transformer": (6, 18)}
 FOLDS = 5
 
 
-def planted(spec: Spec, count: int, seed: int) -> Rows:
+def planted(spec: Spec, count: int, seed: int) -> Examples:
     """Rows of which about one in six fails, by a noisy rule over the first two tokens."""
     rng = np.random.default_rng(seed)
     values = rng.standard_normal((count, spec.tokens, spec.features), "float32")
     drivers = values[:, :2, :200].sum((1, 2))
     risk = drivers / drivers.std() + 0.5 * rng.normal(size=count)
-    return Rows(values, np.ones(values.shape[:2], bool), (risk > 1.2)[:, None].astype("float32"))
+    return Examples(
+        values, np.ones(values.shape[:2], bool), (risk > 1.2)[:, None].astype("float32")
+    )
 
 
 def median_milliseconds(call: Callable[[], Any]) -> float:
@@ -65,7 +67,7 @@ def cross_validate(network: str, stock: bool, epochs: int) -> dict[str, float]:
     rows, test = planted(spec, CPU_ROWS[network], 0), planted(spec, 2000, 1)
     folds = np.arange(len(rows.values)) % FOLDS
     jobs = [
-        Job(Rows(*(a[folds != k] for a in rows)), Rows(*(a[folds == k] for a in rows)), k)
+        Job(Examples(*(a[folds != k] for a in rows)), Examples(*(a[folds == k] for a in rows)), k)
         for k in range(FOLDS)
     ]
     began, cpu_began = time.perf_counter(), time.process_time()

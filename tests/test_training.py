@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from fabnb.networks.catalog import Spec, build
 from fabnb.networks.inference import attribution, predict
-from fabnb.networks.jobs import Job, Rows, Schedule
+from fabnb.networks.jobs import Examples, Job, Schedule
 from fabnb.networks.loss import label_shares, losses
 from fabnb.networks.program import program_for
 from fabnb.networks.run import Run
@@ -36,7 +36,7 @@ def planted(count, seed=0):
     mask[:, 3] = rng.random(count) > 0.3
     targets = np.stack([values[:, 0, 0] > 0.7, values[:, 1, 0]], 1).astype("float32")
     targets[::7, 0] = targets[::5, 1] = np.nan
-    return Rows(values, mask, targets)
+    return Examples(values, mask, targets)
 
 
 TRAIN, STOP = planted(300), planted(80, 1)
@@ -74,7 +74,7 @@ def test_every_architecture_learns_a_planted_signal(architecture):
 )
 def test_pretraining_teaches_its_own_layers_without_labels(architecture, stage, taught):
     program = program_for(replace(CONFORMER, architecture=architecture))
-    alike = Rows(TRAIN.values[:, [0, 0, 0, 0]], TRAIN.mask, TRAIN.targets * np.nan)
+    alike = Examples(TRAIN.values[:, [0, 0, 0, 0]], TRAIN.mask, TRAIN.targets * np.nan)
     run = Run(program, Job(alike, alike, 0), SCHEDULE)
     driver = Stepwise([run])
     driver.reset_optimizer()
@@ -106,7 +106,7 @@ def test_loss_is_masked_class_balanced_cross_entropy_and_huber():
 def test_steps_match_keras_own_adam_loss_and_l2():
     spec = Spec("dnn", 4, 1, (True,), width=4, blocks=1, dropout=0.0, l2=0.01)
     labels = (TRAIN.values[:, 0] > 0.7).astype("float32")
-    rows, start = Rows(TRAIN.values, TRAIN.mask, labels), program_for(spec).initial_weights(0)
+    rows, start = Examples(TRAIN.values, TRAIN.mask, labels), program_for(spec).initial_weights(0)
     ours = fitted(spec, Job(rows, rows, 0), Schedule(0.01, 300, epochs=5, patience=5))
     model = build(spec, start)
     for variable in model.weights:
@@ -154,7 +154,7 @@ def test_early_stopping_restores_the_best_epoch_and_finishes_the_progress():
 
 def test_the_literal_recipe_stops_on_accuracy():
     spec = Spec("dnn", 4, 1, (True,), width=4, blocks=1)
-    rows = Rows(TRAIN.values[:2], TRAIN.mask[:2], np.array([[0.0], [1.0]]))
+    rows = Examples(TRAIN.values[:2], TRAIN.mask[:2], np.array([[0.0], [1.0]]))
     run = Run(program_for(spec), Job(rows, rows, 0), replace(SCHEDULE, literal=True))
     accurate = run.judge(np.array([[-0.1], [0.1]]), "accurate")
     confident = run.judge(np.array([[-9.0], [-0.1]]), "confident")
@@ -210,7 +210,7 @@ def test_a_start_that_training_cannot_beat_is_returned():
 def test_tiny_one_class_and_unlabelled_sets_train():
     tiny = planted(8)
     passes, unlabelled = (tiny._replace(targets=tiny.targets * f) for f in (0, np.nan))
-    empty, single = (Rows(*(part[1:end] for part in tiny)) for end in (1, 2))
+    empty, single = (Examples(*(part[1:end] for part in tiny)) for end in (1, 2))
     blank = tiny._replace(mask=tiny.mask & False)
     pairs = [
         (tiny, passes),

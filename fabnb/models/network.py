@@ -14,7 +14,7 @@ from fabnb.features.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
 from fabnb.features.selection import select
 from fabnb.features.stored import Array
 from fabnb.models.base import Model, answers, sigmoid
-from fabnb.networks.jobs import Job, Rows, Schedule
+from fabnb.networks.jobs import Examples, Job, Schedule
 from fabnb.networks.spec import Spec
 from fabnb.settings import Conformer, HnTransformer, Selection
 
@@ -52,10 +52,12 @@ class NetworkModel(Model):
         values, mask = self.tokens(study)
         labels = np.column_stack([o.learnt(study) for o in self.outcomes]).astype(np.float32)
         stop = _stopping_rows(study)
-        train, stopping = (Rows(values[rows], mask[rows], labels[rows]) for rows in (~stop, stop))
+        train, stopping = (
+            Examples(values[rows], mask[rows], labels[rows]) for rows in (~stop, stop)
+        )
         return Job(train, stopping, self.seed, **start)
 
-    def with_weights(self, weights: dict[str, np.ndarray], rows: Rows) -> Self:
+    def with_weights(self, weights: dict[str, np.ndarray], rows: Examples) -> Self:
         """Balanced training leaves a logit's level to chance. Setting it to the failure rate of
         `rows` keeps folds, refits and domains on one scale, so thresholds carry between them."""
         from scipy.optimize import brentq

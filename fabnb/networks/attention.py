@@ -5,7 +5,7 @@ import math
 import numpy as np
 from keras import ops
 
-from fabnb.networks.layers import Dense, Part, Tensor
+from fabnb.networks.layers import Dense, SizedLayer, Tensor
 
 BLOCKED = -1e9
 # Up to here, taking the maximum k times is faster than sorting.
@@ -38,7 +38,7 @@ def _outside_top(scores: Tensor, k: int) -> Tensor:
     return ops.reshape(outside, (-1, *scores.shape[1:]))
 
 
-class Attention(Part):
+class Attention(SizedLayer):
     """`queries` tokens each attend to the `top_k` best of `keys` tokens."""
 
     def __init__(

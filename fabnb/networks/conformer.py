@@ -5,7 +5,7 @@ import numpy as np
 from keras import ops
 
 from fabnb.networks.attention import Attention, blocking
-from fabnb.networks.layers import BatchNorm, Dense, Drop, Part, Tensor, masked_mean
+from fabnb.networks.layers import BatchNorm, Dense, Drop, SizedLayer, Tensor, masked_mean
 from fabnb.networks.network import Network
 from fabnb.networks.spec import Spec
 
@@ -28,7 +28,7 @@ class StepEmbedding(Dense):
         return ops.reshape(x, (-1, self.steps.shape[1]))
 
 
-class Convolution(Part):
+class Convolution(SizedLayer):
     """Mixes each step with its two neighbours. It has no bias, which BatchNorm would cancel."""
 
     def __init__(self, name: str, tokens: int, width: int) -> None:
@@ -51,7 +51,7 @@ class Convolution(Part):
         return ops.reshape(x, (-1, width))
 
 
-class ConvolutionBlock(Part):
+class ConvolutionBlock(SizedLayer):
     """GLU, convolution, BatchNorm, Swish and a dense layer."""
 
     def __init__(self, name: str, spec: Spec) -> None:

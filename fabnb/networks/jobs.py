@@ -9,7 +9,7 @@ import numpy as np
 from fabnb.networks.spec import Weights
 
 
-class Rows(NamedTuple):
+class Examples(NamedTuple):
     """`values [n, tokens, features]`, `mask [n, tokens]`, `targets [n, targets]` (NaN if
     unmeasured; measurements standardised)."""
 
@@ -26,8 +26,8 @@ class Job:
     prefix never change. `anchor` weighs the squared distance from `start` in the loss.
     """
 
-    train: Rows
-    stop: Rows
+    train: Examples
+    stop: Examples
     seed: int
     start: Weights | None = None
     frozen: tuple[str, ...] = ()

@@ -33,7 +33,7 @@ def initial_value(name: str, shape: tuple[int, ...], rng: np.random.Generator) -
     return value.astype("float32")
 
 
-class Part(keras.layers.Layer):
+class SizedLayer(keras.layers.Layer):
     """A layer that is given its sizes, so its weights exist, fully named, once it is made."""
 
     def __init__(self, name: str) -> None:
@@ -47,7 +47,7 @@ class Part(keras.layers.Layer):
         return self.add_weight(shape, lambda *_, **__: value, trainable=trainable, name=name)
 
 
-class Dense(Part):
+class Dense(SizedLayer):
     def __init__(self, name: str, inputs: int, outputs: int) -> None:
         super().__init__(name)
         self.kernel = self.weight("kernel", inputs, outputs)
@@ -57,7 +57,7 @@ class Dense(Part):
         return x @ self.kernel.value + self.bias.value
 
 
-class FeedForward(Part):
+class FeedForward(SizedLayer):
     def __init__(self, name: str, width: int) -> None:
         super().__init__(name)
         self.expand = Dense(f"{name}.expand", width, 2 * width)
@@ -67,7 +67,7 @@ class FeedForward(Part):
         return self.contract(ops.relu(self.expand(x)))
 
 
-class FeatureTokens(Part):
+class FeatureTokens(SizedLayer):
     """Gives each token its own linear map and its own learned identity."""
 
     def __init__(self, name: str, tokens: int, features: int, width: int) -> None:
@@ -80,7 +80,7 @@ class FeatureTokens(Part):
         return ops.reshape(tokens, (-1, self.identity.shape[1]))
 
 
-class LayerNorm(Part):
+class LayerNorm(SizedLayer):
     def __init__(self, name: str, width: int) -> None:
         super().__init__(name)
         self.scale = self.weight("scale", width)

@@ -28,7 +28,7 @@ NOISE_STARTS, NOISE_STRIDE = 2**16, 1009
 SUPERVISED = -1
 
 
-class Layout:
+class Packing:
     """Where each named weight lies in a flat vector."""
 
     def __init__(self, variables: list[keras.Variable]) -> None:
@@ -75,8 +75,8 @@ class Program:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.network = build(spec)
-        self.parameters = Layout(self.network.trainable_weights)
-        self.statistics = Layout(self.network.non_trainable_weights)
+        self.parameters = Packing(self.network.trainable_weights)
+        self.statistics = Packing(self.network.non_trainable_weights)
         self._compiled: dict[Any, Callable[..., Any]] = {}
 
     def initial_weights(self, seed: int) -> Weights:

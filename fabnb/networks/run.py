@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fabnb.networks.jobs import Job, Rows, Schedule, Trained
+from fabnb.networks.jobs import Examples, Job, Schedule, Trained
 from fabnb.networks.layers import FROZEN_FLAG, STATISTICS_RATE
 from fabnb.networks.loss import label_shares, losses
 from fabnb.networks.program import BETA_1, BETA_2, NOISE_STARTS, SUPERVISED, Program
@@ -16,14 +16,14 @@ SWITCH_LOSS = 0.5
 HISTORY = ("loss", "stop_loss", "alpha", "seconds")
 
 
-class Plan(NamedTuple):
+class EpochSteps(NamedTuple):
     """An epoch, a line per step: its row numbers, padded with -1, and the step's controls."""
 
     rows: np.ndarray
     controls: np.ndarray
 
     @classmethod
-    def idle(cls, steps: int) -> "Plan":
+    def idle(cls, steps: int) -> "EpochSteps":
         """Steps whose controls are all zero leave a job as it was."""
         return cls(np.full((steps, 1), -1, "int32"), np.zeros((steps, 4), "float32"))
 
@@ -72,7 +72,7 @@ class Run:
     def _shares(self, targets: np.ndarray) -> np.ndarray:
         return label_shares(targets, self.program.spec.binary, not self.schedule.literal)
 
-    def _stop_rows(self) -> tuple[Rows, np.ndarray]:
+    def _stop_rows(self) -> tuple[Examples, np.ndarray]:
         """Leaves out a target with one class, which would reward always guessing that class.
         If nothing is left, the training rows stand in."""
         targets = self.job.stop.targets
@@ -80,7 +80,7 @@ class Run:
         shares = self._shares(np.where(both | ~np.array(self.program.spec.binary), targets, np.nan))
         return (self.job.stop, shares) if shares.any() else (self.job.train, self.shares)
 
-    def plan(self, stage: int, epoch: int) -> Plan:
+    def plan(self, stage: int, epoch: int) -> EpochSteps:
         count = len(self.shares)
         order = np.full(self.batch_rows * self.steps, -1, "int32")
         order[:count] = self.rng.permutation(count)
@@ -97,7 +97,7 @@ class Run:
         pace = ones if self.job.start else np.maximum(1, 1 / (STATISTICS_RATE * steps))
         noise_starts = self.rng.integers(NOISE_STARTS, size=self.steps)
         controls = np.stack([rates, ones, pace, noise_starts], 1).astype("float32")
-        return Plan(rows, controls)
+        return EpochSteps(rows, controls)
 
     def judge(self, outputs: np.ndarray, snapshot: Any) -> float:
         """Scores the stop rows' outputs, keeps `snapshot` if it is the best, returns the loss."""

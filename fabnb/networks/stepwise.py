@@ -7,7 +7,7 @@ import numpy as np
 
 from fabnb.networks import backend
 from fabnb.networks.layers import Tensor
-from fabnb.networks.run import Plan, Run, gather
+from fabnb.networks.run import EpochSteps, Run, gather
 
 # JAX compiles for each shape, so there batches are padded to few sizes.
 CHUNK_ROWS = 256 if backend.IS_JAX else 1024
@@ -63,9 +63,9 @@ class Stepwise:
         statistics[index] = values[0]
         self.state = (self.state[0], tensor(statistics), *self.state[2:])
 
-    def epoch(self, stage: int, plans: list[Plan | None]) -> list[float]:
+    def epoch(self, stage: int, plans: list[EpochSteps | None]) -> list[float]:
         step = self.program.compiled_step(stage, self.run.schedule.literal)
-        plan, losses = plans[0] or Plan.idle(1), []
+        plan, losses = plans[0] or EpochSteps.idle(1), []
         for rows, controls in zip(
             padded(plan.rows, self.batch_rows, 1, -1), plan.controls, strict=True
         ):

@@ -9,7 +9,7 @@ import numpy as np
 
 from fabnb.networks.backend import jit
 from fabnb.networks.jobs import Schedule
-from fabnb.networks.run import Plan, Run, gather
+from fabnb.networks.run import EpochSteps, Run, gather
 from fabnb.networks.spec import Spec
 from fabnb.networks.stepwise import compiled_batch_rows, padded
 
@@ -133,11 +133,13 @@ class Together:
         statistics[:, index] = values
         self.state = (self.state[0], jax.device_put(statistics), *self.state[2:])
 
-    def epoch(self, stage: int, plans: list[Plan | None]) -> jax.Array:
+    def epoch(self, stage: int, plans: list[EpochSteps | None]) -> jax.Array:
         """Each job's mean loss. Returns while the device is still working on it."""
         literal = self.runs[0].schedule.literal
         advance = self._compiled((stage, literal), _over_steps(self.program.step(stage, literal)))
-        filled = [plan or Plan.idle(run.steps) for run, plan in zip(self.runs, plans, strict=True)]
+        filled = [
+            plan or EpochSteps.idle(run.steps) for run, plan in zip(self.runs, plans, strict=True)
+        ]
         rows = _stacked([padded(plan.rows, self.batch_rows, 1, -1) for plan in filled], -1)
         controls = _stacked([plan.controls for plan in filled])
         losses: list[Any] = []

@@ -14,7 +14,7 @@ from fabnb.networks.layers import (
     FeedForward,
     HybridNorm,
     LayerNorm,
-    Part,
+    SizedLayer,
     Tensor,
     repeat_per_row,
 )
@@ -35,7 +35,7 @@ class Stream:
     training: bool = False
 
 
-class AttentionSublayer(Part):
+class AttentionSublayer(SizedLayer):
     """Attention, the HN model's extra normalisation, then add and norm."""
 
     def __init__(self, name: str, spec: Spec, queries: int, keys: int, top_k: int | None) -> None:
@@ -62,7 +62,7 @@ class AttentionSublayer(Part):
         return self.norm(x + stream.drop(attended))
 
 
-class EncoderBlock(Part):
+class EncoderBlock(SizedLayer):
     def __init__(self, name: str, spec: Spec, tokens: int, top_k: int | None) -> None:
         super().__init__(name)
         self.attend = AttentionSublayer(f"{name}.attention", spec, tokens, tokens, top_k)
@@ -91,7 +91,7 @@ class DecoderBlock(EncoderBlock):
         return self.finish(self.consult(x, blocked, memory=memory, stream=stream), stream)
 
 
-class Queries(Part):
+class Queries(SizedLayer):
     """Learned tokens that stand in for a target sequence."""
 
     def __init__(self, name: str, tokens: int, width: int) -> None:
@@ -102,7 +102,7 @@ class Queries(Part):
         return repeat_per_row(self.identity.value, rows)
 
 
-class Blend(Part):
+class Alpha(SizedLayer):
     """Holds alpha: set by the training loop, or learned through its logit."""
 
     def __init__(self, learned: bool) -> None:
@@ -129,7 +129,7 @@ class Transformer(Network):
         self.queries = Queries("queries", QUERIES, spec.width)
         self.decoder = [DecoderBlock(f"decoder_{i}", spec, top_k) for i in range(spec.blocks)]
         kind = spec.normalization if spec.architecture == "hn_transformer" else None
-        self.blend = Blend(kind == "learned") if kind in ("hybrid", "learned") else None
+        self.blend = Alpha(kind == "learned") if kind in ("hybrid", "learned") else None
         return QUERIES * spec.width
 
     def summarise(self, values: Tensor, mask: Tensor, drop: Drop, training: bool) -> Tensor:
