@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from fabnb.networks import dedicate_process
 from fabnb.networks.jobs import Examples, Job, Schedule
 from fabnb.networks.spec import Spec
 
@@ -56,7 +57,6 @@ def median_milliseconds(call: Callable[[], Any]) -> float:
 
 
 def cross_validate(network: str, stock: bool, epochs: int) -> dict[str, float]:
-    # Only one side is imported, since fabnb changes TensorFlow's settings for its process.
     if stock:
         import stock_keras
     else:
@@ -114,8 +114,6 @@ def steady_state(network: str, stock: bool, count: int) -> dict[str, Any]:
 def measure(backend: str, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
     command = [sys.executable, __file__, "measure", json.dumps([function.__name__, *arguments])]
     environment = os.environ | {"KERAS_BACKEND": backend}
-    if arguments[1]:  # The peer keeps TensorFlow's default, which fabnb.networks would turn off.
-        environment["TF_ENABLE_ONEDNN_OPTS"] = "1"
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
@@ -172,6 +170,8 @@ def gpu_table(networks: list[str]) -> None:
 def main() -> None:
     if sys.argv[1:2] == ["measure"]:
         name, *arguments = json.loads(sys.argv[2])
+        if not arguments[1]:  # As in a stage. The peer keeps TensorFlow's defaults.
+            dedicate_process()
         print(json.dumps(globals()[name](*arguments)))
         return
     parser = argparse.ArgumentParser(description=__doc__)

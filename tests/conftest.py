@@ -1,5 +1,7 @@
-# Its TensorFlow settings must come before Keras here, as they do in the processes that tests start.
-import fabnb.networks  # noqa: F401
+from fabnb.networks import dedicate_process
+
+# Before Keras loads, so that tests compute what stages and the processes that tests start do.
+dedicate_process()
 
 
 def pytest_collection_modifyitems(items):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -109,9 +110,6 @@ def test_steps_match_keras_own_adam_loss_and_l2():
     rows, start = Examples(TRAIN.values, TRAIN.mask, labels), program_for(spec).initial_weights(0)
     ours = fitted(spec, Job(rows, rows, 0), Schedule(0.01, 300, epochs=5, patience=5))
     model = build(spec, start)
-    for variable in model.weights:
-        if variable.name.endswith(".kernel"):
-            variable.regularizer = keras.regularizers.L2(0.01)
     model.compile(keras.optimizers.Adam(0.01), keras.losses.BinaryCrossentropy(from_logits=True))
     balance = np.where(labels[:, 0], 0.5 / labels.mean(), 0.5 / (1 - labels.mean()))
     model.fit(rows[:2], labels, sample_weight=balance, batch_size=300, epochs=5, verbose=0)
@@ -293,6 +291,53 @@ def test_saved_models_reload_and_retrain_in_a_fresh_process(backend, tmp_path):
         np.save(stem, predict(spec, weights, *STOP[:2]))
         build(spec, weights).save(f"{stem}.keras")
     in_fresh_process(backend, check_saved, tmp_path, keras.backend.backend())
+
+
+def check_plain_fit():
+    spec = replace(HN, binary=(True,), l2=0.01)
+    model = build(spec, program_for(spec).initial_weights(0))
+    kernels = [variable.numpy() for variable in model.weights if "kernel" in variable.name]
+    assert float(sum(model.losses)) == pytest.approx(0.01 * sum((k**2).sum() for k in kernels))
+
+    alphas, labels = [], 1.0 * (TRAIN.values[:, 0] > 0)
+    note = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: alphas.append(float(note.model.blend.alpha()))
+    )
+    model.compile(keras.optimizers.Adam(0.01), keras.losses.BinaryCrossentropy(from_logits=True))
+    history = model.fit(TRAIN.values, labels, epochs=4, verbose=0, callbacks=[note]).history
+    assert alphas == [0.0] + [float(loss <= 0.5) for loss in history["label_loss"][:-1]]
+    # The penalty alone keeps the total over the switch.
+    assert alphas[-1] == 1 and min(history["loss"][:-1]) > 0.5
+    model.switch_normalization(0.6)
+    assert model.blend.alpha() == 0
+
+
+def test_keras_own_fit_switches_the_normalisation_and_penalises_kernels():
+    check_plain_fit()
+
+
+def check_gpu_options():
+    """XLA reads GPU options on any device, so a CPU refuses the ones that a GPU would."""
+    import jax
+
+    from fabnb.networks import backend
+
+    with mock.patch.object(backend, "gpu_name", lambda: "GPU"):
+        for one_job in True, False:
+            with mock.patch.object(jax, "jit", wraps=jax.jit) as jit:
+                assert backend.jit(lambda x: 2 * x, one_job)(3.0) == 6
+            assert jit.call_args.kwargs["compiler_options"]["xla_gpu_autotune_level"] == 0
+    assert not backend._takes("xla_gpu_option_that_was_dropped", 1)
+
+
+def check_on_jax():
+    check_gpu_options()
+    check_plain_fit()
+
+
+def test_jax_takes_the_gpu_options_and_switches_under_fit():
+    pytest.importorskip("jax")
+    in_fresh_process("jax", check_on_jax)
 
 
 def check_together():

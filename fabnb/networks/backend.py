@@ -1,9 +1,9 @@
 """The few operations that Keras has no backend-neutral form of."""
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import keras
@@ -18,14 +18,11 @@ if IS_JAX:
     import jax
 elif keras.backend.backend() == "tensorflow":
     import tensorflow as tf
+    from tensorflow.python.eager.context import context
 
-    tf.config.experimental.enable_op_determinism()
     # Rewriting these graphs takes half as long as tracing them, and they run no faster for it.
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    # Jobs take a core each, and splitting small operations as well only makes threads wait.
-    if "TF_NUM_INTRAOP_THREADS" not in os.environ:
-        with contextlib.suppress(RuntimeError):  # Too late if TensorFlow has already run.
-            tf.config.threading.set_intra_op_parallelism_threads(max(1, CORES // 4))
+    UNOPTIMISED = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    UNOPTIMISED.graph_options.rewrite_options.disable_meta_optimizer = True
 else:
     raise ImportError(f"the backend must be tensorflow or jax, got {keras.backend.backend()!r}")
 
@@ -66,7 +63,18 @@ def jit(function: Callable[..., Any], one_job: bool = True) -> Callable[..., Any
         # No one kernel fills the device, so those that are independent run side by side.
         "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
     }
-    return jax.jit(function, compiler_options=options if gpu_name() else None)
+    known = {name: value for name, value in options.items() if gpu_name() and _takes(name, value)}
+    return jax.jit(function, compiler_options=known or None)
+
+
+@cache
+def _takes(option: str, value: object) -> bool:
+    """XLA drops options between releases, and then refuses to compile with them."""
+    try:
+        jax.jit(lambda: 0, compiler_options={option: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def compiled(function: Callable[..., Any], *shapes: Any) -> Callable[..., Any]:
@@ -82,15 +90,16 @@ def compiled(function: Callable[..., Any], *shapes: Any) -> Callable[..., Any]:
     with TRACING:
         signature = [_signature(shape) for shape in shapes]
         graph = tf.function(function, signature, autograph=False).get_concrete_function()
-    if gpu_name():
-        return graph
+    # Operations that run side by side can change the order of a sum, and so its last bit.
+    executor = "" if gpu_name() else "SINGLE_THREADED_EXECUTOR"
 
-    def in_fixed_order(*arrays: Tensor) -> Any:
-        # Operations that run side by side can change the order of a sum, and so its last bit.
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+    def with_own_options(*arrays: Tensor) -> Any:
+        # The public switch for the optimiser is process-wide. This is for one call on one thread.
+        with tf.experimental.function_executor_type(executor):
+            context().function_call_options.config_proto_serialized = UNOPTIMISED
             return graph(*arrays)
 
-    return in_fixed_order
+    return with_own_options
 
 
 def _signature(shape: Any) -> Any:

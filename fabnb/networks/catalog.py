@@ -5,11 +5,11 @@ from fabnb.networks.layers import FROZEN_FLAG
 from fabnb.networks.network import Network
 from fabnb.networks.rivals import Autoencoder, DeepAndCross, DeepNetwork, StackedAutoencoder, XLNet
 from fabnb.networks.spec import Spec, Weights
-from fabnb.networks.transformer import Transformer
+from fabnb.networks.transformer import HNSparseTransformer, Transformer
 
 NETWORKS: dict[str, type[Network]] = {
     "conformer": ConFormer,
-    "hn_transformer": Transformer,
+    "hn_transformer": HNSparseTransformer,
     "sparse_transformer": Transformer,
     "transformer": Transformer,
     "dcn": DeepAndCross,

@@ -9,9 +9,12 @@ from keras import ops
 from fabnb.networks.layers import Dense, Drop, Tensor
 from fabnb.networks.spec import Spec
 
+PENALISED = ".kernel"  # Ends the names of the weights that `Spec.l2` applies to.
+
 
 class Network(keras.Model):
-    """Maps `(values [n, tokens, features], mask [n, tokens])` to `[n, targets]` raw outputs."""
+    """Maps `values [n, tokens, features]`, or `(values, mask [n, tokens])`, to `[n, targets]`
+    raw outputs. The L2 penalty is in `losses`, as it is for any Keras model."""
 
     # Rounds of label-free training, each minimising `pretext`, that precede training on labels.
     pretraining_stages = 0
@@ -23,6 +26,9 @@ class Network(keras.Model):
         self.dropout = keras.layers.Dropout(spec.dropout, name="dropout")
         self.adapter = Dense("adapter", summary_width, summary_width) if spec.adapter else None
         self.head = Dense("head", summary_width, spec.targets)
+        for variable in self.weights:
+            if spec.l2 and variable.name.endswith(PENALISED):
+                variable.regularizer = keras.regularizers.L2(spec.l2)
         self.built = True
 
     def assemble(self, spec: Spec) -> int:
@@ -39,11 +45,10 @@ class Network(keras.Model):
         """Each row's label-free loss. `order` is `[n, tokens]` uniform noise."""
         raise NotImplementedError
 
-    def call(
-        self, inputs: tuple[Tensor, Tensor], training: bool = False, drop: Drop | None = None
-    ) -> Tensor:
+    def call(self, inputs: Any, training: bool = False, drop: Drop | None = None) -> Tensor:
         """`drop` replaces Keras' own dropout, whose random numbers are slow to draw."""
-        values, mask = inputs
+        masked = isinstance(inputs, tuple | list)
+        values, mask = inputs if masked else (inputs, ops.ones_like(inputs[:, :, 0]))
         drop = drop or (lambda x: self.dropout(x, training=training))
         summary = self.summarise(values, ops.cast(mask, "float32"), drop, bool(training))
         if self.adapter is not None:

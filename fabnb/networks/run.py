@@ -9,10 +9,11 @@ import numpy as np
 from fabnb.networks.jobs import Examples, Job, Schedule, Trained
 from fabnb.networks.layers import FROZEN_FLAG, STATISTICS_RATE
 from fabnb.networks.loss import label_shares, losses
+from fabnb.networks.network import PENALISED
 from fabnb.networks.program import BETA_1, BETA_2, NOISE_STARTS, SUPERVISED, Program
+from fabnb.networks.transformer import alpha_after
 
 ALPHA, ALPHA_LOGIT = "hybrid.alpha", "hybrid.logit"
-SWITCH_LOSS = 0.5
 HISTORY = ("loss", "stop_loss", "alpha", "seconds")
 
 
@@ -61,7 +62,7 @@ class Run:
         self.switches = ALPHA in program.statistics.shapes and not self._is_frozen(ALPHA)
         self.alpha = float(weights.get(ALPHA, program.spec.normalization == "batch"))
         # The gradient of both penalties is `stiffness * parameters - pull`.
-        decay = 2 * program.spec.l2 * program.parameters.select(lambda n: n.endswith(".kernel"))
+        decay = 2 * program.spec.l2 * program.parameters.select(lambda n: n.endswith(PENALISED))
         anchor = 2 * job.anchor * program.parameters.select(lambda n: n in (job.start or {}))
         free = 1 - program.parameters.select(self._is_frozen)
         self.rules = (free, decay + anchor, anchor * self.parameters, 1 - frozen)
@@ -119,7 +120,7 @@ class Run:
             self.history[key].append(float(value))
         self.stopped = self.waited >= self.schedule.patience
         if self.switches:
-            self.alpha = float(loss <= SWITCH_LOSS)
+            self.alpha = alpha_after(loss)
 
     def result(self) -> Trained:
         if self.best is None:

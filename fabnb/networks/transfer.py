@@ -35,6 +35,7 @@ def frozen_for(arm: str, spec: Spec, frozen_blocks: int) -> tuple[str, ...]:
         "transfer": blocks[:frozen_blocks],
         "head_only": ("embedding.", "attention.", *blocks),
         "full": (),
+        "anchored": (),
     }
     if arm not in arms:
         raise ValueError(f"`arm` must be in {tuple(arms)}, got {arm!r}")

@@ -1,6 +1,7 @@
 """The Transformer, the Sparse Transformer and the HN Sparse Transformer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -23,6 +24,12 @@ from fabnb.networks.spec import Spec
 
 # The fewest for which the decoder's causal mask does anything.
 QUERIES = 2
+SWITCH_LOSS = 0.5
+
+
+def alpha_after(loss: float) -> float:
+    """The paper's equation 6: BatchNorm once the training loss is low, and LayerNorm until then."""
+    return float(loss <= SWITCH_LOSS)
 
 
 @dataclass
@@ -147,3 +154,45 @@ class Transformer(Network):
         for block in self.decoder:
             x = block(x, blocked, memory=memory, stream=stream)
         return ops.reshape(x, (-1, QUERIES * self.spec.width))
+
+
+@keras.saving.register_keras_serializable("fabnb")
+class HNSparseTransformer(Transformer):
+    """Under `fit`, it switches its own normalisation. A hand-written loop has the only copy of
+    the loss, so it calls `switch_normalization` between epochs."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.label_loss = keras.metrics.Mean(name="label_loss")
+        self.last_epoch_loss: float | None = None
+
+    def switch_normalization(self, loss: float) -> None:
+        """Sets alpha from an epoch's mean training loss, without the L2 penalty."""
+        if self.spec.normalization == "hybrid" and self.blend is not None and self.blend.trainable:
+            self.blend.setting.assign(alpha_after(loss))
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        self.label_loss.update_state(loss - sum(self.losses), ops.shape(y_pred)[0])
+        return loss
+
+    def fit(self, *data: Any, callbacks: Any = None, **options: Any) -> Any:
+        return super().fit(*data, callbacks=[_Switch(), *(callbacks or [])], **options)
+
+
+class _Switch(keras.callbacks.Callback):
+    """Alpha moves as an epoch begins, so weights are judged and kept with the alpha they had."""
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self.model.last_epoch_loss is not None:
+            self.model.switch_normalization(self.model.last_epoch_loss)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.model.last_epoch_loss = logs["label_loss"]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fabnb.errors import InputError
+from fabnb.networks import dedicate_process
 from fabnb.params import project_root
 from fabnb.pipeline.configure import settings_file
 
@@ -58,6 +59,7 @@ def _execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path
             )
 
     os.environ[PIPELINE_FLAG] = "1"
+    dedicate_process()
     try:
         papermill.execute_notebook(
             source,
