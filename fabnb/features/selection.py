@@ -91,9 +91,24 @@ def screen(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.
     return pd.Series(reasons, index=ranking.index, name="dropped because")
 
 
-def select(study: Study, options: Selection, seed: int) -> Encoding:
-    """Both steps on the units given, so that each fold selects from its own rows."""
+def rank_and_select(study: Study, options: Selection, seed: int) -> tuple[pd.DataFrame, Encoding]:
+    """Every column that varies, most important first and with its fate, and the kept ones."""
     study = measured(study)
     encoding = Encoding.fit(study)
-    reasons = screen(rank(study, encoding, seed), encoding.filled(study), options)
-    return encoding.keep(np.flatnonzero(reasons == ""))
+    ranking = rank(study, encoding, seed).rename_axis("feature")
+    ranking["dropped because"] = screen(ranking, encoding.filled(study), options)
+    kept = encoding.keep(np.flatnonzero(ranking["dropped because"] == ""))
+    return ranking.sort_values("importance", ascending=False, kind="stable"), kept
+
+
+def select(study: Study, options: Selection, seed: int) -> Encoding:
+    """Both steps on the units given, so that each fold selects from its own rows."""
+    return rank_and_select(study, options, seed)[1]
+
+
+def strongest(study: Study, most: int, seed: int, **changes: Any) -> Encoding:
+    """Every column that varies, or a selection if there are more than `most`."""
+    encoding = Encoding.fit(measured(study))
+    if len(encoding.names) <= most:
+        return encoding
+    return select(study, Selection(importance=0, most=most, **changes), seed)

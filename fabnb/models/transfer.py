@@ -39,6 +39,39 @@ def pretrain(
     return [{source: next(fitted) for source in sources} for _ in studies]
 
 
+def fine_tune(
+    recipe: ConFormerModel,
+    starts: list[ConFormerModel],
+    studies: list[Study],
+    arm: str,
+    options: Transfer,
+    progress: Progress = None,
+) -> list[ConFormerModel]:
+    """Each start, trained further on its study. `recipe` gives the seed and the schedule.
+
+    Inputs and targets are rescaled on the target domain, so only shapes are inherited.
+    """
+    sized = ConFormerModel(options=starts[0].options, seed=recipe.seed)
+    adapter = arm == "transfer" or starts[0].spec.adapter
+    networks = sized.shaped_for(studies, starts, adapter)
+    weights = []
+    for start, network in zip(starts, networks, strict=True):
+        _require_same_targets(start.outcomes, network.outcomes)
+        weights.append(
+            inherit(start.weights, start.inputs, start.steps, network.inputs, network.steps)
+        )
+    each = list(zip(networks, studies, weights, strict=True))
+    if arm == "unchanged":
+        return [network.with_weights(own, network.job(study).train) for network, study, own in each]
+    frozen = frozen_for(arm, networks[0].spec, options.frozen_blocks)
+    anchor = ANCHOR if arm == "anchored" else 0.0
+    jobs = [
+        network.job(study, start=own, frozen=frozen, anchor=anchor) for network, study, own in each
+    ]
+    schedule = recipe.schedule(learning_rate=options.learning_rate, epochs=options.epochs)
+    return train_together(networks, jobs, schedule, progress)
+
+
 class Transferred(Model):
     kind: Literal["transferred"] = "transferred"
     arm: Arm | Literal["scratch"]
@@ -69,44 +102,18 @@ class Transferred(Model):
             members = Trees(style="boosted", seed=self.seed).fit_many(parts)
         elif self.arm in ("scratch", "pooled"):
             members = recipe.fit_many(parts, progress)
-        elif self.brought:
-            members = self._fine_tune([self.brought] * len(parts), parts, progress)
         else:
-            pretrained = pretrained or pretrain(recipe, studies, sorted(set(self.sources.values())))
-            starts = [models[source] for models in pretrained for source in self.sources.values()]
-            members = self._fine_tune(starts, parts, progress)
+            sources = list(self.sources.values())
+            if self.brought:
+                pretrained = [dict.fromkeys(sources, self.brought)] * len(studies)
+            pretrained = pretrained or pretrain(recipe, studies, sorted(set(sources)))
+            starts = [models[source] for models in pretrained for source in sources]
+            members = fine_tune(recipe, starts, parts, self.arm, self.options, progress)
         fitted = iter(members)
         return [
             self.model_copy(update={"members": {target: next(fitted) for target in self.sources}})
             for _ in studies
         ]
-
-    def _fine_tune(
-        self, starts: list[ConFormerModel], parts: list[Study], progress: Progress
-    ) -> list[ConFormerModel]:
-        """Inputs and targets are rescaled on the target domain, so only shapes are inherited."""
-        recipe = ConFormerModel(options=starts[0].options, seed=self.seed)
-        networks = recipe.shaped_for(parts, starts, adapter=self.arm == "transfer")
-        weights = []
-        for start, network in zip(starts, networks, strict=True):
-            _require_same_targets(start.outcomes, network.outcomes)
-            weights.append(
-                inherit(start.weights, start.inputs, start.steps, network.inputs, network.steps)
-            )
-        if self.arm == "unchanged":
-            kept = zip(networks, weights, parts, strict=True)
-            return [net.with_weights(own, net.job(part).train) for net, own, part in kept]
-        arm = "full" if self.arm == "anchored" else self.arm
-        frozen = frozen_for(arm, networks[0].spec, self.options.frozen_blocks)
-        anchor = ANCHOR if self.arm == "anchored" else 0.0
-        jobs = [
-            network.job(part, start=start, frozen=frozen, anchor=anchor)
-            for network, part, start in zip(networks, parts, weights, strict=True)
-        ]
-        schedule = ConFormerModel(options=self.conformer).schedule(
-            learning_rate=self.options.learning_rate, epochs=self.options.epochs
-        )
-        return train_together(networks, jobs, schedule, progress)
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         """A unit from any other domain gets the first target's model, and is not trusted."""

@@ -1,0 +1,287 @@
+"""The two networks and the feature selection, as scikit-learn estimators.
+
+Each turns its input into a study and runs the model that the pipeline runs.
+"""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fabnb.data.options import Section
+from fabnb.data.study import Study
+from fabnb.features.encoding import Encoding
+from fabnb.features.selection import rank_and_select, strongest
+from fabnb.models.inputs import Names, study_to_fit, study_to_predict
+from fabnb.models.network import ConFormerModel, HNSparseTransformerModel, NetworkModel
+from fabnb.models.transfer import fine_tune
+from fabnb.settings import Conformer, HnTransformer, Selection, Transfer
+
+Options = TypeVar("Options", bound=Section)
+TRANSFER_ARMS = ("transfer", "head_only", "full", "anchored", "unchanged")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Estimator(BaseEstimator):
+    random_state: Any = 0
+
+    def _options(self, section: type[Options]) -> Options:
+        """The parameters that a section of `params.yaml` also has, checked by its rules."""
+        return section(**{k: v for k, v in self.get_params().items() if k in section.model_fields})
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        return check_random_state(self.random_state).randint(2**31 - 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.target_tags.required = True
+        return tags
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _NetworkEstimator(_Estimator):
+    heads: int = 4
+    dropout: float = 0.1
+    learning_rate: float = 3e-3
+    batch_size: int = 64
+    epochs: int = 100
+    patience: int = 20
+    most_features: int | None = 64
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        feature_names: Names = None,
+        step_names: Names = None,
+    ) -> Self:
+        """Trains on four fifths of the rows, or of the `groups`, and stops on the rest."""
+        self._learn_targets(y)
+        self.model_: Any = self._train(self._study(X, y, groups, feature_names, step_names))
+        return self
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        """Each epoch's `loss`, `stop_loss`, `alpha` and `seconds`."""
+        return pd.DataFrame(self.model_.curves)
+
+    def _study(self, X: Any, y: Any, *described: Any) -> Study:
+        binary = isinstance(self, ClassifierMixin)
+        study = study_to_fit(self, X, self._labels(y), binary, *described)
+        self.layout_ = study.layout
+        # Every fifth row decides when to stop, so rows in order of their label share it evenly.
+        shuffled = study.targets.sample(frac=1, random_state=self._seed())
+        return study.take(shuffled.sort_values(list(shuffled), kind="stable").index.to_numpy())
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return self.model_.predict(study_to_predict(self, X, self.layout_))
+
+    def _train(self, study: Study) -> NetworkModel:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _targets(y: Any, dtype: Any = None) -> np.ndarray:
+    """`[unit, target]`, gaps and all."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    y = check_array(y, dtype=dtype, ensure_2d=False, ensure_all_finite=False, input_name="y")
+    if y.dtype.kind == "f" and np.isinf(y).any():
+        raise ValueError("Input y contains infinity.")
+    y = y.reshape(len(y), -1)
+    if pd.isna(y).all(axis=0).any():
+        raise ValueError("Input y contains NaN only, for at least one target.")
+    return y
+
+
+class _Classifier(ClassifierMixin):
+    """Two classes share an output, more get one each, and so do several 0/1 columns."""
+
+    def _learn_targets(self, y: Any) -> None:
+        y = _targets(y)
+        known = np.array(y[~pd.isna(y)].tolist())
+        check_classification_targets(known)
+        self.multilabel_ = y.shape[1] > 1
+        self.classes_ = np.arange(y.shape[1]) if self.multilabel_ else np.unique(known)
+        if len(self.classes_) == 1:
+            raise ValueError(f"y has only one class, {self.classes_[0]}, so nothing to learn.")
+
+    def _labels(self, y: Any) -> np.ndarray:
+        y = _targets(y)
+        allowed = [0, 1] if self.multilabel_ else self.classes_.tolist()
+        missing = pd.isna(y)
+        if unknown := set(y[~missing].tolist()) - set(allowed):
+            raise ValueError(f"y must hold only {allowed}, got {unknown.pop()!r}.")
+        chosen = np.array(allowed[1:] if len(allowed) == 2 else allowed, object)
+        return np.where(missing, np.nan, np.where(missing, None, y) == chosen)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        chances = self._outputs(X)
+        if self.multilabel_:
+            return chances
+        if len(self.classes_) == 2:
+            return np.hstack([1 - chances, chances])
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        chances = self.predict_proba(X)
+        return (chances > 0.5).astype(int) if self.multilabel_ else self.classes_[chances.argmax(1)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class _Regressor(RegressorMixin):
+    def _learn_targets(self, y: Any) -> None:
+        self.n_outputs_ = _targets(y, float).shape[1]
+
+    def _labels(self, y: Any) -> np.ndarray:
+        return _targets(y, float)
+
+    def predict(self, X: Any) -> np.ndarray:
+        predicted = self._outputs(X)
+        return predicted if self.n_outputs_ > 1 else predicted[:, 0]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _HNSparseTransformerEstimator(_NetworkEstimator):
+    width: int = 16
+    blocks: int = 1
+    l2: float = 0.0
+    top_k: int = 4
+    pattern: str = "top_k"
+    normalization: str = "hybrid"
+
+    def _train(self, study: Study) -> NetworkModel:
+        options, seed, most = self._options(HnTransformer), self._seed(), self.most_features
+        features = Encoding.fit(study) if most is None else strongest(study, most, seed)
+        recipe = HNSparseTransformerModel(options=options, selection=Selection(), seed=seed)
+        return recipe.fit_many([study], [features])[0]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _ConFormerEstimator(_NetworkEstimator):
+    width: int = 32
+    blocks: int = 3
+    l2: float = 1e-4
+    warmup: float = 0.1
+
+    def _recipe(self) -> ConFormerModel:
+        return ConFormerModel(options=self._options(Conformer), seed=self._seed())
+
+    def _train(self, study: Study) -> NetworkModel:
+        return self._recipe().fit(study)
+
+    def transfer(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        feature_names: Names = None,
+        step_names: Names = None,
+        *,
+        arm: str = "transfer",
+        frozen_blocks: int = 3,
+        learning_rate: float = 1e-3,
+        epochs: int = 30,
+    ) -> Self:
+        """A copy, fine-tuned on another domain. Sensors and steps are matched by name."""
+        check_is_fitted(self, "model_")
+        if arm not in TRANSFER_ARMS:
+            raise ValueError(f"`arm` must be in {TRANSFER_ARMS}, got {arm!r}")
+        options = Transfer(frozen_blocks=frozen_blocks, learning_rate=learning_rate, epochs=epochs)
+        target = clone(self)
+        # The outputs keep their meaning, even if a few new labels leave a class out.
+        for name in {"classes_", "multilabel_", "n_outputs_"} & set(vars(self)):
+            setattr(target, name, getattr(self, name))
+        study = target._study(X, y, groups, feature_names, step_names)
+        _require_matching(self.columns_, target.columns_, len(self.layout_.targets), study)
+        (target.model_,) = fine_tune(self._recipe(), [self.model_], [study], arm, options)
+        return target
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+def _require_matching(source: list[str], target: list[str], outputs: int, study: Study) -> None:
+    by_position = source[0] == target[0] == "x0"
+    if not set(source) & set(target) or (by_position and len(source) != len(target)):
+        raise ValueError(
+            "The columns cannot be matched with the source's. Name them alike on both sides, "
+            "with data frames or with `feature_names`."
+        )
+    if len(study.layout.targets) != outputs:
+        raise ValueError(f"y must have the source's {outputs} targets.")
+
+
+class HNSparseTransformerClassifier(_Classifier, _HNSparseTransformerEstimator):
+    """The HN Sparse Transformer, with a token for each column, predicting classes."""
+
+
+class HNSparseTransformerRegressor(_Regressor, _HNSparseTransformerEstimator):
+    """The HN Sparse Transformer, with a token for each column, predicting measurements."""
+
+
+class ConFormerClassifier(_Classifier, _ConFormerEstimator):
+    """The ConFormer, on a table or `[unit, step, feature]`, predicting classes."""
+
+
+class ConFormerRegressor(_Regressor, _ConFormerEstimator):
+    """The ConFormer, on a table or `[unit, step, feature]`, predicting measurements."""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class FeatureSelector(SelectorMixin, _Estimator):
+    """Keeps the columns that a forest finds important, less those that repeat a kept one."""
+
+    importance: float = 0.01
+    correlation: float = 0.8
+    method: str = "pearson"
+    target_correlation: float = 0.0
+    most: int = 16
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """`ranking_` then says why each column went. Any y but numbers is read as classes."""
+        y = pd.DataFrame(_targets(y)).infer_objects()
+        labels = pd.get_dummies(y).astype(float).mask(y.isna().all(axis=1), axis=0)
+        study = study_to_fit(self, X, labels.to_numpy(), binary=False)
+        self.ranking_, kept = rank_and_select(study, self._options(Selection), self._seed())
+        # A category column stays if any of its values does.
+        names = {*kept.names[: len(kept.sensors)], *(name for name, _ in kept.categories)}
+        self.support_ = np.array([name in names for name in self.columns_])
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """A data frame stays one, so that its categories and names reach the next step."""
+        if not isinstance(X, pd.DataFrame):
+            return super().transform(X)
+        support = self.get_support()
+        return validate_data(self, X, reset=False, skip_check_array=True).loc[:, support]
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self, "support_")
+        return self.support_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
