@@ -1,23 +1,37 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
+from lightgbm import LGBMClassifier
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.ensemble import (
+    ExtraTreesRegressor,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import LinearSVC
 from studies import ROOT, line
 
 from fabnb.data.splits import folds
 from fabnb.errors import InputError
-from fabnb.evaluation.metrics import lot_weights, scores
+from fabnb.evaluation.metrics import lot_weights
 from fabnb.evaluation.predictions import load_models, predict_forward, save_models
 from fabnb.features.encoding import Encoding
 from fabnb.features.history import with_history
 from fabnb.features.selection import rank, screen, select
 from fabnb.models import tracker
 from fabnb.models.base import logit, sigmoid
+from fabnb.models.baselines import as_model
 from fabnb.models.blend import Calibration, stack
 from fabnb.models.files import read_model, write_model
 from fabnb.models.forest import Grove
@@ -169,13 +183,59 @@ def test_a_failed_save_keeps_the_last_model_and_bad_files_are_named(tmp_path, mo
             read_model(Constant, path)
 
 
-def test_the_recipe_for_adding_a_model_is_compared_but_never_saved(tmp_path):
+def reloaded(model, folder):
+    study = with_history(line())
+    rows = predict_forward("own", [model] * len(folds(study)), study, folds(study))
+    save_models(folder, rows, {"own": model})
+    return load_models(folder)[1]["own"]
+
+
+def test_the_documented_line_adds_a_model_that_is_saved(tmp_path):
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    namespace = {"recipes": {}, "__name__": "notebook"}
-    exec(page.split("```python")[1].split("```")[0], namespace)
+    recipes = {}
+    exec(page.split("```python")[1].split("```")[0], {"recipes": recipes, "sklearn": sklearn})
     study = with_history(line(900))
-    fitted = namespace["recipes"]["neighbours"].fit_many([study.take(f.fit) for f in folds(study)])
-    save_models(tmp_path, predict_forward("own", fitted, study, folds(study)), {"own": fitted[-1]})
-    table, candidates = load_models(tmp_path)
-    test = table.query("split == 'test' and target == 'fail'")
-    assert scores(test, True)["roc_auc"].item() > 0.7 and not candidates
+    model = as_model(recipes["neighbours"], 0).fit(study.take(folds(study)[-1].fit))
+    test = study.take(folds(study)[-1].held)
+    predicted = reloaded(model, tmp_path).predict(test)
+    np.testing.assert_array_equal(predicted, model.predict(test))
+    assert roc_auc_score(test.targets["fail"], predicted[:, 0]) > 0.7
+    assert r2_score(test.targets["depth"], predicted[:, 1]) > 0.3
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RandomForestClassifier(5),
+        make_pipeline(SelectKBest(k=3), LinearSVC()),
+        GridSearchCV(HistGradientBoostingClassifier(max_iter=5), {"max_depth": [1]}, cv=KFold(2)),
+        LGBMClassifier(n_estimators=5, verbose=-1),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_a_classifier_gives_chances_and_refits_alike_after_saving(estimator, tmp_path):
+    study = with_history(line())
+    model = as_model(estimator, 0).fit_many([study])[0]
+    fail, depth = model.predict(study).T
+    assert np.isnan(depth).all() and ((fail >= 0) & (fail <= 1)).all()
+    assert roc_auc_score(study.targets["fail"], fail) > 0.75
+    np.testing.assert_array_equal(reloaded(model, tmp_path).fit(study).predict(study)[:, 0], fail)
+
+
+def test_a_type_that_is_not_trusted_loads_only_once_it_is_named(tmp_path, monkeypatch):
+    study = with_history(line())
+    recipe = as_model(make_pipeline(FunctionTransformer(copy.copy), LogisticRegression()), 0)
+    with pytest.raises(InputError, match=r"FABNB_TRUST=copy\.copy"):
+        recipe.fit_many([study])
+    monkeypatch.setenv("FABNB_TRUST", "copy.copy")
+    model = reloaded(recipe.fit_many([study])[0], tmp_path)
+    assert roc_auc_score(study.targets["fail"], model.predict(study)[:, 0]) > 0.8
+    monkeypatch.delenv("FABNB_TRUST")
+    with pytest.raises(InputError, match="FABNB_TRUST"):
+        load_models(tmp_path)
+
+
+@pytest.mark.parametrize("recipe", [LinearSVC, SelectKBest(), "forest"])
+def test_what_cannot_predict_is_refused(recipe):
+    with pytest.raises(InputError, match="classifier or regressor"):
+        as_model(recipe, 0)

@@ -1,7 +1,12 @@
 """The models without a network that apply to a study."""
 
+from typing import Any
+
 from fabnb.data.study import Study
+from fabnb.errors import InputError
 from fabnb.features.history import history_names
+from fabnb.models.adapter import Adapted
+from fabnb.models.base import Model
 from fabnb.models.forest import Forest
 from fabnb.models.members import Member
 from fabnb.models.simple import Constant, Linear
@@ -29,3 +34,14 @@ def baselines(study: Study, seed: int) -> dict[str, Member]:
     if 0 < study.targets[measurements].count().sum() <= MOST_TRACKED:
         models["tracker"] = Tracker(seed=seed)
     return models
+
+
+def as_model(recipe: Any, seed: int) -> Model:
+    """One of fabnb's models as it is, or a scikit-learn estimator adapted."""
+    from sklearn.base import BaseEstimator, is_classifier, is_regressor
+
+    if isinstance(recipe, Model):
+        return recipe
+    if not isinstance(recipe, BaseEstimator) or not (is_classifier(recipe) or is_regressor(recipe)):
+        raise InputError(f"{recipe!r} must be a scikit-learn classifier or regressor instance.")
+    return Adapted(estimator=recipe, seed=seed)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from fabnb.models.adapter import Adapted
 from fabnb.models.forest import Forest
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.models.simple import Constant, Linear
@@ -19,6 +20,7 @@ Member = Annotated[
     | Tracker
     | HNSparseTransformerModel
     | ConFormerModel
-    | Transferred,
+    | Transferred
+    | Adapted,
     Field(discriminator="kind"),
 ]
