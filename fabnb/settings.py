@@ -1,8 +1,9 @@
 """The schema of `params.yaml`. The parameter reference is generated from it."""
 
+from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import StringConstraints, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from fabnb.data.options import Data, Names, Section, option
 
@@ -33,6 +34,11 @@ class Split(Section):
     folds: int | None = option(
         None, "Validation folds. Unset: 1, or a few more when labels are few.", ge=1, le=10
     )
+
+    @field_validator("test_start", mode="before")
+    @classmethod
+    def _dates_need_no_quotes(cls, written: Any) -> Any:
+        return written.isoformat() if isinstance(written, date) else written
 
 
 class Feedback(Section):
@@ -88,6 +94,13 @@ class HnTransformer(Training):
     cross_validation: int = option(0, "Folds of the paper's cross-validation; 0 is off.", ge=0)
     ablation_seeds: int = option(0, "Seeds per ablation arm; 0 is off.", ge=0)
 
+    @field_validator("cross_validation")
+    @classmethod
+    def _a_fold_needs_others(cls, folds: int) -> int:
+        if folds == 1:
+            raise ValueError("cross-validation needs at least 2 folds, or 0 for none")
+        return folds
+
 
 class Conformer(Training):
     width: int = option(32, "Size of a token.", ge=2, le=1024)
@@ -109,7 +122,9 @@ class Transfer(Tuned):
         1e-3, "Fine-tuning's peak rate; null takes the profile's.", gt=0, le=1
     )
     epochs: int = option(30, "The most fine-tuning epochs.", ge=1)
-    label_counts: list[int] = option([], "Numbers of measured target units for the label curve.")
+    label_counts: list[Annotated[int, Field(ge=5)]] = option(
+        [], "Numbers of measured target units for the label curve; each at least 5."
+    )
     draws: int = option(10, "Random draws per point of the label curve.", ge=2)
 
 
@@ -179,6 +194,15 @@ class Settings(Section):
         Plan(), "Skip, measure or hold. Without a budget or costs, none is skipped."
     )
     advice: Advice = option(Advice(), "Setting advice.")
+
+    @model_validator(mode="after")
+    def _some_arm_can_run(self) -> Self:
+        if self.domains.source_model and set(self.transfer.arms) == {"pooled"}:
+            raise ValueError(
+                "the `pooled` arm needs the source's data, which `domains.source_model` does not "
+                "bring; list another under `transfer.arms`"
+            )
+        return self
 
 
 class Params(Section):

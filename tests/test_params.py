@@ -1,9 +1,10 @@
+import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 from studies import ROOT
 
 from fabnb.errors import InputError
-from fabnb.params import read_params
+from fabnb.params import read_params, validate
 from fabnb.pipeline.stages import STAGES
 from fabnb.settings import Settings
 
@@ -24,11 +25,28 @@ def edited(folder, old, new):
         ("- prober_hot", "- prober_cold", "prober_cold"),
         ("  prober_hot:", "  a; rm x:", "a; rm x"),
         ("seed: 0", "seed: [0", "not valid YAML"),
+        ("learning_rate: null", "cross_validation: 1", "cross_validation: .*at least 2 folds"),
+        ("transfer:\n", "transfer:\n      label_counts: [2]\n", "label_counts.0: .* 5"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
         edited(tmp_path, old, new)
+
+
+def test_pooling_alone_is_refused_with_a_saved_source_model():
+    study = {"data": {"files": "a.csv", "targets": {"y": {}}}, "transfer": {"arms": ["pooled"]}}
+    with pytest.raises(InputError, match="`pooled` arm needs the source's data"):
+        validate({"studies": {"a": study | {"domains": {"source_model": "source.json"}}}})
+
+
+@pytest.mark.parametrize(
+    "written", ["2026-03-14", "2026-03-14 08:00:00", "2026-03-14T08:00:00+09:00"]
+)
+def test_a_test_start_needs_no_quotes(tmp_path, written):
+    params = edited(tmp_path, "test_share: 0.58", f"test_start: {written}")
+    start = params.studies["prober_room"].split.test_start
+    assert pd.to_datetime(start, utc=True) == pd.to_datetime(written, utc=True)
 
 
 def test_exponents_are_numbers_and_own_values_outrank_the_profile(tmp_path):
