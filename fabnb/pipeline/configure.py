@@ -12,10 +12,9 @@ from typing import Any
 from fabnb.data.files import expand
 from fabnb.errors import InputError
 from fabnb.params import project_root, read_params
+from fabnb.pipeline.imports import book_hash, stage_hash
 from fabnb.pipeline.stages import STAGES, applies, stage_settings
 from fabnb.settings import Settings
-
-PACKAGE = Path(__file__).parents[1]
 
 
 def write_settings() -> None:
@@ -23,13 +22,13 @@ def write_settings() -> None:
     params = read_params(root)
     if not params.run:
         raise InputError("`run` in params.yaml is empty. List a study there, or use `fabnb add`.")
-    code = code_hash()
-    _write(root, "book", {"code": code})
+    _write(root, "book", {"code": book_hash(root)})
+    code = {name: stage_hash(root, name, needs.networks) for name, needs in STAGES.items()}
     for study in params.run:
         for stage in STAGES:
             record: dict[str, Any] = {"applies": applies(stage, params, study)}
             if record["applies"]:
-                record |= {"code": code, "settings": stage_settings(stage, params, study)}
+                record |= {"code": code[stage], "settings": stage_settings(stage, params, study)}
                 patterns = _outside_files(stage, study, params.studies[study])
                 files = expand(patterns, root) if patterns else []
                 record["exports"] = {_short(file, root): _hash(file) for file in files}
@@ -38,13 +37,6 @@ def write_settings() -> None:
 
 def settings_file(root: Path, name: str) -> Path:
     return root / "results" / "settings" / f"{name}.json"
-
-
-def code_hash() -> str:
-    """Covers every module that a stage can import; only the user's commands are left out."""
-    modules = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "commands"]
-    text = "".join(path.read_text(encoding="utf-8") for path in sorted(modules, key=Path.as_posix))
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _outside_files(stage: str, study: str, settings: Settings) -> list[str]:
