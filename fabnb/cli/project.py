@@ -12,8 +12,19 @@ app = typer.Typer()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Make a project: notebooks, book, parameters, Git and DVC."""
     from fabnb.commands.init import init_project
+    from fabnb.commands.upgrade import record_template
 
     typer.echo(init_project(folder))
+    record_template(folder)
+
+
+@app.command()
+def upgrade() -> None:
+    """Bring the project's notebooks, pages and stages up to the installed package."""
+    from fabnb.commands.upgrade import upgrade_project
+    from fabnb.params import project_root
+
+    typer.echo(upgrade_project(project_root()).encode(errors="replace"))
 
 
 @app.command()
@@ -37,8 +48,11 @@ def lab(context: typer.Context) -> None:
 @app.command(hidden=True)
 def configure() -> None:
     """Validate params.yaml and note what each stage depends on."""
+    from fabnb.commands.upgrade import require_upgraded
+    from fabnb.params import project_root
     from fabnb.pipeline.configure import write_settings
 
+    require_upgraded(project_root())
     write_settings()
 
 
