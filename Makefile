@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 # DVC's stages call `python`, so the environment has to come first.
 export PATH := $(BIN)$(if $(filter Windows_NT,$(OS)),;,:)$(PATH)
 
-.PHONY: book test lint lab install pins
+.PHONY: book test lint lab install pins resolve lowest
 
 book: install .git
 	"$(BIN)/dvc" repro
@@ -33,6 +33,14 @@ install: .venv/installed
 .git:
 	git init --quiet
 
+# TensorFlow wants another h5py on Python 3.14, which a universal resolution cannot see.
 pins: install
 	"$(BIN)/uv" pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header \
-		--no-annotate --extra dev --extra jax --extra lab --extra spark -o constraints.txt
+		--no-annotate --extra dev --extra jax --extra lab --extra spark --no-emit-package h5py \
+		-o constraints.txt
+
+resolve: install
+	"$(BIN)/python" .ci/versions.py resolve
+
+lowest: install
+	"$(BIN)/python" .ci/versions.py lowest

@@ -54,8 +54,8 @@ def _table(header: list[str], rows: list[Any]) -> str:
 
 def _commit(root: Path) -> str:
     def git(*arguments: str) -> str:
-        command = ["git", *arguments]
-        return subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL, text=True)
+        output = subprocess.check_output(["git", *arguments], cwd=root, stderr=subprocess.DEVNULL)
+        return output.decode(errors="replace")  # File names need not be in the locale's encoding.
 
     try:
         commit = git("rev-parse", "--short=12", "HEAD").strip()
