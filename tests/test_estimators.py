@@ -79,7 +79,7 @@ def test_the_pages_examples_search_a_pipeline_and_fit_in_keras():
 @pytest.mark.parametrize("name", [*NETWORKS, "FeatureSelector"])
 def test_scikit_learns_checks_pass_but_for_those_that_the_page_lists(name):
     listed = dict(re.findall(r"\| `(check_\w+)` \| (.*) \|", PAGE)) if name in NETWORKS else {}
-    quick = {"width": 8, "blocks": 1, "epochs": 15, "learning_rate": 0.02, "batch_size": 32}
+    quick = {"blocks": 1, "epochs": 20, "learning_rate": 0.01}
     estimator = getattr(fabnb, name)(**quick if name in NETWORKS else {})
     results = check_estimator(estimator, expected_failed_checks=listed, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
@@ -103,6 +103,13 @@ def test_unmeasured_units_named_classes_and_unseen_categories():
     assert model.predict_proba(later)[:, 0].mean() == pytest.approx(actual.mean(), abs=0.08)
     strange = later[:2].assign(chamber=["Z", None], pressure=None)
     assert np.isfinite(model.predict_proba(strange)).all()
+
+
+@pytest.mark.parametrize("name", ["HNSparseTransformerRegressor", "ConFormerRegressor"])
+def test_categories_alone_are_enough(name):
+    chambers = wafers(300, 0)[0][["chamber"]]
+    depth = chambers["chamber"].map({"A": 1.0, "B": 5.0, "C": 2.0})
+    assert getattr(fabnb, name)(epochs=20).fit(chambers, depth).score(chambers, depth) > 0.9
 
 
 def test_steps_cross_validate_by_lot():
@@ -154,13 +161,18 @@ def test_selection_keeps_the_causes_and_says_why_it_drops_the_rest():
         ({}, {"power": pd.Timestamp("2026-03-14")}, "'power' holds datetime"),
         ({}, {"power": np.inf}, "infinity"),
         ({}, {"power": 1, "pressure": 2, "chamber": "A"}, "No column of X varies"),
-        ({}, {"power": "high", "pressure": "low"}, "column of numbers"),
     ],
 )
 def test_bad_input_is_named(options, change, message):
     frame, failed = wafers(30, 0)
     with pytest.raises(ValueError, match=message):
         fabnb.HNSparseTransformerClassifier(**options).fit(frame.assign(**change), failed)
+
+
+@pytest.mark.parametrize("shape", [(5, 4), (5, 4, 2)])
+def test_units_of_another_shape_are_refused(readme, shape):
+    with pytest.raises(ValueError, match=r"shape \(4, 3\)"):
+        readme["source"].predict(np.zeros(shape))
 
 
 USERS_PROGRAM = """

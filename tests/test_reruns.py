@@ -64,6 +64,6 @@ def test_a_lazy_name_and_a_module_of_the_users_are_followed(checkout):
     path.write_text(json.dumps(notebook))
     (checkout / "helpers").mkdir()
     (checkout / "helpers/limits.py").write_text("from .numbers import OVERDRIVE")
-    (checkout / "helpers/numbers.py").write_text("OVERDRIVE = 85")
+    (checkout / "helpers/numbers.py").write_text("import helpers.limits, keras\nOVERDRIVE = 85")
     assert stale_after(checkout, ("OVERDRIVE = 85", "OVERDRIVE = 80")) == {"select"}
     assert stale_after(checkout, ("TRANSFER_ARMS = (", "TRANSFER_ARMS = (0, ")) == {"select"}

@@ -1,5 +1,6 @@
 """scikit-learn's `X` and `y` as a study, which is what every model here fits on."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,11 +34,11 @@ def study_to_fit(
     names = _names("feature_names", feature_names, _column_names(estimator, X.shape[-1]))
     steps = [f"step {i}" for i in range(X.shape[1])] if X.ndim == 3 else [UNIT_STEP]
     context = [] if X.ndim == 3 else [n for i, n in enumerate(names) if _is_category(X.iloc[:, i])]
-    if len(context) == len(names):
-        raise ValueError("X needs at least one column of numbers, but all hold text or categories.")
+    # A study needs a sensor, so categories alone get one that never has a reading.
+    sensors = [name for name in names if name not in context] or [""]
     layout = Layout(
         steps=_names("step_names", step_names, steps),
-        features=[Feature(sensor=name) for name in names if name not in context],
+        features=[Feature(sensor=name) for name in sensors],
         context=context,
         targets={f"y{i}": Target(fail=["1"] if binary else []) for i in range(labels.shape[1])},
     )
@@ -50,6 +51,9 @@ def study_to_fit(
 
 def study_to_predict(estimator: BaseEstimator, X: Any, layout: Layout) -> Study:
     X = _checked(estimator, X, reset=False)
+    steps = () if layout.steps == [UNIT_STEP] else (len(layout.steps),)
+    if X.shape[1:] != (shape := (*steps, len(estimator.columns_))):
+        raise ValueError(f"Each unit of X must have shape {shape}, as in fit, got {X.shape[1:]}.")
     return _study(X, estimator.columns_, layout, np.full((len(X), len(layout.targets)), np.nan), "")
 
 
@@ -81,6 +85,9 @@ def _is_category(column: pd.Series) -> bool:
     kind = pd.api.types.infer_dtype(column.dropna())
     if kind.startswith(("date", "time", "period", "complex")):
         raise ValueError(f"Column {column.name!r} holds {kind} values. Drop it or convert it.")
+    if kind in ("mixed", "mixed-integer"):
+        message = f"Column {column.name!r} mixes numbers and text, so it is read as categories."
+        warnings.warn(message, stacklevel=2)
     return kind not in NUMBERS
 
 
@@ -90,10 +97,8 @@ def _study(X: Any, names: list[str], layout: Layout, labels: np.ndarray, lots: A
     if X.ndim == 2:
         X = X.set_axis(names, axis=1).set_axis(rows)
         context = X[layout.context].map(_category_name).astype(str)
-        X = X.drop(columns=layout.context).astype("Float64").to_numpy(float, na_value=np.nan)
-        X = X[:, None]
-    if X.shape[1:] != (expected := (len(layout.steps), len(layout.features))):
-        raise ValueError(f"X must have {expected} steps and features, got {X.shape[1:]}.")
+        numbers = X.reindex(columns=[feature.sensor for feature in layout.features])
+        X = numbers.fillna(np.nan).astype(float).to_numpy()[:, None]
     values = check_array(X, dtype=np.float32, ensure_all_finite="allow-nan", allow_nd=True)
     units = pd.DataFrame({"lot": lots, "domain": "", "time": np.nan}, rows)
     return Study(units, context, pd.DataFrame(labels, columns=list(layout.targets)), values, layout)

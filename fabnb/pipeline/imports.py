@@ -37,7 +37,7 @@ def book_hash(root: Path) -> str:
 
 
 def _used(root: Path, starts: list[Import], networks: bool) -> set[Path]:
-    """Without `networks`, Keras is never loaded, so neither is a module that imports it."""
+    """Without `networks`, Keras is never loaded, so neither is our code that imports it."""
     files: set[Path] = set()
     seen, waiting = set(starts), list(starts)
     while waiting:
@@ -46,9 +46,10 @@ def _used(root: Path, starts: list[Import], networks: bool) -> set[Path]:
         if file is None or (not networks and _loads_keras(root, module)):
             continue
         files.add(file)
-        is_package = file.name == "__init__.py"
-        parent = module.rpartition(".")[0]
-        tree = _needed(_parse(_text(file)), names) if is_package else _parse(_text(file))
+        is_package, parent = file.name == "__init__.py", module.rpartition(".")[0]
+        tree = _parse(_text(file))
+        if is_package and "def __getattr__" in _text(file):
+            tree = _needed(tree, names)
         found = {(parent, frozenset()), *_imports(tree, module if is_package else parent)} - seen
         seen |= found
         waiting += found
@@ -56,7 +57,8 @@ def _used(root: Path, starts: list[Import], networks: bool) -> set[Path]:
 
 
 def _needed(package: ast.Module, names: frozenset[str]) -> ast.Module:
-    """What a package runs when imported, and what it loads late to provide one of `names`."""
+    """What a lazy package runs when imported, and what it loads to provide one of `names`.
+    It has to import those under `TYPE_CHECKING`, as it does for editors' sake."""
     late = [
         node
         for node in ast.walk(package)
@@ -73,7 +75,7 @@ def _at_once(module: ast.Module) -> ast.Module:
 @lru_cache(maxsize=1024)
 def _loads_keras(root: Path, module: str) -> bool:
     file = _file(root, module)
-    if file is None or file.name == "__init__.py":
+    if file is None or file.name == "__init__.py" or not module.startswith("fabnb."):
         return module == "keras"
     imports = _imports(_at_once(_parse(_text(file))), module.rpartition(".")[0])
     return any(_loads_keras(root, name) for name, _ in imports)
@@ -86,6 +88,7 @@ def _imports(tree: ast.Module, package: str) -> list[Import]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             found += [(alias.name, attributes) for alias in node.names]
+            found += [(alias.name.partition(".")[0], attributes) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             above = package.rsplit(".", node.level - 1)[0] if node.level else ""
             module = ".".join(filter(None, [above, node.module]))
@@ -125,7 +128,7 @@ def _notebook_code(path: Path) -> ast.Module:
 
 
 def _text(file: Path) -> str:
-    return file.read_text(encoding="utf-8-sig", errors="replace")
+    return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
 
 
 @lru_cache(maxsize=1024)
