@@ -23,12 +23,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 import fabnb
-from fabnb.data.reading import read_units
-from fabnb.data.study import Study
-from fabnb.features.history import with_history
+from fabnb._io.reading import read_units
+from fabnb.config.settings import PAPER, HnTransformer, Selection
 from fabnb.models.blend import Blend
 from fabnb.models.network import HNSparseTransformerModel
-from fabnb.settings import PAPER, HnTransformer, Selection
+from fabnb.study.history import with_history
+from fabnb.study.study import Study
 
 
 def export(path: Path, units: int, columns: int, seed: int) -> None:

@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabnb.data.options import Data
-from fabnb.data.reading import read_study
-from fabnb.data.splits import folds, split
-from fabnb.data.study import Study
-from fabnb.evaluation.reasons import Reasons
-from fabnb.features.encoding import measured
-from fabnb.features.history import with_history
+from fabnb._io.reading import read_study
+from fabnb.config.options import Data
+from fabnb.config.settings import Split
+from fabnb.decisions.reasons import Reasons
 from fabnb.models.baselines import baselines
-from fabnb.settings import Split
 from fabnb.simulate import deposition, scenarios
+from fabnb.study.encoding import measured
+from fabnb.study.history import with_history
+from fabnb.study.splits import folds, split
+from fabnb.study.study import Study
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from studies import evaluate, notebook_methods

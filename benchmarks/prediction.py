@@ -19,19 +19,19 @@ from scipy.io import loadmat
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from fabnb.commands.fetch import fetch
-from fabnb.data.options import Data
-from fabnb.data.reading import read_study
-from fabnb.data.splits import Fold, folds, split
-from fabnb.data.study import Study
-from fabnb.evaluation import metrics
-from fabnb.evaluation.champion import calibrate, champion_rows, choose, fit_calibrations
-from fabnb.evaluation.predictions import predict_forward, validation_rows
-from fabnb.features.history import history_name, with_history
+from fabnb._io.reading import read_study
+from fabnb._project.commands.fetch import fetch
+from fabnb.config.options import Data
+from fabnb.config.params import read_params
+from fabnb.config.settings import Conformer, HnTransformer, Selection, Split
+from fabnb.decisions import metrics
+from fabnb.decisions.champion import calibrate, champion_rows, choose, fit_calibrations
+from fabnb.decisions.predictions import predict_forward, validation_rows
 from fabnb.models.baselines import baselines
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
-from fabnb.params import read_params
-from fabnb.settings import Conformer, HnTransformer, Selection, Split
+from fabnb.study.history import history_name, with_history
+from fabnb.study.splits import Fold, folds, split
+from fabnb.study.study import Study
 
 SEED = 0
 Line = tuple[str, str, pd.Series]

@@ -30,10 +30,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from fabnb.data.files import expand
-from fabnb.data.options import Data
-from fabnb.data.public import DATA_SETS
-from fabnb.data.reading import read_study
+from fabnb._io.files import expand
+from fabnb._io.reading import read_study
+from fabnb._project.public import DATA_SETS
+from fabnb.config.options import Data
 
 SENSORS, STEPS, SAMPLES = 19, 3, 1000  # SAMPLES a unit.
 UNITS_PER_FILE = 250
@@ -95,7 +95,7 @@ def parsing(data: Data, root: Path) -> None:
 
 
 TOOLS = {
-    "fabnb": (read_study, ["duckdb", "fabnb.data.traces"]),
+    "fabnb": (read_study, ["duckdb", "fabnb._io.traces"]),
     "parsing": (parsing, []),
     "pandas": (with_pandas, []),
     "tsfresh": (with_tsfresh, ["tsfresh"]),

@@ -29,7 +29,7 @@ sphinx:
       - sphinx_external_toc
       - sphinx_design
       - sphinx_book_theme
-      - fabnb.book.extension
+      - fabnb._project.site.extension
     language: en
     html_use_index: false
     html_math_renderer: mathml  # MathJax would come from a CDN.

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fabnb.evaluation.scorer import Scorer
+    from fabnb.decisions.scorer import Scorer
     from fabnb.models.estimators import (
         ConFormerClassifier,
         ConFormerRegressor,
@@ -41,6 +41,6 @@ def __dir__() -> list[str]:
 
 def load(name: str | Path) -> Scorer:
     """Open the saved model of a study, or the one at a path."""
-    from fabnb.evaluation.scorer import Scorer  # Deferred so that `fabnb --help` stays instant.
+    from fabnb.decisions.scorer import Scorer  # Deferred so that `fabnb --help` stays instant.
 
     return Scorer.load(name)

@@ -1,3 +1,3 @@
-from fabnb.cli import main
+from fabnb._project.cli import main
 
 main()

@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fabnb.data.options import Data, Target
-from fabnb.data.splits import folds, split
-from fabnb.data.study import UNIT_STEP, Feature, Layout, Study
-from fabnb.evaluation.champion import calibrate, champion_rows, choose, fit_calibrations
-from fabnb.evaluation.predictions import predict_forward, validation_rows
-from fabnb.evaluation.scorer import Rule, Scorer
-from fabnb.features.history import with_history
+from fabnb.config.options import Data, Target
+from fabnb.config.settings import Conformer, HnTransformer, Plan, Selection, Split, Transfer
+from fabnb.decisions.champion import calibrate, champion_rows, choose, fit_calibrations
+from fabnb.decisions.predictions import predict_forward, validation_rows
+from fabnb.decisions.scorer import Rule, Scorer
 from fabnb.models.baselines import baselines
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.models.transfer import Transferred
-from fabnb.settings import Conformer, HnTransformer, Plan, Selection, Split, Transfer
+from fabnb.study.history import with_history
+from fabnb.study.splits import folds, split
+from fabnb.study.study import UNIT_STEP, Feature, Layout, Study
 
 ROOT = Path(__file__).parents[1]
 SENSORS = ["a", "b", "c", "d", "e"]

@@ -18,11 +18,11 @@ import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from fabnb.book import report
-from fabnb.book.build import build_book
-from fabnb.book.reference import parameter_reference
+from fabnb._project.site.build import build_book
+from fabnb._project.site.reference import parameter_reference
+from fabnb.config.params import schema_keys
 from fabnb.errors import InputError
-from fabnb.params import schema_keys
+from fabnb.report import report
 
 REPOSITORY = Path(__file__).parents[1]
 AWKWARD = "<script>x=1</script> $a$ {ref}`b` *c* [d](e) | 温度"
@@ -195,7 +195,7 @@ def test_a_missing_or_damaged_notebook_is_named(tmp_path, content, message):
 
 def test_the_parameter_reference_is_current():
     written = (REPOSITORY / "docs/parameters.md").read_text(encoding="utf-8")
-    assert written == parameter_reference(), "Run: python -m fabnb.book.reference"
+    assert written == parameter_reference(), "Run: python -m fabnb._project.site.reference"
     for key, field in schema_keys():
         assert field.description in written, key
 

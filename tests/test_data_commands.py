@@ -16,13 +16,13 @@ import pytest
 from exports import public_data, samples, wafers
 from typer.testing import CliRunner
 
-from fabnb.cli import app
-from fabnb.data.leaks import find_leaks
-from fabnb.data.public import DATA_SETS
-from fabnb.data.reading import read_study
-from fabnb.data.splits import split
+from fabnb._io.reading import read_study
+from fabnb._project.cli import app
+from fabnb._project.public import DATA_SETS
+from fabnb.config.params import read_params
 from fabnb.errors import InputError
-from fabnb.params import read_params
+from fabnb.study.leaks import find_leaks
+from fabnb.study.splits import split
 
 PARAMS = """\
 # Mine.

@@ -8,17 +8,17 @@ import pytest
 from scipy.stats import norm
 from studies import TARGETS, as_export, evaluate, line, scorer_for
 
-from fabnb.commands.score import READERS, score_file
+from fabnb._project.commands.score import READERS, score_file
+from fabnb.config.settings import Plan
+from fabnb.decisions.advice import Adviser
+from fabnb.decisions.plan import decide, skip_threshold
+from fabnb.decisions.scorer import Rule
+from fabnb.decisions.trust import Trust
+from fabnb.decisions.uncertainty import Uncertainty
 from fabnb.errors import InputError
-from fabnb.evaluation.advice import Adviser
-from fabnb.evaluation.plan import decide, skip_threshold
-from fabnb.evaluation.scorer import Rule
-from fabnb.evaluation.trust import Trust
-from fabnb.evaluation.uncertainty import Uncertainty
-from fabnb.features.history import with_history
 from fabnb.models.simple import Linear
 from fabnb.models.tracker import Tracker
-from fabnb.settings import Plan
+from fabnb.study.history import with_history
 
 rng = np.random.default_rng(0)
 

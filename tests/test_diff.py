@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from fabnb.commands.diff import describe_changes
+from fabnb._project.commands.diff import describe_changes
 from fabnb.errors import InputError
 
 

@@ -177,7 +177,7 @@ def test_units_of_another_shape_are_refused(readme, shape):
 
 USERS_PROGRAM = """
 import os, sys
-import fabnb, fabnb.cli
+import fabnb, fabnb._project.cli
 assert not {"numpy", "sklearn", "keras"} & set(sys.modules)
 fabnb.ConFormerRegressor(epochs=1, blocks=1).fit([[1], [2], [3], [4]], [1, 2, 3, 4])
 assert not {"TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTRAOP_THREADS"} & set(os.environ)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager
 
-from fabnb.commands.lab import lab_environment, open_lab
+from fabnb._project.commands.lab import lab_environment, open_lab
 from fabnb.errors import InputError
 
 

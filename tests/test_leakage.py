@@ -10,10 +10,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from studies import ROOT, as_export, evaluate, every_recipe, line, scorer_for
 
-from fabnb.data.splits import folds
-from fabnb.features.history import history_name, with_history
 from fabnb.models.baselines import baselines
 from fabnb.models.blend import Blend
+from fabnb.study.history import history_name, with_history
+from fabnb.study.splits import folds
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from exports import read
 
-from fabnb.data.leaks import find_leaks
+from fabnb.study.leaks import find_leaks
 
 SIZE = 600
 RANDOM = np.random.default_rng(0)

@@ -22,13 +22,10 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 from studies import ROOT, line
 
-from fabnb.data.splits import folds
+from fabnb.config.settings import Conformer, Selection, Transfer
+from fabnb.decisions.metrics import lot_weights
+from fabnb.decisions.predictions import load_models, predict_forward, save_models
 from fabnb.errors import InputError
-from fabnb.evaluation.metrics import lot_weights
-from fabnb.evaluation.predictions import load_models, predict_forward, save_models
-from fabnb.features.encoding import Encoding
-from fabnb.features.history import with_history
-from fabnb.features.selection import rank, screen, select
 from fabnb.models import tracker
 from fabnb.models.base import logit, sigmoid
 from fabnb.models.baselines import as_model
@@ -38,7 +35,10 @@ from fabnb.models.forest import Grove
 from fabnb.models.network import ConFormerModel
 from fabnb.models.simple import Constant
 from fabnb.models.transfer import Transferred, pretrain
-from fabnb.settings import Conformer, Selection, Transfer
+from fabnb.study.encoding import Encoding
+from fabnb.study.history import with_history
+from fabnb.study.selection import rank, screen, select
+from fabnb.study.splits import folds
 
 rng = np.random.default_rng(0)
 

@@ -3,10 +3,10 @@ import pytest
 from ruamel.yaml import YAML
 from studies import ROOT
 
+from fabnb._project.pipeline.stages import STAGES
+from fabnb.config.params import read_params, validate
+from fabnb.config.settings import Settings
 from fabnb.errors import InputError
-from fabnb.params import read_params, validate
-from fabnb.pipeline.stages import STAGES
-from fabnb.settings import Settings
 
 
 def edited(folder, old, new):

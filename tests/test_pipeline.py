@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 from studies import ROOT
 
 import fabnb
-from fabnb.pipeline.stages import STAGES
+from fabnb._project.pipeline.stages import STAGES
 
 # Notes every file that a stage's Python opens, in the runner and in its kernel.
 WATCHER = """

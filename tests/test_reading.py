@@ -11,8 +11,8 @@ from exports import counts, options, public_data, read, seconds, wafers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fabnb.data.files import expand
-from fabnb.data.reading import read_study, read_units
+from fabnb._io.files import expand
+from fabnb._io.reading import read_study, read_units
 from fabnb.errors import InputError
 
 TABLE = wafers()
@@ -359,9 +359,9 @@ def test_what_training_proved_settles_a_one_row_file(tmp_path):
 
 def test_imports_stay_light():
     probe = """
-import sys, fabnb.data.files
+import sys, fabnb._io.files
 assert not {"numpy", "pydantic"} & set(sys.modules)
-import fabnb.data.reading
+import fabnb._io.reading
 assert not {"sklearn", "duckdb", "keras"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", probe], check=True)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
-from fabnb.book import report
+from fabnb.report import report
 
 
 @pytest.fixture

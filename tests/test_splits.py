@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from studies import line
 
-from fabnb.data.splits import folds, split
+from fabnb.config.settings import Split
 from fabnb.errors import InputError
-from fabnb.settings import Split
+from fabnb.study.splits import folds, split
 
 
 def unsplit(study, **columns):

@@ -7,7 +7,7 @@ import pandas as pd
 from studies import ROOT
 
 import fabnb
-from fabnb.params import read_params
+from fabnb.config.params import read_params
 
 STORED = ROOT / "tests" / "stored"
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from exports import counts, options, read, samples, seconds, wafers
 
-from fabnb.data import tables
-from fabnb.data.reading import read_units
+from fabnb._io import tables
+from fabnb._io.reading import read_units
 from fabnb.errors import InputError
 
 TABLE = wafers()

@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from studies import evaluate, line, notebook_methods
 
-from fabnb.evaluation.advice import Adviser
-from fabnb.evaluation.reasons import Reasons
-from fabnb.evaluation.uncertainty import Uncertainty
-from fabnb.features.history import with_history
-from fabnb.features.selection import select
+from fabnb.config.settings import Selection
+from fabnb.decisions.advice import Adviser
+from fabnb.decisions.reasons import Reasons
+from fabnb.decisions.uncertainty import Uncertainty
 from fabnb.models.baselines import baselines
-from fabnb.settings import Selection
+from fabnb.study.history import with_history
+from fabnb.study.selection import select
 
 EXPLAIN = notebook_methods("explain")
 

@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 import fabnb
-from fabnb.cli import app
+from fabnb._project.cli import app
 from fabnb.errors import InputError
 
 ROOT = Path(__file__).parents[1]

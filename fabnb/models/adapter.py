@@ -9,10 +9,10 @@ from zipfile import ZIP_DEFLATED, BadZipFile
 import numpy as np
 from pydantic import BeforeValidator, PlainSerializer
 
-from fabnb.data.study import Study
 from fabnb.errors import InputError
-from fabnb.features.encoding import Encoding, Outcome, measured
 from fabnb.models.base import Model, sigmoid
+from fabnb.study.encoding import Encoding, Outcome, measured
+from fabnb.study.study import Study
 
 TRUST_VARIABLE = "FABNB_TRUST"  # Further types to trust, with commas between.
 # skops trusts the estimators themselves. These modules hold their parts, and only compute.

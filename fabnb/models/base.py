@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from fabnb.data.study import Study
-from fabnb.features.encoding import Outcome
-from fabnb.features.stored import Stored
+from fabnb.study.encoding import Outcome
+from fabnb.study.stored import Stored
+from fabnb.study.study import Study
 
 SMALL = 5_000_000  # Values; below this, threads inside one fit mostly wait for each other.
 

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from fabnb.data.study import Study
 from fabnb.errors import InputError
-from fabnb.features.history import history_names
 from fabnb.models.adapter import Adapted
 from fabnb.models.base import Model
 from fabnb.models.forest import Forest
@@ -12,6 +10,8 @@ from fabnb.models.members import Member
 from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.models.trees import Trees
+from fabnb.study.history import history_names
+from fabnb.study.study import Study
 
 MOST_TRACKED = 20_000  # Past this many measurements the tracker costs more time than it is worth.
 

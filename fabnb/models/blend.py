@@ -4,10 +4,10 @@ from typing import Self
 
 import numpy as np
 
-from fabnb.data.study import Study
-from fabnb.features.stored import Stored
 from fabnb.models.base import Model, logit, sigmoid
 from fabnb.models.members import Member
+from fabnb.study.stored import Stored
+from fabnb.study.study import Study
 
 LEAST_WEIGHT = 0.15  # A smaller share is not worth a second model's time and size.
 

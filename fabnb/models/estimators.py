@@ -15,14 +15,14 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fabnb.data.options import Section
-from fabnb.data.study import Study
-from fabnb.features.encoding import Encoding
-from fabnb.features.selection import rank_and_select, strongest
+from fabnb.config.options import Section
+from fabnb.config.settings import Conformer, HnTransformer, Selection, Transfer
 from fabnb.models.inputs import Names, study_to_fit, study_to_predict
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel, NetworkModel
 from fabnb.models.transfer import fine_tune
-from fabnb.settings import Conformer, HnTransformer, Selection, Transfer
+from fabnb.study.encoding import Encoding
+from fabnb.study.selection import rank_and_select, strongest
+from fabnb.study.study import Study
 
 Options = TypeVar("Options", bound=Section)
 TRANSFER_ARMS = ("transfer", "head_only", "full", "anchored", "unchanged")

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from fabnb import __version__
 from fabnb.errors import InputError
-from fabnb.features.stored import Stored
+from fabnb.study.stored import Stored
 
 FORMAT = 2
 Saved = TypeVar("Saved", bound=Stored)

@@ -4,11 +4,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fabnb.data.study import Study
-from fabnb.features.encoding import Encoding, Outcome, measured
-from fabnb.features.history import without_history
-from fabnb.features.stored import Array, Stored
 from fabnb.models.base import Model
+from fabnb.study.encoding import Encoding, Outcome, measured
+from fabnb.study.history import without_history
+from fabnb.study.stored import Array, Stored
+from fabnb.study.study import Study
 
 ROWS_PER_TREE = 5000  # Bounds the time and the saved size on large studies.
 WALKS_AT_ONCE = 100_000

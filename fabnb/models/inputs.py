@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import validate_data
 
-from fabnb.data.options import Target
-from fabnb.data.study import UNIT_STEP, Feature, Layout, Study
-from fabnb.features.encoding import Encoding
+from fabnb.config.options import Target
+from fabnb.study.encoding import Encoding
+from fabnb.study.study import UNIT_STEP, Feature, Layout, Study
 
 Names = Sequence[str] | None
 NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fabnb.features.stored import Array, Stored
+from fabnb.study.stored import Array, Stored
 
 # Each term is scaled per domain. The first two drifts are shared by all domains.
 TERMS = ("slow drift", "fast drift", "own drift", "offset", "curve", "own curve", "slope")

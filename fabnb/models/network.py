@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from fabnb.data.study import Study
-from fabnb.features.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
-from fabnb.features.selection import select
-from fabnb.features.stored import Array
+from fabnb.config.settings import Conformer, HnTransformer, Selection
 from fabnb.models.base import Model, answers, sigmoid
 from fabnb.networks.jobs import Examples, Job, Schedule
 from fabnb.networks.spec import Spec
-from fabnb.settings import Conformer, HnTransformer, Selection
+from fabnb.study.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
+from fabnb.study.selection import select
+from fabnb.study.stored import Array
+from fabnb.study.study import Study
 
 Progress = Callable[[int, int], None] | None
 STOPPING_LOTS = 5  # One lot in this many decides when training stops.

@@ -4,11 +4,11 @@ from typing import Literal, Self
 
 import numpy as np
 
-from fabnb.data.study import Study
-from fabnb.features.encoding import Encoding, Outcome, measured
-from fabnb.features.history import history_name
-from fabnb.features.stored import Array
 from fabnb.models.base import Model, answers, logit
+from fabnb.study.encoding import Encoding, Outcome, measured
+from fabnb.study.history import history_name
+from fabnb.study.stored import Array
+from fabnb.study.study import Study
 
 MOST_ROWS = 40_000  # The newest; more would not move a linear fit.
 

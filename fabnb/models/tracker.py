@@ -7,14 +7,14 @@ from typing import Literal, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fabnb.data.study import Study
-from fabnb.features.encoding import Encoding, Outcome
-from fabnb.features.history import known_at, streams
-from fabnb.features.selection import rank, screen
-from fabnb.features.stored import Array, Stored
+from fabnb.config.settings import Selection
 from fabnb.models.base import Model
 from fabnb.models.kernel import Kernel, Points
-from fabnb.settings import Selection
+from fabnb.study.encoding import Encoding, Outcome
+from fabnb.study.history import known_at, streams
+from fabnb.study.selection import rank, screen
+from fabnb.study.stored import Array, Stored
+from fabnb.study.study import Study
 
 MEMORY = 2000  # A prediction rests on at least this many of the newest measurements,
 STRIDE = 500  # and the window slides by this many at a time.

@@ -6,14 +6,14 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import TypeAdapter
 
-from fabnb.data.study import Study
+from fabnb.config.settings import Arm, Conformer, Transfer
 from fabnb.errors import InputError
-from fabnb.features.encoding import Outcome
 from fabnb.models.base import Model
 from fabnb.models.network import ConFormerModel, Progress, train_together
 from fabnb.models.trees import Trees
 from fabnb.networks.transfer import frozen_for, inherit
-from fabnb.settings import Arm, Conformer, Transfer
+from fabnb.study.encoding import Outcome
+from fabnb.study.study import Study
 
 PRETRAINED = TypeAdapter(list[dict[str, ConFormerModel]])  # By fold, then by source domain.
 ANCHOR = 0.01  # The `anchored` arm's pull toward the source weights.

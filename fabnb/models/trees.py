@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fabnb.data.study import Study
-from fabnb.features.encoding import Encoding, Outcome, measured
 from fabnb.models.base import SMALL, Model
+from fabnb.study.encoding import Encoding, Outcome, measured
+from fabnb.study.study import Study
 
 Style = Literal["stump", "boosted"]
 STYLES: dict[str, dict[str, Any]] = {

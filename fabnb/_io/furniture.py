@@ -1,0 +1,64 @@
+"""Tell a table's rows from what people put among them: blanks, totals, limits and footers."""
+
+from itertools import product
+
+import numpy as np
+import pyarrow.compute as pc
+
+from fabnb._io.batch import Batch
+from fabnb._io.values import as_text, fits, key
+from fabnb.config.options import Data
+from fabnb.study.audit import Audit
+
+LIMITS = {
+    "lower": r"lsl|(lower|low|lo|min)[ _]?(spec[ _]?limit|spec|limit)|下限",
+    "upper": r"usl|(upper|high|hi|max)[ _]?(spec[ _]?limit|spec|limit)|上限",
+}
+STATISTICS = (
+    r"(.+ )?(sub-?)?(totals?|average)|sum|avg|mean|median|min(imum)?|max(imum)?|range|count|"
+    r"st(an)?d(ard)?[ ._]*(dev(iation)?)?|sd|\d? ?sigma|variance|cv|[cp]pk?|[lu]cl|target|nominal|"
+    r"summe|mittelwert|合計|合计|总计|平均值?|最[大小][值値]?|標準偏差|标准差|합계|평균"
+)
+WHOLE_CELL = r"(?i)^[\s\x1a\x{{feff}}]*(?:{})[\s.:%]*$"
+SPACES = " \t\x1a\ufeff"
+SUMMARY = "|".join([STATISTICS, *LIMITS.values()])
+PROSE = r"(?i)^\s*([#*(=$`\[]|--|end\b|eof\b)|\pL.*[ :].|\d \pL"
+
+
+def cleared(batch: Batch, data: Data, audit: Audit, kind: str) -> Batch:
+    """Less the rows that are no unit's. They all show in the first column or in the id."""
+    ids = [name for name in map(key, data.id) if name in batch.columns]
+    odd, prose = np.zeros((2, batch.size), bool)
+    for position, name in enumerate(dict.fromkeys([*list(batch.columns)[:1], *ids])):
+        if not isinstance(column := batch.columns[name], np.ndarray):
+            odd |= fits(column, WHOLE_CELL.format(f"|\\Q{batch.names[name]}\\E|{SUMMARY}"))
+            if not position and fits(column[:50], PROSE).mean() < 0.5:
+                prose = fits(column, PROSE)
+    if not len(rows := np.flatnonzero(odd | prose)):
+        return batch
+    cells = {n: pc.utf8_trim(as_text(c), SPACES) for n, c in batch.take(rows).columns.items()}
+    filled = sum(fits(column, ".") for column in cells.values())
+    title = pc.coalesce(*(pc.if_else(pc.equal(c, ""), None, c) for c in cells.values()), "")
+    # An operator may be called Max, but then his rows are many, or whole and with an id.
+    is_rare = pc.count_distinct(title).as_py() > len(rows) / 3
+    is_gappy = (filled < len(cells)) | (not ids)
+    summary = fits(title, WHOLE_CELL.format(SUMMARY)) & is_gappy & is_rare
+    for name in ids:
+        summary |= fits(cells[name], WHOLE_CELL.format(SUMMARY))
+    headed = sum(pc.equal(column, batch.names[n]).to_numpy() for n, column in cells.items())
+    reasons = {
+        "blank": filled == 0,
+        "repeated header": 2 * headed > filled,
+        "summary or limit row": summary,
+        "footer or remark": prose[rows] & (filled <= min(2, len(cells) // 2)),
+    }
+    why = np.select(list(reasons.values()), list(reasons), "")
+    for what in reasons:
+        audit.count(kind, f"dropped: {what}", (why == what).sum())
+    for (name, target), (side, words) in product(data.targets.items(), LIMITS.items()):
+        if key(name) in cells and not target.binary and getattr(target, side) is None:
+            stated = fits(title, WHOLE_CELL.format(words)) & fits(cells[key(name)], r"\d")
+            for limit in cells[key(name)].filter(stated).to_pylist():
+                flag = f'--{side} "{name}={limit.replace(",", ".")}"'
+                audit.note(f"The file states the {side} limit of '{name}'. To use it, add {flag}.")
+    return batch.take(np.setdiff1d(np.arange(batch.size), rows[why != ""]))

@@ -1,0 +1,100 @@
+"""Commands that bring data into a project."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fabnb._project.cli.flags import (
+    DateOrder,
+    Decimal,
+    Delimiter,
+    Encoding,
+    HeaderRow,
+    Sheet,
+    TimeFormat,
+    TimeUnit,
+    flag,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def fetch(
+    name: Annotated[str, typer.Argument(metavar="secom|cmp")],
+    source: Annotated[
+        Path | None, typer.Option("--from", help="A folder that holds the data. No download.")
+    ] = None,
+) -> None:
+    """Get a public data set, verify it and add its studies."""
+    from fabnb._project.commands.fetch import fetch as fetch_data_set
+    from fabnb.config.params import project_root
+
+    typer.echo(fetch_data_set(project_root(), name, source))
+
+
+@app.command()
+def add(
+    name: Annotated[str, typer.Argument(help="The study's name.")],
+    file: Annotated[str, typer.Argument(help="The table of units: a file or a quoted glob.")],
+    target: Annotated[list[str], flag("What to predict. Repeatable.")],
+    fail: Annotated[list[str] | None, flag("Means a failure. Repeatable.", "[COL=]VALUE")] = None,
+    passing: Annotated[
+        list[str] | None, flag("Means a pass, if several do. Repeatable.", "[COL=]VALUE", "--pass")
+    ] = None,
+    lower: Annotated[list[str] | None, flag("Lower spec limit. Repeatable.", "[COL=]X")] = None,
+    upper: Annotated[list[str] | None, flag("Upper spec limit. Repeatable.", "[COL=]Y")] = None,
+    join: Annotated[list[str] | None, flag("A table to join by id. Repeatable.", "FILE")] = None,
+    id: Annotated[list[str] | None, flag("Identifies a unit. Repeatable.")] = None,
+    time: Annotated[str | None, flag("When the unit was processed.")] = None,
+    lot: Annotated[str | None, flag("The lot, which is never split.")] = None,
+    domain: Annotated[list[str] | None, flag("Factory, recipe or tool set. Repeatable.")] = None,
+    chamber: Annotated[list[str] | None, flag("Names the chamber. Repeatable.")] = None,
+    site: Annotated[str | None, flag("The measured site on a wafer.")] = None,
+    context: Annotated[list[str] | None, flag("Numbers that are categories. Repeatable.")] = None,
+    ignore: Annotated[list[str] | None, flag("Leave out. Repeatable.")] = None,
+    keep: Annotated[list[str] | None, flag("Use although it seems to leak. Repeatable.")] = None,
+    missing: Annotated[list[str] | None, flag("Means no value. Repeatable.", "VALUE")] = None,
+    measured_at: Annotated[str | None, flag("When the measurement arrived.")] = None,
+    delay_hours: Annotated[float | None, flag("Hours until a measurement arrives.", "H")] = None,
+    traces: Annotated[list[str] | None, flag("Trace files, quoted. Repeatable.", "GLOB")] = None,
+    trace_time: Annotated[str | None, flag("Sample time, if it is not --time.")] = None,
+    step: Annotated[str | None, flag("The traces' recipe step.")] = None,
+    segments: Annotated[int | None, flag("Segments per trace without --step.", "N")] = None,
+    sensor: Annotated[str | None, flag("Long traces: names the sensor.")] = None,
+    value: Annotated[str | None, flag("Long traces: holds the reading.")] = None,
+    file_name: Annotated[
+        str | None, flag("Where trace files' names hold the id: 'etch_{Wafer}_*'.", "PATTERN")
+    ] = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header_row: HeaderRow = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    time_unit: TimeUnit = None,
+    time_format: TimeFormat = None,
+    only: Annotated[bool, typer.Option("--only", help="Run this study alone.")] = False,
+) -> None:
+    """Add a study of your own files to params.yaml, and print what was read."""
+    given = dict(locals())
+    from fabnb._project.commands.add import add_study
+    from fabnb.config.params import project_root
+
+    typer.echo(add_study(project_root(), given))
+
+
+@app.command()
+def check(
+    name: Annotated[str, typer.Argument(help="The study's name.")],
+    output: Annotated[
+        Path | None,
+        flag("Write the study as read: .csv, .parquet or .xlsx.", "FILE", "-o", "--output"),
+    ] = None,
+) -> None:
+    """Read a study's files without training, and print the audit."""
+    from fabnb._project.commands.check import check_study
+    from fabnb.config.params import project_root
+
+    typer.echo(check_study(project_root(), name, output))

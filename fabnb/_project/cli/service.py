@@ -1,0 +1,64 @@
+"""Commands for a model in service."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fabnb._project.cli.flags import (
+    DateOrder,
+    Decimal,
+    Delimiter,
+    Encoding,
+    HeaderRow,
+    Sheet,
+    TimeUnit,
+    flag,
+)
+
+app = typer.Typer()
+Name = Annotated[str, typer.Argument(help="A study, or the path of a saved model.")]
+LogFile = Annotated[Path | None, flag("The log, if not logs/<study>.sqlite.", "PATH", "--log")]
+
+
+@app.command()
+def score(
+    name: Name,
+    output: Annotated[Path, flag("A .csv, .parquet or .xlsx file.", "OUT", "-o", "--output")],
+    file: Annotated[str | None, typer.Argument(help="The table of new units.")] = None,
+    traces: Annotated[list[str] | None, flag("Trace files, quoted. Repeatable.", "GLOB")] = None,
+    log: LogFile = None,
+    no_log: Annotated[bool, typer.Option("--no-log", help="Neither read nor write a log.")] = False,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header_row: HeaderRow = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    time_unit: TimeUnit = None,
+) -> None:
+    """Predict new units, and say whether to skip, measure or hold each."""
+    given = dict(locals())
+    from fabnb._project.commands.score import score_file
+
+    typer.echo(score_file(name, file, traces or [], output, given))
+
+
+@app.command()
+def record(
+    name: Name,
+    file: Annotated[str, typer.Argument(help="A table with the id and target columns.")],
+    log: LogFile = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    header_row: HeaderRow = None,
+    sheet: Sheet = None,
+    date_order: DateOrder = None,
+    time_unit: TimeUnit = None,
+) -> None:
+    """Add results that have arrived to the log, for later scorings to learn from."""
+    given = dict(locals())
+    from fabnb._project.commands.score import model_for
+
+    typer.echo(model_for(name, given).record([file], log=log))

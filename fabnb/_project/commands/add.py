@@ -1,0 +1,130 @@
+"""`fabnb add`: write a study from command-line options, once its files have been read."""
+
+import glob
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from fabnb._io.reading import read_study
+from fabnb._io.values import key
+from fabnb._project.commands.check import Unsplittable, report
+from fabnb._project.commands.params_file import ParamsFile
+from fabnb.config.options import Data, Format, Target, Traces
+from fabnb.errors import InputError
+
+
+def add_study(root: Path, flags: dict[str, Any]) -> str:
+    """`flags` are the command's arguments by name; most are named as the options they set."""
+    name, data, file = flags["name"], _data_section(flags, root), ParamsFile(root)
+    before = file.params().studies
+    for other, settings in before.items():
+        # Windows and macOS would give names that differ in case one results folder.
+        if other.lower() == name.lower() and (other != name or settings.simulator):
+            raise InputError(f"The name '{other}' is taken by another study. Choose a new one.")
+    dropped = _carry_over(file.data_section(name), data, flags)
+    file.set_study(name, {"data": data})
+    params = file.params()
+    settings = params.studies[name]
+    study, audit = read_study(settings.data, root)
+    for column, target in settings.data.targets.items():
+        values = sorted(study.targets[column].dropna().unique())
+        if len(values) == 2 and not target.model_fields_set:
+            raise InputError(
+                f"'{column}' holds only {values[0]:g} and {values[1]:g}. Say which one is a "
+                "failure with --fail, or give spec limits with --lower or --upper."
+            )
+    try:
+        text = report(study, audit, settings, params.seed)
+    except Unsplittable as error:
+        if settings.split.model_fields_set:
+            raise
+        # No flag sets the split, and a study that is refused has no place to set it by hand.
+        file.set_study(name, {"split": error.changes})
+        text = report(study, audit, file.params().studies[name], params.seed)
+        text += f"\nSet {error.remedy}, since the usual split fails: {error.cause}"
+    if dropped:
+        text += f"\nNo longer set, since this command did not repeat them: {', '.join(dropped)}."
+    file.run([name], only=flags["only"])
+    file.save()
+    done = "Replaced the `data` of" if name in before else "Added"
+    return f"{text}\n\n{done} '{name}' in params.yaml. Next: dvc repro"
+
+
+def _data_section(flags: dict[str, Any], root: Path) -> dict[str, Any]:
+    def given(names: Iterable[str], source: dict[str, Any] = flags) -> dict[str, Any]:
+        found = {name: source[name] for name in names if source.get(name) not in (None, [], {})}
+        # Lists are copied because YAML writes a shared one as an alias.
+        return {
+            k: (v[0] if len(v) == 1 else [*v]) if isinstance(v, list) else v
+            for k, v in found.items()
+        }
+
+    patterns = [_from_root(pattern, root) for pattern in flags["traces"] or []]
+    traces = given(Traces.model_fields, flags | {"files": patterns, "time": flags["trace_time"]})
+    if traces and not patterns:
+        raise InputError("--step, --sensor and the other trace options need --traces GLOB.")
+    if flags["join"] and not flags["id"]:
+        raise InputError("--join needs --id, the column that the tables share.")
+    sections = {
+        "files": [_from_root(pattern, root) for pattern in (flags["file"], *(flags["join"] or []))],
+        "targets": {name: given(Target.model_fields, own) for name, own in _targets(flags).items()},
+        "format": given(Format.model_fields),
+        "traces": traces,
+    }
+    return given(Data.model_fields, flags | sections)
+
+
+def _targets(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each target's options. `--upper CD=48` is for one target, and `--upper 48` for the only one."""
+    targets: dict[str, dict[str, Any]] = {name: {} for name in flags["target"]}
+    by_key, unnamed = {key(name): own for name, own in targets.items()}, []
+    for option in ("lower", "upper", "fail", "passing"):
+        for text in flags[option] or []:
+            column, _, value = text.rpartition("=")
+            if key(column) in by_key:
+                _set(by_key[key(column)], option, value, targets)
+            elif option in ("lower", "upper") and len(targets) > 1 and not column:
+                forms = " or ".join(f'--{option} "{name}={text}"' for name in targets)
+                raise InputError(f"Which target is --{option} {text} for? Write {forms}.")
+            else:
+                unnamed.append((option, text))
+    # A word such as `Fail` may serve several targets, but not one that has options of its own.
+    plain = [own for own in targets.values() if len(targets) == 1 or not own.keys() - {"passing"}]
+    for option, text in unnamed:
+        for own in plain or targets.values():
+            _set(own, option, text, targets)
+    return targets
+
+
+def _set(target: dict[str, Any], option: str, text: str, names: Iterable[str]) -> None:
+    if option in ("fail", "passing"):
+        target.setdefault(option, []).append(text)
+        return
+    try:
+        target[option] = float(text)
+    except ValueError:
+        raise InputError(
+            f"--{option} takes a number, or COL=number for one of {', '.join(names)}; not '{text}'."
+        ) from None
+
+
+def _carry_over(old: dict[str, Any], new: dict[str, Any], flags: dict[str, Any]) -> list[str]:
+    """Keep the keys that no flag sets, which were written by hand. Return the others that go."""
+    dropped = []
+    for name in old:
+        if name == "traces" and name in new:
+            new[name] |= {k: v for k, v in old[name].items() if k in ("engine", "format")}
+        elif name not in new and name not in (*flags, "format"):
+            new[name] = old[name]
+        elif name not in new:
+            dropped.append(f"`{name}`")
+    return dropped
+
+
+def _from_root(pattern: str, root: Path) -> str:
+    """A path or glob typed in the current folder, as the pipeline will find it on any system."""
+    path = Path(pattern).expanduser()
+    if path.is_relative_to(root):
+        return path.relative_to(root).as_posix()
+    folder = Path.cwd().relative_to(root)
+    return ((folder if path.is_file() else Path(glob.escape(str(folder)))) / path).as_posix()

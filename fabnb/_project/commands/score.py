@@ -1,0 +1,83 @@
+"""`fabnb score`: new units in, a file of predictions and actions out."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import ValidationError
+
+from fabnb._io.files import expand
+from fabnb.config.options import Format
+from fabnb.decisions.scorer import Scorer, study_log
+from fabnb.errors import InputError
+from fabnb.report.spreadsheet import as_csv
+
+SHEET_ROWS = 1_048_575
+
+
+def model_for(name: str, flags: dict[str, Any]) -> Scorer:
+    """Those `flags` that are `format` options override the ones saved with the model."""
+    scorer = Scorer.load(name)
+    changes = {k: v for k, v in flags.items() if k in Format.model_fields and v is not None}
+    try:
+        scorer.data.format = Format(**scorer.data.format.model_dump() | changes)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(
+            f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}"
+        ) from None
+    return scorer
+
+
+def score_file(
+    name: str, file: str | None, traces: list[str], output: Path, flags: dict[str, Any]
+) -> str:
+    if output.suffix.lower() not in (".csv", ".parquet", ".xlsx"):
+        raise InputError(f"{output} must end in .csv, .parquet or .xlsx.")
+    if flags["log"] and flags["no_log"]:
+        raise InputError("Give --log or --no-log, not both.")
+    scorer, table = model_for(name, flags), [file] if file else []
+    log = None if flags["no_log"] else flags["log"] or study_log(scorer.study)
+    inputs = [*expand(table + traces, Path()), *filter(None, [log])]
+    if output.resolve() in {path.resolve() for path in inputs}:
+        raise InputError(f"{output} is one of the input files. Choose another name for -o.")
+    scored = scorer.predict(table, traces or None, log=log)
+    _write(scored, output)
+
+    counts = scored["action"][: len(scored) // len(scorer.rules)].value_counts()
+    actions = ", ".join(f"{count:,} {action}" for action, count in counts.items())
+    doubts = scored.loc[~scored["trusted"], "doubts"].str.split("; ").explode().value_counts()
+    lines = [scored.attrs["audit"], f"Wrote {len(scored):,} rows to {output}: {actions}."]
+    lines += [f"  Not trusted, {count:,}: {why}" for why, count in doubts.head(5).items()]
+    if scored["basis"].eq("skipping not proven").any():
+        lines.append(
+            "None is skipped, since the book's replay did not show that the plan beats random "
+            "sampling. To skip all the same, set `plan.skip_unproven: true` and run `dvc repro`."
+        )
+    return "\n".join(lines + [f"Logged in {log}."] * bool(log))
+
+
+def _write(scored: pd.DataFrame, output: Path) -> None:
+    """Written in a folder of its own and then moved, so that a failure spares an earlier file
+    and two scorings cannot mix."""
+    kind = output.suffix.lower()
+    if kind == ".xlsx" and len(scored) > SHEET_ROWS:
+        raise InputError(f"A sheet holds {SHEET_ROWS:,} rows. Write .csv or .parquet instead.")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as folder:
+            unfinished = Path(folder) / f"scores{kind}"
+            if kind == ".csv":
+                # The byte order mark makes Excel read the file as UTF-8.
+                unfinished.write_text(as_csv(scored), encoding="utf-8-sig", newline="\n")
+            elif kind == ".parquet":
+                scored.to_parquet(unfinished, index=False)
+            else:
+                as_text = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
+                scored.to_excel(unfinished, index=False, engine="xlsxwriter", engine_kwargs=as_text)
+            unfinished.replace(output)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {output}: {error.strerror}. Is it open elsewhere?"
+        ) from None

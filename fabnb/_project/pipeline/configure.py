@@ -1,0 +1,65 @@
+"""The first stage: validate `params.yaml`, then write what each later stage depends on.
+
+DVC cannot depend on a glob, on a key left at its default or on an installed package. So each
+stage depends on one small file that holds its settings and the hashes of its exports and code.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from fabnb._io.files import expand
+from fabnb._project.pipeline.imports import book_hash, stage_hash
+from fabnb._project.pipeline.stages import STAGES, applies, stage_settings
+from fabnb.config.params import project_root, read_params
+from fabnb.config.settings import Settings
+from fabnb.errors import InputError
+
+
+def write_settings() -> None:
+    root = project_root()
+    params = read_params(root)
+    if not params.run:
+        raise InputError("`run` in params.yaml is empty. List a study there, or use `fabnb add`.")
+    _write(root, "book", {"code": book_hash(root)})
+    code = {name: stage_hash(root, name, needs.networks) for name, needs in STAGES.items()}
+    for study in params.run:
+        for stage in STAGES:
+            record: dict[str, Any] = {"applies": applies(stage, params, study)}
+            if record["applies"]:
+                record |= {"code": code[stage], "settings": stage_settings(stage, params, study)}
+                patterns = _outside_files(stage, study, params.studies[study])
+                files = expand(patterns, root) if patterns else []
+                record["exports"] = {_short(file, root): _hash(file) for file in files}
+            _write(root, f"{study}/{stage}", record)
+
+
+def settings_file(root: Path, name: str) -> Path:
+    return root / "results" / "settings" / f"{name}.json"
+
+
+def _outside_files(stage: str, study: str, settings: Settings) -> list[str]:
+    """Patterns of the files that a stage reads and that no other stage writes."""
+    if stage == "transfer" and settings.domains.source_model:
+        return [settings.domains.source_model]
+    if stage != "prepare":
+        return []
+    data = settings.data
+    patterns = data.files + (data.traces.files if data.traces else [])
+    return [pattern for pattern in patterns if not pattern.startswith(f"results/{study}/simulate/")]
+
+
+def _short(file: Path, root: Path) -> str:
+    return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
+
+
+def _hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _write(root: Path, name: str, record: dict[str, Any]) -> None:
+    path = settings_file(root, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(record, indent=1), encoding="utf-8", newline="\n")

@@ -1,0 +1,84 @@
+"""Recalibration in service: remove a bias that the results fed back have made plain."""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from fabnb.models.base import logit, sigmoid
+from fabnb.study.stored import Stored
+
+WINDOWS = (5, 15, 45, 135)  # Newest results. A large shift shows in few, a small one in many.
+FAIL_WINDOWS = (50, 150, 450)
+STANDARD_ERRORS = 3.0
+
+
+class Correction(Stored):
+    """Nothing is corrected until the bias is beyond chance, so a stable line is left alone.
+
+    `errors` frames have `arrival`, `stream`, `raw` (the champion's answer) and `actual`.
+    """
+
+    binary: bool
+    spreads: dict[str, float] = {}  # Of a measurement's errors, by domain.
+    wander: list[float] = [1.25 / size**0.5 for size in WINDOWS]  # Of their medians, in spreads.
+    follows: float = 0.0  # How far the champion follows feedback by itself, from 0 to 1.
+
+    @classmethod
+    def fit(cls, errors: pd.DataFrame, spreads: dict[str, float], follows: float) -> Self:
+        """Errors of one lot are alike, so medians wander more than theory says."""
+        fitted = cls(binary=False, spreads=spreads, follows=follows)
+        scaled = (errors["actual"] - errors["raw"]) / errors["domain"].map(spreads)
+        by_stream = (scaled - scaled.groupby(errors["stream"]).transform("median")).groupby(
+            errors["stream"]
+        )
+        seen = [1.48 * by_stream.rolling(size).median().abs().median() for size in WINDOWS]
+        fitted.wander = np.fmax(fitted.wander, seen).tolist()
+        return fitted
+
+    def shifts(self, units: pd.DataFrame, errors: pd.DataFrame) -> np.ndarray:
+        """For each unit, from the errors that arrived before it. In log odds for pass/fail."""
+        shifts, time = np.zeros(len(units)), units["time"].to_numpy()
+        if len(errors) < WINDOWS[0]:
+            return shifts
+        errors = errors.sort_values("arrival", kind="stable")
+        if self.binary:
+            return self._odds(errors)[np.searchsorted(errors["arrival"], time)]
+        stream, streams = units["stream"].to_numpy(), errors["stream"].to_numpy()
+        for name in set(stream) & set(streams):
+            own, rows = errors[streams == name], stream == name
+            shifts[rows] = self._levels(own)[np.searchsorted(own["arrival"], time[rows])]
+        return shifts
+
+    def apply(self, raw: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        if not self.binary:
+            return raw + shifts
+        return np.where(shifts == 0, raw, sigmoid(logit(raw) + shifts))
+
+    def _levels(self, errors: pd.DataFrame) -> np.ndarray:
+        """Medians, which a typo cannot move."""
+        error = pd.Series(errors["actual"].to_numpy() - errors["raw"].to_numpy())
+        spread = self.spreads.get(errors["domain"].iat[0], max(self.spreads.values()))
+        bias = np.array([error.rolling(size).median() for size in WINDOWS])
+        evidence = bias / (spread * np.array(self.wander)[:, None])
+        # What a champion catches up with by itself must not be corrected twice.
+        return (1 - self.follows) * _clearest(bias, evidence)
+
+    def _odds(self, errors: pd.DataFrame) -> np.ndarray:
+        raw = errors["raw"].to_numpy()
+        parts = pd.DataFrame(np.column_stack([errors["actual"], raw, raw * (1 - raw), raw**0]))
+        sums = np.array([parts.rolling(size, min_periods=1).sum() for size in FAIL_WINDOWS])
+        seen, expected, variance, count = sums.transpose(2, 0, 1)
+        rate, expected_rate = (seen + 1) / (count + 2), (expected + 1) / (count + 2)
+        # Units that are nearly certain hardly move, so the others must move further.
+        stretch = (count + 2) * expected_rate * (1 - expected_rate) / (variance + 0.5)
+        bias = (logit(rate) - logit(expected_rate)) * stretch
+        return _clearest(bias, (seen - expected) / np.sqrt(variance + 1))
+
+
+def _clearest(bias: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """From `[window, result]`, the bias to remove after none, one, two... of the results."""
+    evidence = np.maximum(np.nan_to_num(np.abs(evidence)), STANDARD_ERRORS)
+    best = evidence.argmax(axis=0), np.arange(bias.shape[1])
+    # Fading in avoids a jump at the threshold.
+    return np.append(0, np.nan_to_num(bias[best]) * (1 - (STANDARD_ERRORS / evidence[best]) ** 4))

@@ -1,0 +1,206 @@
+"""The scoring log: a SQLite file of units, their inputs, the decisions and the results."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fabnb._io.values import key
+from fabnb.errors import InputError
+from fabnb.study.study import Study
+
+FORMAT = 1
+APPLICATION = int.from_bytes(b"fabn")
+WAIT_SECONDS = 600  # For another scoring to finish.
+# No row is ever deleted: one that is superseded loses its `current` mark. A `run` is one pass of
+# a unit through the tool, however often it is scored.
+SCHEMA = """
+CREATE TABLE about (study TEXT NOT NULL);
+CREATE TABLE layouts (layout INTEGER PRIMARY KEY, columns TEXT NOT NULL UNIQUE);
+CREATE TABLE decisions (
+    decision INTEGER PRIMARY KEY, run INTEGER NOT NULL, current INTEGER NOT NULL DEFAULT 1,
+    unit TEXT NOT NULL, key TEXT NOT NULL, lot TEXT, domain TEXT, chamber TEXT,
+    time REAL NOT NULL, due REAL, warning TEXT, context TEXT, layout INTEGER, inputs BLOB,
+    model TEXT, scored_at TEXT, action TEXT, basis TEXT, chance_measured REAL,
+    priority REAL, skips INTEGER, debt REAL);
+CREATE INDEX decisions_of_key ON decisions (key, time) WHERE current;
+CREATE INDEX decisions_of_run ON decisions (run);
+CREATE INDEX decisions_of_chamber ON decisions (chamber);
+CREATE INDEX decisions_in_time ON decisions (domain, chamber, time) WHERE current;
+CREATE TABLE predictions (
+    decision INTEGER, target TEXT, raw REAL, scale REAL, predicted REAL, low REAL, high REAL,
+    risk REAL, doubts TEXT, reasons TEXT, advice TEXT, PRIMARY KEY (decision, target));
+CREATE TABLE results (
+    result INTEGER PRIMARY KEY, run INTEGER, current INTEGER NOT NULL DEFAULT 1,
+    unit TEXT NOT NULL, key TEXT NOT NULL, target TEXT NOT NULL, pass_fail INTEGER NOT NULL,
+    actual REAL NOT NULL, arrival REAL, recorded_at TEXT);
+CREATE INDEX results_of_run ON results (run, key) WHERE current;
+CREATE INDEX results_in_time ON results (arrival) WHERE current AND run IS NOT NULL;
+"""
+AMONG = "IN (SELECT value FROM json_each(?))"
+NEARBY = 101  # Units around an audit, which show how many of the skipped went unmeasured.
+
+
+def loose(unit: str) -> str:
+    """An id without what spreadsheets and typists lose: case, and leading zeros."""
+    return re.sub(r"(^|/)0+(?=\d+(?:$|/))", r"\1", key(unit))
+
+
+class Log:
+    """Each `with` block is one transaction, so a kill or a second scoring loses nothing."""
+
+    def __init__(self, path: Path | None, study: str | None = None) -> None:
+        """Without a path, the log lives in memory. Without a study, it must exist already."""
+        self.path, self.study = path, study
+        self._connection: sqlite3.Connection | None = None
+
+    def __enter__(self) -> Self:
+        try:
+            if self._connection is None:
+                if self.path:
+                    self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._connection = sqlite3.connect(
+                    self.path or ":memory:", timeout=WAIT_SECONDS, isolation_level=None
+                )
+            self.run("BEGIN IMMEDIATE")
+            self._check()
+        except (sqlite3.Error, OSError, InputError) as error:
+            self.__exit__(None, error, None)
+            raise
+        return self
+
+    def __exit__(self, _kind: Any, error: BaseException | None, _traceback: Any) -> None:
+        try:
+            if error is None:
+                self.run("COMMIT")
+        except sqlite3.Error as failure:
+            error = failure
+        if self.path and self._connection:
+            self._connection.close()  # Rolls back what was not committed.
+            self._connection = None
+        if isinstance(error, sqlite3.Error | OSError):
+            raise InputError(f"The log {self.path} cannot be used, and is unchanged: {error}.")
+
+    def _check(self) -> None:
+        if not self.run("SELECT 1 FROM sqlite_master"):
+            for statement in SCHEMA.split(";"):
+                self.run(statement)
+            self.run(f"PRAGMA application_id = {APPLICATION}")
+            self.run(f"PRAGMA user_version = {FORMAT}")
+        if self.run("PRAGMA application_id") != [(APPLICATION,)]:
+            raise InputError(f"{self.path} is another program's database, not a scoring log.")
+        if self.run("PRAGMA user_version")[0][0] > FORMAT:
+            raise InputError(f"{self.path} was written by a later fabnb. Upgrade to open it.")
+        owners = self.run("SELECT study FROM about")
+        if self.study is not None and not owners:
+            self.run("INSERT INTO about VALUES (?)", self.study)
+        elif self.study is not None and owners != [(self.study,)]:
+            raise InputError(
+                f"{self.path} is the log of study '{owners[0][0]}', not of '{self.study}'. "
+                "Name another file with --log."
+            )
+
+    def run(self, query: str, *values: Any) -> list[tuple]:
+        assert self._connection is not None
+        return self._connection.execute(query, _bound(values)).fetchall()
+
+    def frame(self, query: str, *values: Any) -> pd.DataFrame:
+        assert self._connection is not None
+        cursor = self._connection.execute(query, _bound(values))
+        names = [column[0] for column in cursor.description]
+        return pd.DataFrame(cursor.fetchall(), columns=names)
+
+    def add(self, table: str, rows: pd.DataFrame) -> None:
+        assert self._connection is not None
+        self._connection.executemany(  # SQLite stores NaN as NULL.
+            f"INSERT INTO {table} ({', '.join(rows)}) VALUES ({', '.join('?' * rows.shape[1])})",
+            zip(*(column.tolist() for _, column in rows.items()), strict=True),
+        )
+
+    def find(self, units: pd.DataFrame, any_time: np.ndarray) -> np.ndarray:
+        """Each unit's current decision, or 0. An id at another time or in another lot is another
+        run; where `any_time` allows, the id's latest run is taken."""
+        found, keys = np.zeros(len(units), int), units["key"]
+        query = "SELECT decision, unit, lot FROM decisions WHERE current AND key = ?"
+        columns = (keys, units["unit"], units["lot"], units["time"], keys.duplicated(keep=False))
+        for row, (name, unit, lot, time, shared) in enumerate(zip(*columns, strict=True)):
+            runs = self.run(f"{query} AND time = ?", name, time)
+            if not runs and any_time[row]:
+                runs = self.run(f"{query} ORDER BY time DESC LIMIT 1000", name)
+            runs = [
+                run for run in runs if lot in ("", run[2]) or not run[2] or key(lot) == key(run[2])
+            ]
+            runs = [run for run in runs if run[1] == unit] or ([] if shared else runs)
+            found[row] = runs[0][0] if runs else 0
+        return found
+
+    def layout(self, study: Study) -> int:
+        names = json.dumps(study.columns["name"].tolist())
+        self.run("INSERT OR IGNORE INTO layouts (columns) VALUES (?)", names)
+        return self.run("SELECT layout FROM layouts WHERE columns = ?", names)[0][0]
+
+    def study_of(self, rows: pd.DataFrame, like: Study) -> Study:
+        """Rows of `decisions` as a study. Inputs are matched by name, as models change."""
+        table = np.full((len(rows), like.table.shape[1]), np.nan, np.float32)
+        layouts, inputs = rows["layout"].to_numpy(), rows["inputs"].to_numpy()
+        for layout in set(layouts.tolist()):
+            names = json.loads(
+                self.run("SELECT columns FROM layouts WHERE layout = ?", layout)[0][0]
+            )
+            places = {name: place for place, name in enumerate(names)}
+            source = np.array([places.get(name, -1) for name in like.columns["name"].tolist()], int)
+            stored = np.frombuffer(b"".join(inputs[layouts == layout]), "<f4").reshape(
+                -1, len(names)
+            )
+            table[np.ix_(layouts == layout, source >= 0)] = stored[:, source[source >= 0]]
+        texts = json.loads(f"[{','.join(rows['context'].tolist())}]")
+        context = {name: [text.get(name, "") for text in texts] for name in like.layout.context}
+        return replace(
+            like,
+            units=rows.reset_index(drop=True),
+            context=pd.DataFrame(context, pd.RangeIndex(len(rows)), dtype=str),
+            targets=like.targets[:0].reindex(range(len(rows))),
+            values=table.reshape(len(rows), *like.values.shape[1:]),
+        )
+
+    def weights(self, units: pd.DataFrame, measured: np.ndarray) -> np.ndarray:
+        """How many units each of an export's stands for; NaN where it was never scored.
+
+        An audit stands for the skipped units around it, except those measured all the same.
+        """
+        units = units.assign(key=units["unit"].map(loose))
+        dealt = units["lot"].str.match(r"(block|unit) ")  # Stand-ins, which the log does not have.
+        found = self.find(
+            units.assign(lot=units["lot"].mask(dealt, "")), units["time"].isna().to_numpy()
+        )
+        runs = dict(self.run(f"SELECT decision, run FROM decisions WHERE decision {AMONG}", found))
+        run = pd.Series(found).map(runs)
+        first = self.frame(
+            "SELECT run, basis, chance_measured FROM decisions "
+            "WHERE decision = run AND decision BETWEEN ? AND ?",
+            run.min(),
+            run.max(),
+        ).set_index("run")
+        skipped = first["basis"] == "low risk"
+        unseen = skipped & ~first.index.isin(run[measured])
+        counts = [side.rolling(NEARBY, 1, center=True).sum() for side in (unseen, skipped)]
+        others = (1 / first["chance_measured"] - 1) * (counts[0] / counts[1]).fillna(1)
+        return run.map(1 + others.where(first["basis"] == "random audit", 0)).to_numpy(float)
+
+
+def _bound(values: Iterable[Any]) -> Sequence[Any]:
+    """Arrays travel as JSON, for `AMONG`."""
+    return [
+        json.dumps(value.tolist())
+        if isinstance(value, np.ndarray | pd.Series)
+        else value.item()
+        if isinstance(value, np.generic)
+        else value
+        for value in values
+    ]

@@ -1,0 +1,124 @@
+"""The sampling plan: skip, measure or hold.
+
+Units are decided in time order, each from its own risk and from what came before it. So the size
+of a batch changes nothing, and more risk can only strengthen a unit's own action.
+"""
+
+import hashlib
+import math
+from bisect import bisect_left, bisect_right, insort
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from fabnb.config.settings import Plan
+
+RANKED = 500  # A unit's risk is ranked among this many before it.
+REPAID_OVER = 150  # Units over which spending above or below the budget is evened out.
+MOST_OWED = 500  # The budget of this many units; overspending beyond it is written off.
+HOLDS = ("failed result", "high risk")
+SAMPLED = ("high risk", "risk", "random audit")  # Bases that a second scoring cannot take back.
+
+
+@dataclass
+class Ledger:
+    """What the plan has done so far."""
+
+    priorities: list[float] = field(default_factory=list)  # Of the newest trusted units.
+    debt: float = 0.0  # Measurements beyond the budget.
+    skips: dict[str, int] = field(default_factory=dict)  # Since each chamber's last audit.
+
+
+class Budget:
+    """Picks the riskiest units, as many as the budget leaves room for."""
+
+    def __init__(self, share: float, audits: float, ledger: Ledger) -> None:
+        self.share, self.debt = share, ledger.debt
+        self.free = max(share - audits, 0) / (1 - audits) if audits < 1 else 0.0
+        self.recent = deque(ledger.priorities[-RANKED:])
+        self.ordered = sorted(self.recent)
+
+    def picks(self, priority: float, draw: float) -> bool:
+        below, upto = bisect_left(self.ordered, priority), bisect_right(self.ordered, priority)
+        riskier = len(self.ordered) - upto + draw * (upto - below + 1)
+        # However large the debt, the very riskiest are still measured.
+        allowance = max(self.free - self.debt / REPAID_OVER, self.share / 4)
+        return self.share == 1 or riskier < allowance * (len(self.ordered) + 1)
+
+    def rank(self, priority: float) -> None:
+        self.recent.append(priority)
+        insort(self.ordered, priority)
+        if len(self.recent) > RANKED:
+            del self.ordered[bisect_left(self.ordered, self.recent.popleft())]
+
+    def spend(self, measured: bool) -> None:
+        most = MOST_OWED * self.share
+        self.debt = min(max(self.debt + measured - self.share, -most), most)
+
+
+class Audits:
+    """A systematic sample of each chamber's low-risk units, which also bounds its run of skips.
+
+    The interval varies at random, so that it cannot fall in step with slots or stations.
+    """
+
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+        share = min((plan.budget or 1) / 4, 0.05) if plan.audit_share is None else plan.audit_share
+        self.longest = int(1.1 / share + 1e-9) if share else 10**12
+        if plan.most_skips is not None:
+            self.longest = min(self.longest, plan.most_skips + 1)
+        self.shortest = math.ceil(0.8 * self.longest)
+        self.chance = round(2 / (self.shortest + self.longest), 6)
+        self.skips = dict(ledger.skips)
+
+    def basis(self, chamber: str, draw: float) -> str:
+        if chamber not in self.skips:
+            return "skip limit"  # Nothing is known of how many were skipped before.
+        place = self.skips[chamber] + 1
+        due = place >= self.shortest and draw * (self.longest - place + 1) < 1
+        self.skips[chamber] = 0 if due else place
+        return "random audit" if due else "low risk"
+
+
+def sample(units: pd.DataFrame, plan: Plan, ledger: Ledger, seed: int) -> dict[str, np.ndarray]:
+    """Each unit's `basis` and `chance_measured`, with the `skips` and `debt` after it.
+
+    `units` has `time`, `chamber`, `ticket`, `priority` (NaN if it is not to be ranked), `counts`
+    (against the budget) and `basis`, which is empty where the plan is free to choose.
+    """
+    audits = Audits(plan, ledger)
+    budget = Budget(plan.budget, audits.chance, ledger) if plan.budget else None
+    costs = plan.measure_cost / plan.escape_cost if plan.measure_cost and plan.escape_cost else 1
+    basis = units["basis"].to_numpy(object, copy=True)
+    chance, skips, debt = np.ones(len(units)), np.zeros(len(units), int), np.zeros(len(units))
+    rows = list(
+        zip(*(units[n].tolist() for n in ("chamber", "ticket", "priority", "counts")), strict=True)
+    )
+    for row in np.argsort(units["time"].to_numpy(), kind="stable").tolist():
+        chamber, ticket, priority, counts = rows[row]
+        if not basis[row]:
+            tie, audit = _lottery(ticket, seed)
+            risky = budget.picks(priority, tie) if budget else priority >= costs
+            basis[row] = "risk" if risky else audits.basis(chamber, audit)
+            chance[row] = audits.chance if basis[row] in ("low risk", "random audit") else 1
+        skips[row] = audits.skips.setdefault(chamber, 0)
+        if budget:
+            if not math.isnan(priority):
+                budget.rank(priority)
+            if counts:
+                budget.spend(basis[row] != "low risk")
+            debt[row] = budget.debt
+    return {"basis": basis, "chance_measured": chance, "skips": skips, "debt": debt}
+
+
+def actions(basis: np.ndarray) -> np.ndarray:
+    held = np.isin(basis, HOLDS)
+    return np.where(held, "hold", np.where(basis == "low risk", "skip", "measure")).astype(object)
+
+
+def _lottery(ticket: str, seed: int) -> tuple[float, float]:
+    """Two uniform draws that depend only on the unit."""
+    digest = hashlib.blake2b(f"{seed}/{ticket}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest[:4]) / 2**32, int.from_bytes(digest[4:]) / 2**32

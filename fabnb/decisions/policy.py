@@ -1,0 +1,57 @@
+"""What a saved model holds: the champion, and all that turns its answers into actions."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from fabnb.config.settings import Plan
+from fabnb.decisions.advice import Adviser
+from fabnb.decisions.correction import Correction
+from fabnb.decisions.intake import Intake
+from fabnb.decisions.reasons import Reasons
+from fabnb.decisions.recent import Recent
+from fabnb.decisions.shelf import Shelf
+from fabnb.decisions.trust import Trust
+from fabnb.decisions.uncertainty import Uncertainty
+from fabnb.models.blend import Blend
+from fabnb.study.stored import Stored
+from fabnb.study.study import Layout, Study
+
+
+class Rule(Stored):
+    """How one target's predictions become risks."""
+
+    domains: list[str]  # Those with enough held-out results to judge this target.
+    usable: bool
+    uncertainty: Uncertainty | None = None  # For a measurement.
+    correction: Correction | None = None
+    advise_above: float | None = None
+
+
+class Policy(Stored):
+    provenance: dict[str, Any]
+    intake: Intake
+    layout: Layout  # What the champion sees.
+    plan: Plan
+    skipping: bool
+    priorities: list[float]  # Of the newest units, to rank the first new ones among.
+    domains: list[str]  # Those that the champion was judged on.
+    champion: Blend
+    rules: dict[str, Rule]
+    trust: Trust
+    reasons: Reasons
+    recent: Recent
+    shelf: Shelf | None = None  # Without times there is none.
+    adviser: Adviser | None = None
+    version: str = Field(default="unsaved", exclude=True)  # From the bytes of its file.
+
+    def risk(self, study: Study, target: str, timeline: Study | None = None) -> np.ndarray:
+        """The chance of failing, for what-if questions."""
+        rule = self.rules[target]
+        predicted = self.champion.predict(study, timeline)[:, list(self.rules).index(target)]
+        if rule.correction and f"{target}: shift" in study.units:
+            predicted = rule.correction.apply(predicted, study.units[f"{target}: shift"].to_numpy())
+        if rule.uncertainty is None:
+            return predicted
+        return rule.uncertainty.out_of_spec(study.units, predicted, self.layout.targets[target])

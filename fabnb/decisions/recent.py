@@ -1,0 +1,50 @@
+"""The newest results, kept in a saved model so that service carries on where training ended."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from fabnb.models.base import Model
+from fabnb.study.history import known_at, streams
+from fabnb.study.stored import Array, Stored
+from fabnb.study.study import Study
+
+NEWEST, NEWEST_PER_STREAM = 2500, 100
+PREDICTED = 450  # As many as recalibration looks back over.
+TEXT, TIMES = ["unit", "lot", "domain", "chamber"], ["time", "arrival"]
+
+
+class Recent(Stored):
+    text: Array
+    times: Array
+    targets: Array
+    raw: Array  # The champion's own answers; NaN for all but the newest.
+
+    @classmethod
+    def fit(cls, study: Study, champion: Model) -> Self:
+        """Where arrival times are unknown, results count as known from their unit's time."""
+        units = study.units
+        if units["feedback"].any():
+            units = units[units["feedback"]]
+        else:
+            units = units[study.targets.notna().any(axis=1)].fillna({"time": 0.0})
+            units = units.assign(arrival=units["time"])
+        units = units.iloc[np.argsort(known_at(units), kind="stable")]
+        rows = units.tail(NEWEST).index.union(
+            units.groupby(streams(units)).tail(NEWEST_PER_STREAM).index
+        )
+        newest = units.index[-PREDICTED:]
+        raw = pd.DataFrame(champion.predict(study.take(newest), study), newest).reindex(rows)
+        return cls(
+            text=units.loc[rows, TEXT].to_numpy().astype(str),
+            times=units.loc[rows, TIMES].to_numpy(float),
+            targets=study.targets.loc[rows].to_numpy(float),
+            raw=raw.to_numpy(),
+        )
+
+    @cached_property
+    def units(self) -> pd.DataFrame:
+        times = dict(zip(TIMES, self.times.T, strict=True))
+        return pd.DataFrame(self.text, columns=TEXT).assign(**times)

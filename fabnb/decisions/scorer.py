@@ -1,0 +1,143 @@
+"""A saved model as users meet it: files or frames in, scores out."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from fabnb._io.reading import read_units
+from fabnb.config.options import Data
+from fabnb.config.params import project_root
+from fabnb.decisions import service
+from fabnb.decisions.log import Log
+from fabnb.decisions.migration import from_format_1
+from fabnb.decisions.policy import Policy
+from fabnb.errors import InputError
+from fabnb.models.files import read_model, write_model
+from fabnb.study.audit import Audit
+from fabnb.study.study import Study
+
+MODEL_FILE = "model.json"
+COLUMNS = ["unit", "target", "predicted", "low", "high", "risk", "trusted", "doubts", "action"]
+COLUMNS += [
+    "basis",
+    "reasons",
+    "advice",
+    "chamber",
+    "actual",
+    "chance_measured",
+    "model",
+    "scored_at",
+]
+Source: TypeAlias = pd.DataFrame | str | Path | list[str] | None
+
+
+def study_log(study: str) -> Path:
+    """Where a study's log is by default: under the project, or else the current folder."""
+    root = Path.cwd()
+    with suppress(InputError):
+        root = project_root()
+    return root / "logs" / f"{study}.sqlite"
+
+
+class Scorer(Policy):
+    @property
+    def data(self) -> Data:
+        return self.intake.data
+
+    @property
+    def study(self) -> str:
+        return self.provenance.get("study", "study")
+
+    def predict(
+        self, frame: Source, traces: Source = None, *, log: str | Path | None = None
+    ) -> pd.DataFrame:
+        """One row per unit and target; `attrs["audit"]` says what was read and used.
+
+        With a `log`, earlier decisions and results inform these, which are added to it. Results
+        in `frame` serve as feedback for its later units either way.
+        """
+        audit = Audit()
+        batch = self._read(frame, traces, audit)
+        if not len(batch):
+            raise InputError("There are no units to score.")
+        if np.isnan(batch.table).all():
+            sensors = ", ".join(list(dict.fromkeys(f.sensor for f in self.layout.features))[:8])
+            remedy = "Give the traces too (--traces)" if self.data.traces else "Check the header"
+            raise InputError(
+                f"None of the model's sensors ({sensors}) has a reading in the input. {remedy}, "
+                "or use `fabnb record` for a file of results."
+            )
+        opened = Log(Path(log), self.study) if log else None
+        scores = service.score(self, batch, opened, audit)[COLUMNS]
+        if not log and (results := batch.targets.notna().any(axis=1)).any():
+            timed = results & batch.units[["time", "arrival"]].notna().all(axis=1)
+            audit.count("results", "fed back within this file", timed.sum())
+            audit.count(
+                "results", "not fed back: no arrival time, and no log", (results & ~timed).sum()
+            )
+        scores.attrs["audit"] = _in_words(audit)
+        return scores
+
+    def record(self, frame: Source, *, log: str | Path | None = None) -> str:
+        """Add results to `log`, by default the study's, and say what became of them."""
+        audit = Audit()
+        batch = self._read(frame, None, audit)
+        resulted = batch.targets.notna().any(axis=1)
+        # Without an id, only the same time and readings can show which unit a result is for.
+        placed = batch.units["named"] | ~np.isnan(batch.table).all(axis=1) & (not self.data.id)
+        if len(batch) and not (resulted & placed).any():
+            needed = " and ".join([*(self.data.id or ["the scored readings"]), *self.rules])
+            raise InputError(f"No row has both a unit and a result. The file needs {needed}.")
+        audit.count("units", "ignored: no result", (~resulted).sum())
+        audit.count("units", "ignored: no id", (resulted & ~placed).sum())
+        opened = Log(Path(log or study_log(self.study)), self.study)
+        service.record(self, batch.take(resulted & placed), opened, audit)
+        return _in_words(audit)
+
+    def _read(self, frame: Source, traces: Source, audit: Audit) -> Study:
+        read = read_units(self.data, self.intake.layout, _listed(frame), _listed(traces), audit)
+        warning, merged = self.intake.warnings(read), (read.units["runs"] > 1).to_numpy()
+        warning[merged] = "rows with other times and readings share its id"
+        study = replace(read, units=read.units.assign(warning=warning))
+        return self.trust.respell(study.without(self.intake.left_out))
+
+    def save(self, folder: Path) -> None:
+        write_model(self, folder / MODEL_FILE)
+
+    @classmethod
+    def load(cls, name: str | Path) -> Self:
+        path = Path(name)
+        path = path / MODEL_FILE if path.is_dir() else path
+        if not path.is_file() and Path(name).name == name:
+            path = project_root() / "results" / name / "model" / MODEL_FILE
+        if not path.is_file():
+            raise InputError(
+                f"No saved model for {str(name)!r}. Run `dvc repro`, or give a model folder's path."
+            )
+        scorer = read_model(cls, path, {1: from_format_1})
+        os.environ.setdefault("KERAS_BACKEND", scorer._backend())
+        return scorer
+
+    def _backend(self) -> str:
+        """The backend that trained it, where installed. Weights load on either."""
+        from importlib.util import find_spec
+
+        trained_on = self.provenance["backend"]
+        return trained_on if find_spec(trained_on) else "tensorflow"
+
+
+def _listed(source: Source) -> pd.DataFrame | list[str] | None:
+    return [str(source)] if isinstance(source, str | Path) else source
+
+
+def _in_words(audit: Audit) -> str:
+    counts: dict[str, list[str]] = {}
+    for source, what, count in audit.rows.to_numpy().tolist():
+        counts.setdefault(source, []).append(f"{count:,} {what}")
+    lines = [f"{source.capitalize()}: {'; '.join(parts)}." for source, parts in counts.items()]
+    return "\n".join([*lines, *audit.notes])

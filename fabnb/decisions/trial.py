@@ -1,0 +1,193 @@
+"""From a champion to a saved model: judge it, replay it, refit it and check the refit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import fabnb
+from fabnb.config.settings import Advice, Evaluation, Plan
+from fabnb.decisions.advice import Adviser
+from fabnb.decisions.champion import Choice
+from fabnb.decisions.correction import Correction
+from fabnb.decisions.decide import priority
+from fabnb.decisions.intake import Intake
+from fabnb.decisions.plan import RANKED
+from fabnb.decisions.plausible import natural_limits
+from fabnb.decisions.policy import Rule
+from fabnb.decisions.reasons import Reasons
+from fabnb.decisions.recent import NEWEST, Recent
+from fabnb.decisions.replay import Replay, replay
+from fabnb.decisions.scorer import Scorer
+from fabnb.decisions.shelf import Shelf
+from fabnb.decisions.trust import Trust
+from fabnb.decisions.uncertainty import Uncertainty, failed
+from fabnb.decisions.verdict import Verdict, judge
+from fabnb.models.blend import Blend
+from fabnb.study.encoding import Outcome
+from fabnb.study.history import streams
+from fabnb.study.splits import folds
+from fabnb.study.study import Study
+
+LEAST_JUDGED = 5  # Held-out results that a domain needs.
+CHECKED = 500  # The newest test results, on which a refit must not be worse.
+WORSE = 1.25
+STARTING_RANKS = 100  # Few, so that the line's own risks soon outweigh them.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`model` is the champion as it met the test units, and `replay` is how it did in service."""
+
+    model: Scorer
+    verdicts: dict[str, Verdict]
+    replay: Replay
+    study: Study
+    advice: Advice
+
+    def refit(self) -> tuple[Scorer, bool]:
+        """The model to save, and whether it is the refit: one that fails its check is not kept."""
+        study, tested = self.study, self.model
+        champion = tested.champion.fit(study)
+        champion.limits = natural_limits(study)
+        sound = _no_worse(champion, tested.champion, study, tested.domains)
+        rules = {name: rule.model_copy() for name, rule in tested.rules.items()}
+        for name, rule in rules.items():
+            if rule.uncertainty:
+                rows = self.replay.known(name).dropna(subset="raw")
+                misses = (rows["actual"] - rows["predicted"]).abs() / rows["scale"]
+                arrival = np.fmax(rows["arrival"], rows["time"]).fillna(0)
+                rule.uncertainty = rule.uncertainty.informed(arrival, misses)
+                rule.uncertainty.past = rule.uncertainty.past[-NEWEST:]
+        priorities = _spread(self.replay.units["priority"].dropna()[-RANKED:]) or tested.priorities
+        parts = _beside(champion if sound else tested.champion, study, tested.domains, self.advice)
+        _retire(parts["trust"], study)
+        return tested.model_copy(update=parts | {"rules": rules, "priorities": priorities}), sound
+
+
+def run_trial(
+    choice: Choice,
+    study: Study,
+    intake: Intake,
+    plan: Plan,
+    evaluation: Evaluation,
+    advice: Advice,
+    provenance: dict[str, Any],
+    progress: Callable[[int, int], None] | None = None,
+) -> Trial:
+    """Validation units set every rule. Test units decide only whether the rules may be used."""
+    champion, table, fitted = choice.champion, choice.table, folds(study)[-1].fit
+    chosen, earlier = table[table["model"] == "champion"], study.take(fitted)
+    verdicts = {name: judge(table, study, fitted, name, champion.seed) for name in study.targets}
+    rules = {}
+    for name, verdict in verdicts.items():
+        results = chosen.loc[
+            chosen["held_out"] & (chosen["target"] == name), "domain"
+        ].value_counts()
+        rule = Rule(usable=verdict.usable, domains=sorted(results.index[results >= LEAST_JUDGED]))
+        rows = choice.validation[choice.validation["target"] == name]
+        rules[name] = _calibrated(rule, rows, choice.timeline, earlier, evaluation.coverage, advice)
+
+    domains = sorted(chosen["domain"].unique())
+    libraries = {name: version(name) for name in ("keras", "lightgbm", "numpy", "pandas")}
+    model = Scorer(
+        provenance=provenance | {"fabnb": fabnb.__version__, "libraries": libraries},
+        intake=intake,
+        layout=study.layout,
+        plan=plan,
+        skipping=bool(plan.budget or plan.measure_cost and _can_fail(study)),
+        priorities=_starting_priorities(choice.validation, choice.timeline, rules),
+        domains=domains,
+        rules=rules,
+        **_beside(champion, earlier, domains, advice),
+    )
+    _retire(model.trust, study)
+    replayed = replay(model, study, progress)
+    usable = all(verdict.usable for verdict in verdicts.values())
+    model.skipping &= usable and (replayed.proof == "yes" or plan.skip_unproven)
+    return Trial(model, verdicts, replayed, study, advice)
+
+
+def _can_fail(study: Study) -> bool:
+    return any(
+        spec.binary or {spec.lower, spec.upper} != {None} for spec in study.layout.targets.values()
+    )
+
+
+def _calibrated(
+    rule: Rule, rows: pd.DataFrame, study: Study, earlier: Study, coverage: float, advice: Advice
+) -> Rule:
+    name, units = rows["target"].iat[0], study.units.loc[rows["row"]]
+    spec = study.layout.targets[name]
+    if spec.binary or {spec.lower, spec.upper} != {None}:
+        rate = np.average(failed(rows["actual"].to_numpy(), spec), weights=rows["weight"])
+        rule.advise_above = advice.risk or max(rate, 0.01)
+    rule.correction = Correction(binary=True)
+    if not spec.binary:
+        errors = (rows["actual"] - rows["predicted"]).to_numpy()
+        rule.uncertainty = Uncertainty.fit(units, errors, name, coverage)
+        rule.correction = Correction.fit(
+            rows.assign(raw=rows["predicted"], stream=streams(units).to_numpy()),
+            rule.uncertainty.domain_spreads,
+            follows=Outcome.fit(earlier, name).tracking,
+        )
+    return rule
+
+
+def _starting_priorities(rows: pd.DataFrame, study: Study, rules: dict[str, Rule]) -> list[float]:
+    wide = rows.pivot(index="row", columns="target", values="predicted").sort_index()[-RANKED:]
+    units = study.units.loc[wide.index]
+    risks, widths = np.full((2, len(rules), len(wide)), np.nan)
+    for place, (name, rule) in enumerate(rules.items()):
+        risks[place] = wide[name]
+        if rule.uncertainty:
+            risks[place] = rule.uncertainty.out_of_spec(
+                units, risks[place], study.layout.targets[name]
+            )
+            widths[place] = 2 * rule.uncertainty.half_width(units)
+    return _spread(np.repeat(priority(risks, widths), units["weight"].round().astype(int)))
+
+
+def _spread(priorities: np.ndarray | pd.Series) -> list[float]:
+    places = (np.arange(STARTING_RANKS) + 0.5) / STARTING_RANKS
+    # The oldest leave first, so they are dealt out for what remains to keep the same spread.
+    places = np.random.default_rng(0).permutation(places)
+    return np.quantile(priorities, places).tolist() if len(priorities) else []
+
+
+def _beside(champion: Blend, study: Study, domains: list[str], advice: Advice) -> dict[str, Any]:
+    """What goes with a champion, from the study that it was fitted on."""
+    aside = study.units.filter(like=": set aside").notna().any(axis=1)
+    judged = study.take(study.units["domain"].isin(domains) & ~aside)
+    reasons, recent = Reasons.fit(champion, judged), Recent.fit(study, champion)
+    shelf, follows = None, None
+    if study.units["feedback"].any():
+        follows = max(outcome.tracking for outcome in Outcome.fit_all(study))
+    if study.units["time"].notna().any():
+        shelf = Shelf.fit(study.units["time"], recent.units, champion, follows)
+    return {
+        "champion": champion,
+        "reasons": reasons,
+        "trust": Trust.fit(judged, reasons.relied_on(judged)),
+        "recent": recent,
+        "shelf": shelf,
+        "adviser": Adviser.fit(study, advice.adjustable) if advice.adjustable else None,
+    }
+
+
+def _retire(trust: Trust, study: Study) -> None:
+    """The verdict was earned without the sensors that were blank all through the test."""
+    trust.retire(study.take(study.units["split"] == "test"))
+
+
+def _no_worse(refit: Blend, tested: Blend, study: Study, domains: list[str]) -> bool:
+    """The refit has seen these units, so only a broken one can miss them by more."""
+    units = study.units
+    judged = (units["split"] == "test") & units["domain"].isin(domains)
+    newest = study.take(np.flatnonzero(judged & study.targets.notna().any(axis=1))[-CHECKED:])
+    answers = [model.predict(newest, study) for model in (refit, tested)]
+    new, old = (((newest.targets - answer) ** 2).mean().fillna(0) for answer in answers)
+    return bool(np.isfinite(answers[0]).all() and (new <= WORSE**2 * old).all())

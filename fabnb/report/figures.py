@@ -1,0 +1,123 @@
+"""Figures and labels that several chapters share."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from fabnb.report import report
+from fabnb.study.study import Study
+
+LABELS = {
+    "constant": "Constant guess",
+    "moving_average": "Moving average",
+    "stump": "One-split tree",
+    "linear": "Linear model",
+    "lasso": "Lasso with squares",
+    "forest": "Random forest",
+    "extra_trees": "Extra trees",
+    "sensor_trees": "Extra trees, no feedback",
+    "lightgbm": "LightGBM",
+    "tracker": "Drift tracker",
+    "hn_transformer": "HN Sparse Transformer",
+    "sparse_transformer": "Sparse Transformer",
+    "transformer": "Transformer",
+    "dcn": "DCN",
+    "dnn": "DNN",
+    "autoencoder": "Autoencoder",
+    "stacked_autoencoder": "Stacked autoencoder",
+    "xlnet": "XLNet",
+    "conformer": "ConFormer",
+    "conformer_scratch": "ConFormer, target only",
+    "conformer_transfer": "ConFormer, transferred",
+    "conformer_unchanged": "ConFormer, source weights",
+    "conformer_head_only": "ConFormer, new head",
+    "conformer_full": "ConFormer, fully tuned",
+    "conformer_anchored": "ConFormer, anchored",
+    "conformer_pooled": "ConFormer, pooled",
+    "target_trees": "LightGBM, target only",
+    "champion": "Champion",
+    "simulator ceiling": "Simulator's ceiling",
+    "recall": "Recall at the alarm budget",
+    "pr_auc": "PR-AUC",
+    "roc_auc": "ROC-AUC",
+    "accuracy": "Accuracy",
+    "rmse": "RMSE",
+    "mae": "Mean absolute error",
+}
+
+
+def readable(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame indexed by model, with scores for columns, under their full names."""
+    return frame.rename(index=LABELS, columns=LABELS)
+
+
+def times(study: Study) -> pd.Series:
+    """Each unit's place on a time axis, named for the axis label."""
+    time = study.units["time"]
+    if time.isna().all():
+        return pd.Series(np.arange(len(study)), name="Row in the file")
+    if study.layout.dated:
+        return pd.to_datetime(time, unit="s").rename("Date")
+    return ((time - time.min()) / 86400).rename("Days since the first unit")
+
+
+def intervals(frame: pd.DataFrame, label: str, reference: float | None = None) -> Figure:
+    """One line per row: a dot at `value` on a bar from `low` to `high`."""
+    figure, axis = plt.subplots(figsize=(7, 1 + 0.3 * len(frame)))
+    places = np.arange(len(frame))
+    special = {"Champion": report.FAIL, LABELS["simulator ceiling"]: report.MUTED}
+    colors = [special.get(name, report.PASS) for name in frame.index]
+    axis.hlines(places, frame["low"], frame["high"], colors=colors, linewidth=2)
+    axis.scatter(frame["value"], places, c=colors, zorder=3)
+    if reference is not None:
+        axis.axvline(reference, color=report.MUTED, linestyle="--")
+    axis.set_yticks(places, [shorten(name) for name in frame.index])
+    axis.set_ylim(len(frame) - 0.5, -0.5)
+    axis.set_xlabel(label, loc="right")  # Beside long names, a centred label would be cut off.
+    return figure
+
+
+def learning_curves(curves: Mapping[str, Mapping[str, list[float]]]) -> Figure:
+    figure, axes = plt.subplots(1, 2, sharey=True)
+    titles = {"loss": "Training lots", "stop_loss": "Lots held back for stopping"}
+    for axis, (key, title) in zip(axes, titles.items(), strict=True):
+        for name, history in curves.items():
+            axis.plot(np.arange(len(history[key])) + 1, history[key], label=name)
+        axis.set(title=title, xlabel="Epoch")
+        axis.xaxis.get_major_locator().set_params(integer=True)
+    axes[0].set_ylabel("Loss")
+    handles, names = axes[0].get_legend_handles_labels()
+    figure.legend(handles, names, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def heat_map(frame: pd.DataFrame, label: str, limit: float | None = None) -> Figure:
+    """With a `limit`, colours diverge from zero to that size either way."""
+    across = [textwrap.fill(shorten(name), 16) for name in frame.columns]
+    tall_labels = max(len(line) for name in across for line in name.split("\n")) * len(across) > 50
+    figure, axis = plt.subplots(figsize=(7, 1.3 + 0.27 * len(frame) + 1.5 * tall_labels))
+    colors = {"cmap": "vlag", "vmin": -limit, "vmax": limit} if limit else {"cmap": "Blues"}
+    mesh = axis.pcolormesh(frame.to_numpy(float), edgecolors="white", linewidth=0.5, **colors)
+    axis.set_xticks(np.arange(frame.shape[1]) + 0.5, across, rotation=90 * tall_labels, size=9)
+    axis.set_yticks(
+        np.arange(frame.shape[0]) + 0.5, [shorten(name) for name in frame.index], size=9
+    )
+    axis.invert_yaxis()
+    sns.despine(ax=axis, left=True, bottom=True)
+    figure.colorbar(mesh, label=label)
+    return figure
+
+
+def shorten(name: object, most: int = 50) -> str:
+    """Keeps both ends: a long sensor name often differs from its neighbours only at the end."""
+    text = str(name)
+    return text if len(text) <= most else f"{text[: most // 2 - 2]}…{text[-most // 2 - 1 :]}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

@@ -1,0 +1,136 @@
+"""The one data shape that every stage and model takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from fabnb._io.schema import Schema
+from fabnb.config.options import Target
+from fabnb.errors import InputError
+
+UNIT_STEP = "unit"  # The step that holds a table's own columns.
+MOST_VALUES = 10**9
+
+
+def check_size(units: int, steps: int, features: int) -> None:
+    if units * steps * features > MOST_VALUES:
+        raise InputError(
+            f"{units:,} units by {steps} steps by {features:,} features is over the limit of "
+            f"{MOST_VALUES:,} values. Use fewer files, columns (`ignore`) or steps (`derive`)."
+        )
+
+
+class Feature(BaseModel, frozen=True):
+    sensor: str  # The user's column name.
+    statistic: str = ""  # How a trace was summarised; empty for a table column.
+
+    @property
+    def name(self) -> str:
+        return f"{self.sensor} ({self.statistic})" if self.statistic else self.sensor
+
+
+class Layout(BaseModel):
+    """What the axes of a study mean. A saved model keeps it, to read new units alike."""
+
+    steps: list[str]
+    features: list[Feature]
+    context: list[str]
+    targets: dict[str, Target]
+    dated: bool = False  # Times are seconds since 1970, not a tool's own clock.
+    schemas: dict[str, Schema] = {}  # Of the `table` and the `traces`.
+
+    def column(self, step: int, feature: int) -> str:
+        name = self.features[feature].name
+        return name if self.steps[step] == UNIT_STEP else f"{name} @ {self.steps[step]}"
+
+
+@dataclass(frozen=True)
+class Study:
+    """Units with their features and targets. All frames share one RangeIndex.
+
+    `units` has `unit`, `lot`, `domain` and `chamber` as text (empty when the study has none),
+    and `time` and `arrival` as seconds (NaN when unknown). Splitting adds `split`, `period`
+    and `fold`. `context` is text, empty when missing. `targets` is NaN when unmeasured, and 1
+    for a fail. `values` is float32 `[unit, step, feature]`, NaN when missing.
+    """
+
+    units: pd.DataFrame
+    context: pd.DataFrame
+    targets: pd.DataFrame
+    values: np.ndarray
+    layout: Layout
+
+    def __len__(self) -> int:
+        return len(self.units)
+
+    @property
+    def mask(self) -> np.ndarray:
+        """`[unit, step]`: whether the unit went through the step."""
+        return ~np.isnan(self.values).all(axis=2)
+
+    @property
+    def table(self) -> np.ndarray:
+        """`[unit, step * feature]`, described by `columns`."""
+        return self.values.reshape(len(self), self.values.shape[1] * self.values.shape[2])
+
+    @cached_property
+    def columns(self) -> pd.DataFrame:
+        """One row per column of `table`: `name`, `sensor`, `statistic` and `step`."""
+        rows = [
+            (self.layout.column(s, f), feature.sensor, feature.statistic, step)
+            for s, step in enumerate(self.layout.steps)
+            for f, feature in enumerate(self.layout.features)
+        ]
+        return pd.DataFrame(rows, columns=["name", "sensor", "statistic", "step"])
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.table, columns=self.columns["name"].tolist(), copy=False)
+
+    def take(self, rows: np.ndarray | pd.Series) -> Study:
+        """The units picked by a boolean mask or by positions."""
+        rows = np.asarray(rows)
+        units, context, targets = (
+            frame.iloc[rows].reset_index(drop=True)
+            for frame in (self.units, self.context, self.targets)
+        )
+        return Study(units, context, targets, self.values[rows], self.layout)
+
+    def sample(self, most: int) -> Study:
+        """At most this many units, spread evenly."""
+        return self.take(np.arange(0, len(self), len(self) // most + 1))
+
+    def without(self, names: list[str]) -> Study:
+        """The study less some of the user's columns."""
+        if not names:
+            return self
+        kept = [i for i, f in enumerate(self.layout.features) if f.sensor not in names]
+        context = [name for name in self.layout.context if name not in names]
+        layout = self.layout.model_copy(
+            update={"features": [self.layout.features[i] for i in kept], "context": context}
+        )
+        return replace(
+            self, values=self.values.take(kept, 2), context=self.context[context], layout=layout
+        )
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in ("units", "context", "targets"):
+            getattr(self, name).to_parquet(folder / f"{name}.parquet")
+        np.save(folder / "values.npy", self.values)
+        (folder / "layout.json").write_text(self.layout.model_dump_json(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path, *, mapped: bool = True) -> Study:
+        values = np.load(folder / "values.npy", mmap_mode="r" if mapped else None)
+        units, context, targets = (
+            pd.read_parquet(folder / f"{name}.parquet").reindex(pd.RangeIndex(len(values)))
+            for name in ("units", "context", "targets")
+        )
+        layout = Layout.model_validate_json((folder / "layout.json").read_bytes())
+        return cls(units, context, targets, values, layout)
