@@ -1,11 +1,13 @@
-"""Wafer quality from tool logs: saved models, and the two networks as estimators."""
+"""Wafer quality from tool logs. `docs/api.md` describes every public name."""
 
 from __future__ import annotations
 
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fabnb._project.pipeline.stage import open_stage
     from fabnb.decisions.scorer import Scorer
     from fabnb.models.estimators import (
         ConFormerClassifier,
@@ -23,6 +25,7 @@ __all__ = [
     "HNSparseTransformerClassifier",
     "HNSparseTransformerRegressor",
     "load",
+    "open_stage",
 ]
 
 
@@ -30,9 +33,8 @@ def __getattr__(name: str) -> Any:
     """The estimators load on first use, since scikit-learn takes a second to import."""
     if name not in __all__:
         raise AttributeError(f"module 'fabnb' has no attribute {name!r}")
-    from fabnb.models import estimators
-
-    return getattr(estimators, name)
+    home = "_project.pipeline.stage" if name == "open_stage" else "models.estimators"
+    return getattr(import_module(f"fabnb.{home}"), name)
 
 
 def __dir__() -> list[str]:

@@ -18,11 +18,11 @@ import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
+from fabnb import report
 from fabnb._project.site.build import build_book
 from fabnb._project.site.reference import parameter_reference
 from fabnb.config.params import schema_keys
 from fabnb.errors import InputError
-from fabnb.report import report
 
 REPOSITORY = Path(__file__).parents[1]
 AWKWARD = "<script>x=1</script> $a$ {ref}`b` *c* [d](e) | 温度"
@@ -60,7 +60,7 @@ def evaluation_notebook():
     def record(data, metadata):
         outputs.append(new_output("display_data", data, metadata=metadata))
 
-    with mock.patch.object(report, "publish_display_data", record):
+    with mock.patch.object(report.outputs, "publish_display_data", record):
         report.say(f"Recall is high, and recall follows Count by Lot.\n```\n{AWKWARD}")
         report.heading(AWKWARD)
         for value in ("=1+1", "second"):

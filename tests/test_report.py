@@ -7,13 +7,15 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
-from fabnb.report import report
+from fabnb import report
 
 
 @pytest.fixture
 def shown(monkeypatch):
     outputs = []
-    monkeypatch.setattr(report, "publish_display_data", lambda *output: outputs.append(output))
+    monkeypatch.setattr(
+        report.outputs, "publish_display_data", lambda *output: outputs.append(output)
+    )
     with plt.rc_context():
         yield outputs
 

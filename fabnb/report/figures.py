@@ -9,7 +9,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from fabnb.report import report
+from fabnb.report.style import FAIL, MUTED, PASS
 from fabnb.study.study import Study
 
 LABELS = {
@@ -70,12 +70,12 @@ def intervals(frame: pd.DataFrame, label: str, reference: float | None = None) -
     """One line per row: a dot at `value` on a bar from `low` to `high`."""
     figure, axis = plt.subplots(figsize=(7, 1 + 0.3 * len(frame)))
     places = np.arange(len(frame))
-    special = {"Champion": report.FAIL, LABELS["simulator ceiling"]: report.MUTED}
-    colors = [special.get(name, report.PASS) for name in frame.index]
+    special = {"Champion": FAIL, LABELS["simulator ceiling"]: MUTED}
+    colors = [special.get(name, PASS) for name in frame.index]
     axis.hlines(places, frame["low"], frame["high"], colors=colors, linewidth=2)
     axis.scatter(frame["value"], places, c=colors, zorder=3)
     if reference is not None:
-        axis.axvline(reference, color=report.MUTED, linestyle="--")
+        axis.axvline(reference, color=MUTED, linestyle="--")
     axis.set_yticks(places, [shorten(name) for name in frame.index])
     axis.set_ylim(len(frame) - 0.5, -0.5)
     axis.set_xlabel(label, loc="right")  # Beside long names, a centred label would be cut off.

@@ -8,10 +8,10 @@ import pandas as pd
 
 from fabnb._io.files import expand
 from fabnb._io.reading import read_study
+from fabnb._io.spreadsheet import as_csv
 from fabnb.config.params import read_params
 from fabnb.config.settings import Settings
 from fabnb.errors import InputError
-from fabnb.report.spreadsheet import as_csv
 from fabnb.study.audit import Audit
 from fabnb.study.leaks import find_leaks
 from fabnb.study.splits import LEAST_TO_FIT, folds, split

@@ -8,8 +8,8 @@ from dvc.exceptions import DvcException
 from dvc.repo import Repo
 from dvc.scm import resolve_rev
 
+from fabnb._project.site import markup
 from fabnb.errors import InputError
-from fabnb.report import markup
 
 Changes = dict[str, dict[str, Any]]  # Dotted key, then "old" and "new".
 

@@ -8,10 +8,10 @@ import pandas as pd
 from pydantic import ValidationError
 
 from fabnb._io.files import expand
+from fabnb._io.spreadsheet import as_csv
 from fabnb.config.options import Format
 from fabnb.decisions.scorer import Scorer, study_log
 from fabnb.errors import InputError
-from fabnb.report.spreadsheet import as_csv
 
 SHEET_ROWS = 1_048_575
 

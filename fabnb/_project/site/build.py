@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from fabnb._project.site import studies
+from fabnb._project.site.provenance import provenance_page
 from fabnb._project.site.reference import parameter_reference
 from fabnb.config.params import read_params
 from fabnb.errors import InputError
-from fabnb.report.provenance import provenance_page
 
 # Any other page in book/pages joins the methods, by name.
 METHODS = ["evaluation", "hn-transformer", "conformer", "departures"]

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fabnb._project.site import markup
 from fabnb.errors import InputError
-from fabnb.report import markup
 
 HIDDEN_TAGS = {"parameters", "injected-parameters", "remove-cell"}
 

@@ -10,9 +10,9 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from fabnb._project.site import markup
 from fabnb.config.params import schema_keys
 from fabnb.config.settings import PAPER
-from fabnb.report import markup
 
 STUDY = "studies.<name>."
 BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}

@@ -5,10 +5,10 @@ from html import escape
 from pathlib import Path
 
 from fabnb._project.pipeline.stages import STAGES
+from fabnb._project.site import markup
 from fabnb._project.site.chapter import Chapter, read_chapter
 from fabnb.config.settings import Settings
 from fabnb.errors import InputError
-from fabnb.report import markup
 
 HEADLINE_ORDER = ["Usable", "At the budget", "Top causes", "Transfer"]
 SIMULATED = (

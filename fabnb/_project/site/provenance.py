@@ -11,9 +11,9 @@ from typing import Any
 
 from fabnb import __version__
 from fabnb._project.pipeline.configure import settings_file
+from fabnb._project.site import markup
 from fabnb._project.site.studies import Part
 from fabnb.config.settings import Params
-from fabnb.report import markup
 
 PACKAGES = ["keras", "lightgbm", "scikit-learn", "pandas", "numpy", "duckdb", "dvc"]
 PATH_KEYS = ("data.files", "data.traces.files", "domains.source_model")
