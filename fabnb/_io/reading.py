@@ -15,6 +15,7 @@ from fabnb._io.files import expand
 from fabnb._io.inference import NAMELESS
 from fabnb._io.rows import Rows
 from fabnb._io.schema import Schema
+from fabnb._io.tables import Source
 from fabnb._io.values import BLANK, MISSING, key
 from fabnb._project.examples import example_ids
 from fabnb.config.options import Data, Target
@@ -28,14 +29,20 @@ if TYPE_CHECKING:
 FEWEST_MEASURED = 30
 
 
-def read_study(data: Data, root: Path) -> tuple[Study, Audit]:
-    """The study's units in time order, and what became of every row and column."""
-    audit, files = Audit(), expand(data.files, root)
+def read_study(
+    data: Data, root: Path, table: pd.DataFrame | None = None, traces: pd.DataFrame | None = None
+) -> tuple[Study, Audit]:
+    """The study's units in time order, and what became of every row and column.
+
+    A data frame given as `table` or `traces` stands in for the files that `data` names.
+    """
+    audit, rows = Audit(), expand(data.files, root) if table is None else table
     audit.format = data.format
-    if files[0].suffix.lower() == ".npy":
-        study = read_arrays(files, data.targets, audit)
+    if isinstance(rows, list) and rows[0].suffix.lower() == ".npy":
+        study = read_arrays(rows, data.targets, audit)
     else:
-        study = _without_retired(_infer_and_read(files, root, Columns(data, audit)), data, audit)
+        samples = expand(data.traces.files, root) if data.traces and traces is None else traces
+        study = _without_retired(_infer_and_read(rows, samples, Columns(data, audit)), data, audit)
     for name in data.targets:
         _check_target(study, name, audit)
     return study, audit
@@ -110,7 +117,7 @@ def _trace_schema(data: Data) -> Schema:
     )
 
 
-def _infer_and_read(files: list[Path], root: Path, columns: Columns) -> Study:
+def _infer_and_read(files: Source, samples: Source | None, columns: Columns) -> Study:
     data, audit, traced = columns.data, columns.audit, None
     parts = list(columns.batches(files, Schema(given=data.format), "table"))
     schema, targets = units.infer_table(parts, columns)
@@ -123,13 +130,11 @@ def _infer_and_read(files: list[Path], root: Path, columns: Columns) -> Study:
         )
     del parts  # The text takes far more room than its numbers.
     schemas = {"table": schema}
-    if data.traces:
+    if samples is not None:
         from fabnb._io.traces import read_traces
 
         shown = example_ids(rows.ids, next(iter(rows.targets.values())))
-        traced = read_traces(
-            expand(data.traces.files, root), columns, _trace_schema(data), None, shown
-        )
+        traced = read_traces(samples, columns, _trace_schema(data), None, shown)
         schemas["traces"] = traced.schema
         if len(rows.ids) and (match(rows.ids, traced.ids)[: len(rows.ids)] < 0).all():
             hint = " Those are file names; `traces.file_name` (--file-name) picks a part."
