@@ -25,8 +25,9 @@ from fabnb.config.options import Data
 from fabnb.config.params import read_params
 from fabnb.config.settings import Conformer, HnTransformer, Selection, Split
 from fabnb.decisions import metrics
-from fabnb.decisions.champion import calibrate, champion_rows, choose, fit_calibrations
-from fabnb.decisions.predictions import predict_forward, validation_rows
+from fabnb.decisions.champion import choose_champion
+from fabnb.decisions.intake import screen
+from fabnb.decisions.predictions import predict_forward
 from fabnb.models.baselines import baselines
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.study.history import history_name, with_history
@@ -41,7 +42,8 @@ def fetched(name: str, source: Path, root: Path) -> Study:
     (root / "params.yaml").write_text("run: []\nstudies: {}\n")
     fetch(root, name, source)
     settings = read_params(root).studies[name]
-    return split(read_study(settings.data, root)[0], settings.split, SEED)
+    study, audit = read_study(settings.data, root)
+    return screen(split(study, settings.split, SEED), settings.data, audit)[0]
 
 
 def compete(study: Study, forward: list[Fold], options: argparse.Namespace) -> pd.DataFrame:
@@ -55,12 +57,10 @@ def compete(study: Study, forward: list[Fold], options: argparse.Namespace) -> p
     fitting = [study.take(fold.fit) for fold in forward]
     fitted = {name: recipe.fit_many(fitting) for name, recipe in recipes.items()}
     table = pd.concat([predict_forward(n, models, study, forward) for n, models in fitted.items()])
-    calibrations = fit_calibrations(validation_rows(table, study, forward), study.layout)
-    table = calibrate(table, calibrations)
     candidates = {name: models[-1] for name, models in fitted.items()}
-    champion = choose(validation_rows(table, study, forward), candidates, calibrations, SEED)
-    rows = champion_rows(table, champion).set_index("row")
-    print("  champion:", champion.shares, flush=True)
+    choice = choose_champion(table, candidates, study, forward, SEED)
+    rows = choice.table.query("model == 'champion'").set_index("row")
+    print("  champion:", choice.champion.shares, flush=True)
 
     (target, kind), *_ = study.layout.targets.items()
     scored = []

@@ -7,10 +7,20 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.options import Data, Target
-from fabnb.config.settings import Conformer, HnTransformer, Plan, Selection, Split, Transfer
-from fabnb.decisions.champion import calibrate, champion_rows, choose, fit_calibrations
-from fabnb.decisions.predictions import predict_forward, validation_rows
-from fabnb.decisions.scorer import Rule, Scorer
+from fabnb.config.settings import (
+    Advice,
+    Conformer,
+    Evaluation,
+    HnTransformer,
+    Plan,
+    Selection,
+    Split,
+    Transfer,
+)
+from fabnb.decisions.champion import choose_champion
+from fabnb.decisions.intake import Intake
+from fabnb.decisions.predictions import predict_forward
+from fabnb.decisions.trial import run_trial
 from fabnb.models.baselines import baselines
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.models.transfer import Transferred
@@ -21,6 +31,7 @@ from fabnb.study.study import UNIT_STEP, Feature, Layout, Study
 ROOT = Path(__file__).parents[1]
 SENSORS = ["a", "b", "c", "d", "e"]
 TARGETS = {"fail": Target(fail="Fail", passing="Pass"), "depth": Target(upper=14)}
+DATA = Data(files="x.csv", id="wafer", time="time", domain="tool", delay_hours=0.5, targets=TARGETS)
 
 
 def line(count=300, seed=0, delay=1800.0, signal=1.0) -> Study:
@@ -36,6 +47,7 @@ def line(count=300, seed=0, delay=1800.0, signal=1.0) -> Study:
         "chamber": domain,
         "time": time,
         "arrival": time + delay,
+        "weight": 1.0,
     }
     drift = rng.normal(0, 0.2, count).cumsum()
     targets = {
@@ -69,33 +81,33 @@ def every_recipe(study):
     }
 
 
-def evaluate(study, recipes):
-    """The champion and its rows, by the evaluation notebook's steps."""
+def choose(study, recipes, plan=None):
     forward = folds(study)
     fitted = {n: r.fit_many([study.take(f.fit) for f in forward]) for n, r in recipes.items()}
     table = pd.concat([predict_forward(n, models, study, forward) for n, models in fitted.items()])
-    calibrations = fit_calibrations(validation_rows(table, study, forward), study.layout)
-    table = calibrate(table, calibrations)
     candidates = {name: models[-1] for name, models in fitted.items()}
-    champion = choose(validation_rows(table, study, forward), candidates, calibrations, 0)
-    return champion, champion_rows(table, champion)
+    return choose_champion(table, candidates, study, forward, 0, plan)
 
 
-def scorer_for(study, champion, rules=None, **fields) -> Scorer:
-    data = Data(
-        files="x.csv", id="wafer", time="time", domain="tool", delay_hours=0.5, targets=TARGETS
-    )
-    return Scorer(
-        provenance={"backend": "tensorflow"},
-        data=data,
-        layout=study.layout,
-        plan=Plan(),
-        domains=sorted(study.units["domain"].unique()),
-        champion=champion,
-        rules=rules
-        or {name: Rule(usable=True, domains=["east", "west"]) for name in study.targets},
-        **fields,
-    ).beside(with_history(study.take(folds(study)[-1].fit)))
+def evaluate(study, recipes):
+    """The champion and its rows of the predictions table."""
+    choice = choose(study, recipes)
+    return choice.champion, choice.table.query("model == 'champion'")
+
+
+def trial_of(study, choice, intake=None, plan=None, advice=None):
+    intake = intake or Intake(data=DATA, layout=study.layout)
+    provenance = {"study": "line", "backend": "tensorflow"}
+    plan, advice = plan or Plan(), advice or Advice()
+    return run_trial(choice, study, intake, plan, Evaluation(), advice, provenance)
+
+
+def scorer_for(study, champion=None, **settings):
+    """A saved model as the book makes it, with another `champion` put in if one is given."""
+    study = with_history(study)
+    recipes = {name: baselines(study, 0)[name] for name in ("constant", "linear")}
+    model = trial_of(study, choose(study, recipes), **settings).model
+    return model.model_copy(update={"champion": champion or model.champion})
 
 
 def as_export(study) -> pd.DataFrame:

@@ -143,7 +143,8 @@ class Plan(Section):
     )
     audit_share: float | None = option(
         None,
-        "Share of low-risk units measured. Unset: a quarter of the budget, at most 5%.",
+        "Share of low-risk units measured. Unset: a quarter of the budget, at most 5%; or for a "
+        "model that leans on feedback, two fifths, at most 10%.",
         ge=0,
         le=1,
     )

@@ -46,6 +46,7 @@ class Choice:
     # The champion's validation rows and their study, with the feedback that service will give.
     validation: pd.DataFrame
     timeline: Study
+    follows: bool  # Whether it leans on feedback.
 
 
 def choose_champion(
@@ -60,11 +61,8 @@ def choose_champion(
     table, earlier = calibrate(table, calibrations), study.take(forward[-1].fit)
     validation, timeline = validation_rows(table, study, forward), study
     champion = _blend(validation, candidates, calibrations, seed)
-    if (
-        plan
-        and plan.budget
-        and any(outcome.tracking > FOLLOWS for outcome in Outcome.fit_all(earlier))
-    ):
+    follows = max(outcome.tracking for outcome in Outcome.fit_all(earlier)) > FOLLOWS
+    if plan and plan.budget and follows:
         # Once most units are skipped, errors grow, and most for members that need fresh results.
         timeline = _as_in_service(study, plan.budget, plan.batch_hours)
         fitting, domains = [study.take(fold.fit) for fold in forward[:-1]], table["domain"].unique()
@@ -76,7 +74,7 @@ def choose_champion(
         champion = _blend(validation, champion.members, calibrations, seed)
     champion.limits = natural_limits(earlier)
     table = pd.concat([table, _rows(table, champion)], ignore_index=True)
-    return Choice(champion, table, _rows(validation, champion), timeline)
+    return Choice(champion, table, _rows(validation, champion), timeline, follows)
 
 
 def _as_in_service(study: Study, budget: float, batch_hours: float) -> Study:

@@ -101,7 +101,8 @@ def _without_gross_results(study: Study, early: np.ndarray, intake: Intake, audi
 def set_aside(target: str, units: pd.Series, values: np.ndarray) -> str:
     named = [f"{unit} ({value:g})" for unit, value in zip(units, values, strict=True)]
     more = f" and {len(named) - NAMED:,} more" * (len(named) > NAMED)
-    return f"Results for '{target}' set aside as far from all others: {', '.join(named[:NAMED])}{more}."
+    shown = ", ".join(named[:NAMED])
+    return f"Results for '{target}' set aside as far from all others: {shown}{more}."
 
 
 def _watch(study: Study, names: list[str], intake: Intake) -> None:

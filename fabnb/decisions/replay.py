@@ -51,9 +51,8 @@ class Replay:
     def proof(self) -> Proof:
         """Whether the measured units held clearly more of the loss than their share."""
         units = self.units.dropna(subset="loss")
-        if (units["loss"] > 0).sum() < metrics.LEAST_FAILURES or units[
-            "lot"
-        ].nunique() < LEAST_LOTS:
+        losses, lots = (units["loss"] > 0).sum(), units["lot"].nunique()
+        if losses < metrics.LEAST_FAILURES or lots < LEAST_LOTS:
             return "too few"
         measured, loss = units["measured"].to_numpy(float), units["loss"].to_numpy()
         weights = metrics.lot_weights(units["lot"], self.seed) * units["weight"].to_numpy()
@@ -72,20 +71,18 @@ class Replay:
         weights = metrics.lot_weights(units["lot"], self.seed)
         by_lot = np.quantile(weights @ escaped / np.maximum(weights @ failures, 1), 0.95)
         exact = beta.ppf(0.95, escapes + 1, total - escapes) if escapes < total else 1
-        unseen = 3 * (
-            units["weight"].max() - 1
-        )  # The rule of three, for failures that audits miss.
+        # The rule of three, for failures that audits miss.
+        most = np.ceil(max(by_lot, exact) * total + 3 * (units["weight"].max() - 1))
         return {
             "measured (%)": 100 * measured.mean(),
             "measurements saved": round((1 - measured).sum()),
             "failures caught": round(total - escapes),
             "escapes": round(escapes),
-            "escapes, 95% bound": np.ceil(max(by_lot, exact) * total + unseen)
-            * (measured.min() < 1),
+            "escapes, 95% bound": most if measured.min() < 1 else 0,
         }
 
     def calibration(self, target: str) -> pd.Series:
-        """The share of results inside their intervals, or the failures expected per failure seen."""
+        """The share of results inside their intervals, or failures expected per failure seen."""
         rows = self.known(target)
         weights = metrics.lot_weights(rows["lot"], self.seed) * rows["weight"].to_numpy()
         if rows["low"].isna().all():

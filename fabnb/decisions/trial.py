@@ -91,6 +91,9 @@ def run_trial(
         rows = choice.validation[choice.validation["target"] == name]
         rules[name] = _calibrated(rule, rows, choice.timeline, earlier, evaluation.coverage, advice)
 
+    if plan.budget and plan.audit_share is None and choice.follows:
+        # Audits are then also how the model learns of drift among the low-risk units.
+        plan = plan.model_copy(update={"audit_share": min(0.4 * plan.budget, 0.1)})
     domains = sorted(chosen["domain"].unique())
     libraries = {name: version(name) for name in ("keras", "lightgbm", "numpy", "pandas")}
     model = Scorer(

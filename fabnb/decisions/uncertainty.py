@@ -54,7 +54,7 @@ class Uncertainty(Stored):
         return fitted
 
     def informed(self, arrival: np.ndarray, sizes: np.ndarray) -> Self:
-        """A copy that also knows these errors, in `usual_scale`, from the time that each arrived."""
+        """A copy that also knows these errors, in `usual_scale`, from when each arrived."""
         new = np.column_stack([arrival, np.minimum(sizes, LARGEST_ERROR)])
         new = new[~np.isnan(new).any(axis=1)]
         past = np.vstack([self.past[~np.isin(self.past[:, 0], new[:, 0])], new])
