@@ -147,6 +147,7 @@ stages:
       - book/_config.yml
       - book/_static
       - book/pages
+      - book/templates
       - params.yaml
       - results
     outs:

@@ -1,4 +1,4 @@
-# Jupyter Book settings. The table of contents is generated from `run` in params.yaml.
+# Jupyter Book settings. The table of contents comes from templates/toc.yml.
 title: Wafer quality
 author: ""
 copyright: ""
@@ -35,7 +35,7 @@ sphinx:
     html_math_renderer: mathml  # MathJax would come from a CDN.
     html_copy_source: false
     html_show_copyright: false
-    html_show_search_summary: false  # Summaries are fetched, which file:// forbids.
+    html_show_search_summary: false  # Sphinx fetches them, which file:// forbids. See search.js.
     myst_heading_anchors: 3
     smartquotes: false  # Column names keep their own quotes and dashes.
     html_theme_options:

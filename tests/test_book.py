@@ -1,6 +1,7 @@
 """The book builder, on small notebooks whose outputs come from the real report helpers."""
 
 import functools
+import hashlib
 import http.server
 import json
 import os
@@ -18,9 +19,9 @@ import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
+from docs.write_parameters import parameter_reference
 from fabnb import report
 from fabnb._project.site.build import build_book
-from fabnb._project.site.reference import parameter_reference
 from fabnb.config.params import schema_keys
 from fabnb.errors import InputError
 
@@ -60,13 +61,18 @@ def evaluation_notebook():
     def record(data, metadata):
         outputs.append(new_output("display_data", data, metadata=metadata))
 
-    with mock.patch.object(report.outputs, "publish_display_data", record):
+    with mock.patch.object(report.outputs, "publish_display_data", record), plt.rc_context():
         report.say(f"Recall is high, and recall follows Count by Lot.\n```\n{AWKWARD}")
         report.heading(AWKWARD)
         for value in ("=1+1", "second"):
             wide = pd.DataFrame({f"Column{number}": [value] for number in range(15)})
             report.table(wide, "../scores")
-        report.show(plt.figure(figsize=(7, 1)), AWKWARD)
+        counts = {word: [1] for word in ("unmeasured", "validation", *"abcdef")}
+        report.table(pd.DataFrame({"chamber": ["F1-B"], "tool": ["Zebra"], **counts}), "tools")
+        report.setup()
+        figure, axis = plt.subplots(figsize=(7, 1))
+        axis.set_xlabel("\U0010fff0")  # A private character, which no font has.
+        report.show(figure, AWKWARD)
         report.answer("The champion works.", **{"Transfer": AWKWARD, "Usable": "Yes"})
     return new_notebook(
         cells=[
@@ -89,6 +95,7 @@ def make_project(root):
     notebook = nbformat.writes(evaluation_notebook())
     for study in PARAMS["run"]:
         write(root / f"results/{study}/evaluate/notebook.ipynb", notebook)
+    write(root / "results/toy/simulate/prober_log.csv", "made up")
     write(root / "results/line/evaluate/run.json", '{"seconds": 12.5, "device": "Test GPU"}')
     exports = {f"/mnt/private/trace_{number:03d}.csv": f"{number:064x}" for number in range(300)}
     write(root / "results/settings/line/prepare.json", json.dumps({"exports": exports}))
@@ -149,7 +156,7 @@ def test_users_text_stays_text(small_book):
 
 
 def test_tables_of_one_name_download_separately_inside_the_book(small_book):
-    links = article(small_book, "studies/line/evaluate").select("a[download]")
+    links = article(small_book, "studies/line/evaluate").select("a[download]")[:2]
     assert [link["href"] for link in links] == ["evaluate/scores.csv", "evaluate/scores-2.csv"]
     tables = [pd.read_csv(small_book / "studies/line" / link["href"]) for link in links]
     assert [table["Column0"][0] for table in tables] == ["'=1+1", "second"]
@@ -165,6 +172,14 @@ def test_provenance_condenses_files_and_names_the_device(small_book):
     for expected in ("300 files, trace_000.csv to trace_299.csv", "trace_*.csv", "Test GPU"):
         assert expected in text
     assert not re.search(r"private[/\\]", text)
+
+
+def test_provenance_hashes_simulated_data(small_book):
+    assert hashlib.sha256(b"made up").hexdigest() in article(small_book, "pages/provenance").text
+
+
+def test_a_figure_says_when_a_character_has_no_font(small_book):
+    assert "no installed font" in article(small_book, "studies/toy/evaluate").text
 
 
 def test_a_withdrawn_study_leaves_the_book(small_book):
@@ -195,7 +210,7 @@ def test_a_missing_or_damaged_notebook_is_named(tmp_path, content, message):
 
 def test_the_parameter_reference_is_current():
     written = (REPOSITORY / "docs/parameters.md").read_text(encoding="utf-8")
-    assert written == parameter_reference(), "Run: python -m fabnb._project.site.reference"
+    assert written == parameter_reference(), "Run: python docs/write_parameters.py"
     for key, field in schema_keys():
         assert field.description in written, key
 
@@ -249,6 +264,13 @@ def base_url(request, book):
 PAGE_FAULTS = """() => {
     const all = selector => [...document.querySelectorAll(selector)];
     const root = document.documentElement;
+    const brokenWords = cell => [...cell.childNodes].flatMap(node =>
+        [...(node.data ?? "").matchAll(/\\b[a-z]{2,12}\\b/gi)].filter(word => {
+            const range = new Range();
+            range.setStart(node, word.index);
+            range.setEnd(node, word.index + word[0].length);
+            return new Set([...range.getClientRects()].map(box => box.top)).size > 1;
+        }));
     all(".fab-table details").forEach(fold => fold.open = true);
     return [
         ...all("img").filter(image => !image.naturalWidth).map(image => `missing ${image.src}`),
@@ -257,6 +279,13 @@ PAGE_FAULTS = """() => {
         ...all(".fab-table, .pst-scrollable-table-container")
             .filter(table => table.scrollWidth > table.clientWidth + 1)
             .map(table => `too wide: ${table.querySelector("tr").textContent}`),
+        ...all("div.math").filter(math => math.scrollWidth > math.clientWidth + 1)
+            .map(math => `cut off: ${math.textContent}`),
+        ...all(".fab-figure img").filter(image => image.width < 0.65 * image.naturalWidth)
+            .map(image => `labels too small: ${image.src}`),
+        ...all("th").flatMap(brokenWords).map(word => `broken: ${word}`),
+        ...(all(".secondary-toggle").some(button => button.offsetWidth)
+            && !all(".bd-sidebar-secondary a").length ? ["a button that opens nothing"] : []),
         ...(root.scrollWidth > root.clientWidth ? ["wider than a phone"] : []),
     ];
 }"""
@@ -275,6 +304,10 @@ def test_every_page_works_offline_on_a_phone_and_search_finds_a_term(book, brows
             tab.goto(base_url + page.relative_to(book).as_posix())
             assert faults + tab.evaluate(PAGE_FAULTS) == [], page
 
+        tab.goto(f"{base_url}pages/evaluation.html")
+        tab.locator(".secondary-toggle:visible").click(timeout=5000)
+        tab.locator(".toc-entry a:visible").first.click(timeout=5000)
+        tab.goto(f"{base_url}index.html")
         tab.locator(".primary-toggle:visible").click()
         tab.locator("a:visible", has_text="Parameter reference").first.click(timeout=5000)
         tab.wait_for_url("**/parameters.html")
@@ -285,3 +318,13 @@ def test_every_page_works_offline_on_a_phone_and_search_finds_a_term(book, brows
         tab.keyboard.type("overdrive\n")
         tab.locator("#search-results a[href*='glossary']").first.wait_for(timeout=10_000)
         assert faults == []
+
+
+def test_search_finds_table_cells_with_an_excerpt_and_keeps_titles_text(small_book, browser):
+    with browser.new_context() as context:
+        tab = context.new_page()
+        for query, expected in {"F1-B": "F1-B Zebra", "<script>x=1": "<script>x=1"}.items():
+            tab.goto(f"{small_book.as_uri()}/search.html?q={query}")
+            tab.locator("#search-results .context", has_text=expected).first.wait_for(timeout=9000)
+            tab.locator("#search-results", has_text="Search finished").wait_for(timeout=9000)
+            assert not tab.locator("#search-results script").count()

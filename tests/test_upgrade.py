@@ -1,6 +1,5 @@
 """`fabnb upgrade`, from a project as the first release made it; then the papers' switches in it."""
 
-import hashlib
 import io
 import json
 import lzma
@@ -24,9 +23,8 @@ from fabnb.errors import InputError
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "stored"
-# The files that `fabnb init` copied at commit 562ea45. The package needs them to see users' edits.
-(ARCHIVE,) = (ROOT / "fabnb").rglob("first_template.json.xz")
-RELEASED = json.loads(lzma.decompress(ARCHIVE.read_bytes()))
+# The files that `fabnb init` copied in the first release.
+RELEASED = json.loads(lzma.decompress((STORED / "project_1.json.xz").read_bytes()))
 OWN_MODEL = [
     "from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis\n",
     'recipes["quadratic"] = QuadraticDiscriminantAnalysis(reg_param=0.01)\n',
@@ -73,89 +71,75 @@ def add_own_model(cells):
 
 
 def backup(root, name):
-    (path,) = root.glob(f"scratch/before-upgrade/*/{name}")
+    (path,) = root.glob(f"before-upgrade/*/{name}")
     return path.read_bytes()
 
 
-def test_the_record_of_the_first_release_never_changes():
-    assert hashlib.sha256(ARCHIVE.read_bytes()).hexdigest()[:16] == "f210926d39b762c1"
+@pytest.mark.parametrize("name", ["configure", "book", "lab"])
+def test_an_old_project_is_stopped_at_once(project, name):
+    with pytest.raises(InputError, match="Run `fabnb upgrade`"):
+        command(name)
 
 
-def test_an_old_project_is_stopped_at_once_and_then_gets_the_new_files(project):
+def test_files_that_were_not_edited_are_replaced(project):
     for path in project.glob("notebooks/*"):  # As Git on Windows checks them out.
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
-    with pytest.raises(InputError, match="Run `fabnb upgrade`"):
-        command("configure")
+    (project / "notebooks/tour.ipynb").unlink()
     assert "replaced  notebooks/transfer.ipynb" in command("upgrade")
-    for path in [ROOT / "dvc.yaml", *ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("book/pages/*")]:
-        assert (project / path.relative_to(ROOT)).read_text("utf-8") == path.read_text("utf-8")
+    for pattern in ("dvc.yaml", "notebooks/[!t]*.ipynb", "book/_config.yml", "book/[pt]*/*"):
+        for path in ROOT.glob(pattern):
+            assert (project / path.relative_to(ROOT)).read_text("utf-8") == path.read_text("utf-8")
     assert (project / "params.yaml").read_bytes() == (STORED / "params_1.yaml").read_bytes()
-    assert not (project / "scratch").exists()
+    assert not [*project.glob("before-upgrade"), *project.glob("notebooks/tour.ipynb")]
     command("configure")
     assert command("upgrade") == "The project is up to date.\n"
 
 
-def test_edits_are_merged_and_their_files_kept(project):
+def test_edits_are_shown_and_nothing_is_lost(project):
     def change(cells):
         add_own_model(cells)
         cells.append(own_cell("print('厚さ')"))
-
-    path = project / "notebooks/baselines.ipynb"
-    written = edit_cells(path, change)
-    page = project / "book/pages/hn-transformer.md"
-    page.write_text(page.read_text("utf-8").replace("Transformer\n", "Transformer at Fab 2\n", 1))
-
-    assert "merged    notebooks/baselines.ipynb" in command("upgrade")
-    expected = cells(ROOT / "notebooks/baselines.ipynb")
-    change(expected)
-    assert cells(path) == expected
-    assert backup(project, "notebooks/baselines.ipynb") == written
-    title, body = page.read_text("utf-8").split("\n", 1)
-    assert title.endswith("at Fab 2")
-    assert body == (ROOT / "book/pages/hn-transformer.md").read_text("utf-8").split("\n", 1)[1]
-
-
-def test_a_clash_is_shown_and_outputs_and_damaged_files_are_kept(project):
-    def clash(cells):
-        cells[2]["source"] = ["from my_fab import everything"]
 
     def run(cells):
         cells[2]["outputs"] = [{"output_type": "stream", "name": "stdout", "text": "seen"}]
 
     written = {
-        "pretrain.ipynb": edit_cells(project / "notebooks/pretrain.ipynb", clash),
+        "baselines.ipynb": edit_cells(project / "notebooks/baselines.ipynb", change),
         "select.ipynb": edit_cells(project / "notebooks/select.ipynb", run),
         "transfer.ipynb": b"\xff{",
     }
     (project / "notebooks/transfer.ipynb").write_bytes(written["transfer.ipynb"])
     output = command("upgrade")
-    assert re.search(r"CONFLICT  notebooks/pretrain.*\+from my_fab import", output, re.DOTALL)
+    assert "EDITED    notebooks/baselines.ipynb" in output and "# Baselines" not in output
+    assert OWN_MODEL[1] in output and "print('厚さ')" in output
     assert "replaced  notebooks/select.ipynb" in output
     for name, content in written.items():
         assert backup(project, f"notebooks/{name}") == content
         assert cells(project / "notebooks" / name) == cells(ROOT / "notebooks" / name)
+    assert f"+{OWN_MODEL[1]}".encode() in backup(project, "notebooks/baselines.ipynb.diff")
 
 
 def test_an_import_that_has_gone_is_named_before_any_stage_runs(project):
-    cell = own_cell("%matplotlib inline\nfrom fabnb.models.network import StepNetwork")
-    edit_cells(project / "notebooks/select.ipynb", lambda cells: cells.append(cell))
     command("upgrade")
-    with pytest.raises(InputError, match=r"select\.ipynb imports fabnb\.models\.network\.StepNet"):
+    cell = own_cell("%matplotlib inline\nfrom fabnb.features.encoding import measured")
+    edit_cells(project / "notebooks/select.ipynb", lambda cells: cells.append(cell))
+    with pytest.raises(InputError, match=r"select\.ipynb imports fabnb\.features\.encoding"):
         command("configure")
 
 
 def test_a_later_upgrade_starts_from_what_the_project_recorded(project):
     command("upgrade")
     record = json.loads((project / ".fabnb-template.yaml").read_bytes())
-    retired = {"notebooks/unused.ipynb": "{}", "book/pages/edited.md": "Old"}
-    for name, text in retired.items():
-        (project / name).write_text(text.replace("Old", "Mine"))
-    del record["notebooks/select.ipynb"]
-    (project / "notebooks/select.ipynb").unlink()
-    (project / ".fabnb-template.yaml").write_text(json.dumps(record | retired))
+    record["notebooks/unused.ipynb"] = record.pop("notebooks/select.ipynb")
+    (project / "notebooks/select.ipynb").rename(project / "notebooks/unused.ipynb")
+    record["book/pages/retired.md"] = record["book/pages/glossary.md"]
+    for page in ("retired", "glossary"):
+        (project / f"book/pages/{page}.md").write_text("Mine")
+    (project / ".fabnb-template.yaml").write_text(json.dumps(record))
     outcomes = re.findall(r"^(\w+) +\w+/\S+", command("upgrade"), re.MULTILINE)
     assert outcomes == ["kept", "added", "removed"]
-    assert (project / "book/pages/edited.md").read_text() == "Mine"
+    for page in ("retired", "glossary"):
+        assert (project / f"book/pages/{page}.md").read_text() == "Mine"
 
 
 def run(root, *arguments):
@@ -199,13 +183,13 @@ def tiny_studies(root):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    """A released project with a model of the user's, upgraded and run under `profile: paper`."""
+    """A released project, upgraded, given a model of the user's and run under `profile: paper`."""
     root = released_project(tmp_path_factory.mktemp("released"))
-    edit_cells(root / "notebooks/baselines.ipynb", add_own_model)
     params = tiny_studies(root)
     YAML().dump(params, root / "params.yaml")
     run(root, "dvc", "init", "--no-scm", "--quiet")
     run(root, "fabnb", "upgrade")
+    edit_cells(root / "notebooks/baselines.ipynb", add_own_model)
     run(root, "dvc", "repro", "evaluate@paper")
 
     YAML().dump(params | {"run": ["site", "trees"]}, root / "params.yaml")

@@ -6,6 +6,7 @@ Each output says in its metadata what it is, which is how the book builder finds
 import base64
 import html
 import io
+import warnings
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -43,14 +44,17 @@ def table(frame: pd.DataFrame, name: str, index: bool = False) -> None:
 def show(figure: Figure, title: str) -> None:
     """Show and close a figure. `title` states the finding; it is text, so it wraps on a phone."""
     image = io.BytesIO()
-    # An opaque white ground keeps one image legible on both themes.
-    figure.savefig(image, format="png", facecolor="white", metadata={"Software": None})
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        # An opaque white ground keeps one image legible on both themes.
+        figure.savefig(image, format="png", facecolor="white", metadata={"Software": None})
     plt.close(figure)
     _publish("p", "caption", f"<strong>{html.escape(title)}</strong>", title)
     publish_display_data(
         {"image/png": base64.b64encode(image.getvalue()).decode(), "text/plain": title},
         {"fabnb": {"kind": "figure"}},
     )
+    if any("missing from" in str(warning.message) for warning in warned):
+        say("Boxes in this figure are characters that no installed font has. Try Noto Sans CJK.")
 
 
 def _publish(tag: str, kind: str, markup: str, text: str, **extra: Any) -> None:

@@ -1,6 +1,6 @@
 """The book's one figure style."""
 
-import warnings
+import re
 from typing import Any
 
 import seaborn as sns
@@ -11,12 +11,12 @@ from matplotlib.ticker import LogFormatter, LogFormatterSciNotation
 COLORS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#332288", "#8C6D31"]
 COLORS += ["#222222", "#882255"]
 PASS, FAIL, MUTED = COLORS[0], COLORS[3], "#8A8F98"
-CJK_FONTS = ["Noto Sans CJK JP", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "PingFang SC"]
+CJK_FONTS = re.compile(r"Sans CJK|Han Sans|WenQuanYi|YaHei|Yu Gothic|Malgun|PingFang|Hiragino Sans")
 
 
 def setup() -> None:
     """Apply the book's one figure style."""
-    installed = set(font_manager.get_font_names())
+    fallbacks = sorted(filter(CJK_FONTS.search, font_manager.get_font_names()))
     sns.set_theme(
         style="whitegrid",
         palette=COLORS,
@@ -24,7 +24,7 @@ def setup() -> None:
             "figure.figsize": (7, 3.6),
             "figure.constrained_layout.use": True,
             "savefig.dpi": 120,
-            "font.family": ["DejaVu Sans", *(font for font in CJK_FONTS if font in installed)],
+            "font.family": ["DejaVu Sans", *fallbacks],
             "text.parse_math": False,
             "axes.spines.top": False,
             "axes.spines.right": False,
@@ -39,7 +39,6 @@ def setup() -> None:
     )
     # With parse_math off, a log axis would print its "$10^{2}$" labels literally.
     LogFormatterSciNotation.__call__ = _plain_log_label  # type: ignore[method-assign,assignment]
-    warnings.filterwarnings("ignore", message=r"Glyph \d+ .* missing from")
 
 
 def _plain_log_label(formatter: Any, x: float, pos: int | None = None) -> str:

@@ -25,17 +25,15 @@ def as_html(frame: pd.DataFrame, name: str) -> str:
     def row(tag: str, cells: Iterable[Any]) -> str:
         # A long name may break after an underscore, but not before its number.
         cells = (re.sub(r"_(?=\D)", "_<wbr>", html.escape(cell)) for cell in cells)
-        pairs = zip(kinds, cells, strict=True)
-        return (
-            f"<tr>{''.join(f'<{tag} class={kind!r}>{cell}</{tag}>' for kind, cell in pairs)}</tr>"
-        )
+        tags = [f"<{tag} class={k!r}>{cell}</{tag}>" for k, cell in zip(kinds, cells, strict=True)]
+        return f"<tr>{' '.join(tags)} </tr>"  # Without spaces, search would glue cells together.
 
     head = row("th", (column.name for column in columns))
     body = "".join(row("td", cells) for cells in zip(*texts, strict=True))
     table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
     if len(frame) <= MOST_OPEN_ROWS:
         return table
-    summary = f"<summary>Table: {html.escape(name)} ({len(frame):,} rows)</summary>"
+    summary = f"<summary>Table: {html.escape(name)} ({len(frame):,} rows)</summary> "
     return f"<details>{summary}{table}</details>"
 
 

@@ -40,20 +40,18 @@ def diff(revision: str = typer.Argument("HEAD", help="The Git revision to compar
 def lab(context: typer.Context) -> None:
     """Open the project in JupyterLab, passing on any further options."""
     from fabnb._project.commands.lab import open_lab
-    from fabnb.config.params import project_root
+    from fabnb._project.commands.upgrade import fitting_project
 
-    raise typer.Exit(open_lab(project_root(), context.args))
+    raise typer.Exit(open_lab(fitting_project(), context.args))
 
 
 @app.command(hidden=True)
 def configure() -> None:
     """Validate params.yaml and note what each stage depends on."""
-    from fabnb._project.commands.upgrade import require_upgraded
+    from fabnb._project.commands.upgrade import fitting_project
     from fabnb._project.pipeline.configure import write_settings
-    from fabnb.config.params import project_root
 
-    require_upgraded(project_root())
-    write_settings()
+    write_settings(fitting_project())
 
 
 @app.command(hidden=True)
@@ -67,7 +65,7 @@ def stage(name: str, study: str) -> None:
 @app.command(hidden=True)
 def book() -> None:
     """Build the book from the executed notebooks."""
+    from fabnb._project.commands.upgrade import fitting_project
     from fabnb._project.site.build import build_book
-    from fabnb.config.params import project_root
 
-    print(f"The book is ready: {build_book(project_root()).as_uri()}")
+    print(f"The book is ready: {build_book(fitting_project()).as_uri()}")

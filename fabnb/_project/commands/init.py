@@ -13,6 +13,7 @@ COPIED = (
     "notebooks",
     "book/pages",
     "book/_static",
+    "book/templates",
     "book/_config.yml",
     "dvc.yaml",
     "params.yaml",

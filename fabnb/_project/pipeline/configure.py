@@ -11,14 +11,13 @@ from typing import Any
 
 from fabnb._io.files import expand
 from fabnb._project.pipeline.imports import book_hash, stage_hash
-from fabnb._project.pipeline.stages import STAGES, applies, stage_settings
-from fabnb.config.params import project_root, read_params
+from fabnb._project.pipeline.stages import STAGES, applies, settings_file, stage_settings
+from fabnb.config.params import read_params
 from fabnb.config.settings import Settings
 from fabnb.errors import InputError
 
 
-def write_settings() -> None:
-    root = project_root()
+def write_settings(root: Path) -> None:
     params = read_params(root)
     if not params.run:
         raise InputError("`run` in params.yaml is empty. List a study there, or use `fabnb add`.")
@@ -31,12 +30,8 @@ def write_settings() -> None:
                 record |= {"code": code[stage], "settings": stage_settings(stage, params, study)}
                 patterns = _outside_files(stage, study, params.studies[study])
                 files = expand(patterns, root) if patterns else []
-                record["exports"] = {_short(file, root): _hash(file) for file in files}
+                record["exports"] = {_short(file, root): file_hash(file) for file in files}
             _write(root, f"{study}/{stage}", record)
-
-
-def settings_file(root: Path, name: str) -> Path:
-    return root / "results" / "settings" / f"{name}.json"
 
 
 def _outside_files(stage: str, study: str, settings: Settings) -> list[str]:
@@ -54,7 +49,7 @@ def _short(file: Path, root: Path) -> str:
     return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
 
 
-def _hash(file: Path) -> str:
+def file_hash(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -9,12 +9,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from fabnb._project.pipeline.configure import settings_file
+from fabnb._project.pipeline.stages import PIPELINE_FLAG, settings_file
 from fabnb.config.params import project_root
 from fabnb.errors import InputError
 from fabnb.networks import dedicate_process
-
-PIPELINE_FLAG = "FABNB_PIPELINE"  # Only a kernel that has it may write under results/.
 
 
 def run_stage(stage: str, study: str) -> None:

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
-from fabnb._project.pipeline.runner import PIPELINE_FLAG
-from fabnb._project.pipeline.stages import STAGES, applies, stage_settings
+from fabnb._project.pipeline.stages import PIPELINE_FLAG, STAGES, applies, stage_settings
 from fabnb.config.params import project_root, read_params
 from fabnb.config.settings import Settings
 from fabnb.errors import InputError

@@ -1,6 +1,7 @@
 """What each stage may read. A test holds `dvc.yaml` to this table."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fabnb.config.params import Params
@@ -13,6 +14,7 @@ class Needs:
     networks: bool = False  # Whether it may import Keras, and so depends on `backend`.
 
 
+PIPELINE_FLAG = "FABNB_PIPELINE"  # Only a kernel that has it may write under results/.
 MODEL_STAGES = ("baselines", "hn_transformer", "pretrain", "transfer")
 STAGES = {
     "simulate": Needs(("simulator",)),
@@ -40,6 +42,10 @@ STAGES = {
     ),
     "monitor": Needs(("feedback",), ("prepare", "evaluate")),
 }
+
+
+def settings_file(root: Path, name: str) -> Path:
+    return root / "results" / "settings" / f"{name}.json"
 
 
 def applies(stage: str, params: Params, study: str) -> bool:

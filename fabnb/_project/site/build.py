@@ -2,48 +2,52 @@
 
 import contextlib
 import io
-import json
 import os
 import shutil
 from pathlib import Path
 from typing import Any
 
-from fabnb._project.site import studies
-from fabnb._project.site.provenance import provenance_page
-from fabnb._project.site.reference import parameter_reference
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jupyter_book.sphinx import build_sphinx
+from sphinx.util.console import strip_colors
+
+from fabnb._project import PARAMETER_REFERENCE
+from fabnb._project.site import markup
+from fabnb._project.site.facts import StudyFacts, build_facts
 from fabnb.config.params import read_params
 from fabnb.errors import InputError
-
-# Any other page in book/pages joins the methods, by name.
-METHODS = ["evaluation", "hn-transformer", "conformer", "departures"]
-REFERENCE = ["glossary", "parameters", "provenance"]
 
 
 def build_book(root: Path) -> Path:
     """Build the book from the results that exist, and return its front page."""
     params = read_params(root)
-    parts = [studies.read_part(root, name, params.studies[name]) for name in params.run]
+    studies = [StudyFacts(root, name, params.studies[name]) for name in params.run]
     book = root / "book"
     source, html = book / "_build" / "source", book / "_build" / "html"
     if (book / "_build").exists():
         shutil.rmtree(book / "_build")  # Or a study taken out of `run` would still be published.
     for folder in ("pages", "_static"):
         shutil.copytree(book / folder, source / folder)
+    shutil.copyfile(PARAMETER_REFERENCE, source / "pages" / "parameters.md")
 
-    pages = {
-        "index": studies.front_page(parts),
-        "pages/parameters": parameter_reference(),
-        "pages/provenance": provenance_page(root, params, parts),
-    }
-    for part in parts:
-        pages[f"{part.folder}/index"] = studies.summary_page(part)
-        for chapter in part.chapters:
-            pages[f"{part.folder}/{chapter.stage}"] = studies.chapter_page(part, chapter)
+    loader = FileSystemLoader(book / "templates")
+    templates = Environment(loader=loader, trim_blocks=True, undefined=StrictUndefined)
+    templates.filters |= {"text": markup.escape, "raw": markup.raw}
+
+    def render(template: str, page: str, **facts: Any) -> None:
+        text = templates.get_template(template).render(studies=studies, **facts)
+        _write(source / page, text.encode())
+
+    render("index.md", "index.md")
+    render("provenance.md", "pages/provenance.md", build=build_facts(root, params))
+    render("toc.yml", "_toc.yml", written=sorted(path.stem for path in source.glob("pages/*.md")))
+    for study in studies:
+        folder = f"studies/{study.name}"
+        render("study.md", f"{folder}/index.md", study=study)
+        for chapter in study.chapters:
+            render("chapter.md", f"{folder}/{chapter.stage}.md", study=study, chapter=chapter)
             for address, content in chapter.files.items():
-                _write(html / part.folder / address, content)
-    for name, text in pages.items():
-        _write(source / f"{name}.md", text.encode())
-    _write(source / "_toc.yml", json.dumps(_contents(parts, source), ensure_ascii=False).encode())
+                _write(html / folder / address, content)
     _run_jupyter_book(source, html, book / "_config.yml")
     return html / "index.html"
 
@@ -53,32 +57,7 @@ def _write(path: Path, content: bytes) -> None:
     path.write_bytes(content)
 
 
-def _contents(parts: list[studies.Part], source: Path) -> dict[str, Any]:
-    written = sorted(path.stem for path in (source / "pages").glob("*.md"))
-    methods = [name for name in METHODS if name in written]
-    methods += [name for name in written if name not in METHODS + REFERENCE]
-    entries = {
-        "Studies": [
-            {
-                "file": f"{part.folder}/index",
-                "sections": [
-                    {"file": f"{part.folder}/{chapter.stage}", "title": chapter.title}
-                    for chapter in part.chapters
-                ],
-            }
-            for part in parts
-        ],
-        "Methods": [{"file": f"pages/{name}"} for name in methods],
-        "Reference": [{"file": f"pages/{name}"} for name in REFERENCE if name in written],
-    }
-    groups = [{"caption": name, "chapters": pages} for name, pages in entries.items() if pages]
-    return {"format": "jb-book", "root": "index", "parts": groups}
-
-
 def _run_jupyter_book(source: Path, html: Path, config: Path) -> None:
-    from jupyter_book.sphinx import build_sphinx
-    from sphinx.util.console import strip_colors
-
     problems = io.StringIO()
     with contextlib.redirect_stderr(problems):
         failed = build_sphinx(

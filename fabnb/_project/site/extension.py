@@ -1,6 +1,7 @@
-"""A Sphinx extension: maths that needs no CDN, and links from terms to the glossary."""
+"""A Sphinx extension: maths without a CDN, glossary links, and the text for search excerpts."""
 
 import html
+import json
 import re
 from typing import Any
 
@@ -17,6 +18,7 @@ NEVER_LINKED = ["a", "code", "math", "table", "strong"]
 def setup(app: Sphinx) -> dict[str, bool]:
     app.add_html_math_renderer("mathml", (_write_math, None), (_write_math, None))
     app.connect("html-page-context", _link_terms)
+    app.connect("html-page-context", _note_text)
     app.connect("html-page-context", _escape_print_title, priority=900)
     return {"parallel_read_safe": True}
 
@@ -35,14 +37,19 @@ def _write_math(translator: HTML5Translator, node: Any) -> None:
     raise nodes.SkipNode
 
 
-def _escape_print_title(
-    app: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any
-) -> None:
+def _note_text(app: Sphinx, page: str, _: str, context: dict[str, Any], tree: Any) -> None:
+    """A page opened from a file may load scripts but fetch nothing, so the text is a script."""
+    text = BeautifulSoup(context.get("body", ""), "html.parser").text
+    with (app.outdir / "excerpts.js").open("a") as script:
+        print(f"PAGE_TEXTS[{json.dumps(page)}] = {json.dumps(text)};", file=script)
+
+
+def _escape_print_title(app: Sphinx, page: str, _: str, context: dict[str, Any], tree: Any) -> None:
     """The theme repeats the title for printing, unescaped, and a study's title is user text."""
     context["pagetitle"] = html.escape(context.get("pagetitle", ""))
 
 
-def _link_terms(app: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
+def _link_terms(app: Sphinx, page: str, _: str, context: dict[str, Any], tree: Any) -> None:
     """Link the first use of each glossary term in a page's prose."""
     terms = {
         name: f"{context['pathto'](glossary)}#{anchor}"

@@ -1,7 +1,4 @@
-"""The parameter reference, generated from the schema that validates `params.yaml`.
-
-`python -m fabnb._project.site.reference` rewrites `docs/parameters.md`.
-"""
+"""Rewrites `parameters.md`, from the schema that validates `params.yaml`."""
 
 import json
 from pathlib import Path
@@ -69,4 +66,5 @@ def _choices(kind: Any) -> list[str]:
 
 
 if __name__ == "__main__":
-    Path("docs/parameters.md").write_text(parameter_reference(), encoding="utf-8", newline="\n")
+    page = Path(__file__).with_name("parameters.md")
+    page.write_text(parameter_reference(), encoding="utf-8", newline="\n")
