@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from fabnb.networks.attention import Attention, blocking, local_and_strided
-from fabnb.networks.catalog import Spec, build
+from fabnb.networks.catalog import NETWORKS, Spec, build
 from fabnb.networks.conformer import Convolution
-from fabnb.networks.layers import BatchNorm, HybridNorm
-from fabnb.networks.spec import ARCHITECTURES
+from fabnb.networks.layers import BatchNorm, HybridNorm, Stream
 from fabnb.networks.transfer import frozen_for, inherit
 
 
@@ -36,7 +35,7 @@ def softmax(scores):
     return exponentials / exponentials.sum(-1, keepdims=True)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", NETWORKS)
 def test_masked_tokens_change_neither_outputs_nor_statistics(architecture, rng):
     spec = small(architecture, features=2)
     values, mask = normal(rng, 9, 6, 2), rng.random((9, 6)) > 0.4
@@ -72,13 +71,14 @@ def test_convolution_mixes_each_step_with_its_neighbours(tokens, rng):
 
 @pytest.mark.parametrize("tokens", [3, 8])
 def test_dense_attention_is_scaled_dot_product_attention(tokens, rng):
-    layer, x = Attention("attention", 8, 2, tokens, tokens), normal(rng, 5, tokens, 8)
+    layer = Attention("attention", small("transformer"), tokens, tokens, tokens)
+    x = normal(rng, 5, tokens, 8)
     query, key, value = (
         (x @ layer.project.kernel.numpy()).reshape(5, tokens, 3, 2, 4).transpose(2, 0, 3, 1, 4)
     )
     mixed = softmax(query @ key.swapaxes(2, 3) / 2) @ value
     expected = mixed.swapaxes(1, 2).reshape(-1, 8) @ layer.merge.kernel.numpy()
-    flat, blocked = x.reshape(-1, 8), blocking(np.ones((5, 1, tokens), "float32"))
+    flat, blocked = x.reshape(-1, 8), blocking(np.ones((5, tokens), "float32"))
     np.testing.assert_allclose(layer(flat, blocked), expected, atol=1e-5)
     np.testing.assert_allclose(layer(flat, blocked, memory=flat), expected, atol=1e-5)
 
@@ -95,11 +95,11 @@ def test_dense_attention_is_scaled_dot_product_attention(tokens, rng):
 )
 def test_each_token_attends_to_its_top_k_present_tokens(architecture, top_k, attended, rng):
     layer = build(small(architecture, tokens=12, top_k=top_k)).encoder[0].attend.attention
-    x = keras.ops.convert_to_tensor(normal(rng, 4 * 12, 8))
-    blocked = blocking(np.tile(np.arange(12) != 5, (4, 1, 1)).astype("float32"))
-    shares = np.asarray(layer.shares(x, blocked))
+    query, key, _ = layer.projections(keras.ops.convert_to_tensor(normal(rng, 4 * 12, 8)), None)
+    blocked = blocking(np.tile(np.arange(12) != 5, (4, 1)).astype("float32"))
+    shares = np.asarray(layer.shares(query, key, blocked))
     layer.top_k = 12
-    dense = np.asarray(layer.shares(x, blocked))
+    dense = np.asarray(layer.shares(query, key, blocked))
     np.testing.assert_array_equal(shares > 0, dense >= np.sort(dense)[..., -attended, None])
     assert ((shares > 0).sum(-1) == attended).all() and not shares[..., 5].any()
 
@@ -107,8 +107,8 @@ def test_each_token_attends_to_its_top_k_present_tokens(architecture, top_k, att
 def test_ordered_tokens_attend_locally_and_by_stride(rng, monkeypatch):
     model = build(small("sparse_transformer", tokens=9, ordered=True))
     layer, seen = model.encoder[0].attend.attention, []
-    original = layer._shares
-    monkeypatch.setattr(layer, "_shares", lambda *a: seen.append(original(*a)) or seen[-1])
+    original = layer.shares
+    monkeypatch.setattr(layer, "shares", lambda *a: seen.append(original(*a)) or seen[-1])
     model((normal(rng, 1, 9, 1), np.ones((1, 9))))
     attended = np.asarray(seen[0])[0, 0] > 0
     np.testing.assert_array_equal(attended, local_and_strided(9))
@@ -119,7 +119,7 @@ def test_batch_norm_matches_keras_on_the_present_tokens(rng):
     x, present = 3 + 2 * normal(rng, 20, 4), np.arange(20) % 3 > 0
     ours, theirs = BatchNorm("norm", 4), keras.layers.BatchNormalization(momentum=0.9)
     for training in True, False:
-        got = np.asarray(ours(x, present[:, None].astype("float32"), training=training))
+        got = np.asarray(ours(x, stream=Stream(present.astype("float32"), training=training)))
         np.testing.assert_allclose(got[present], theirs(x[present], training=training), atol=1e-4)
 
 
@@ -128,14 +128,14 @@ def test_hybrid_norm_blends_batch_and_layer_norm(alpha, rng):
     x = 3 + normal(rng, 20, 4)
     by_batch = keras.layers.BatchNormalization()(x, training=True)
     expected = alpha * by_batch + (1 - alpha) * keras.layers.LayerNormalization()(x)
-    inputs = x, np.ones((20, 1), "float32"), np.array(alpha, "float32")
-    np.testing.assert_allclose(HybridNorm("norm", 4)(*inputs, training=True), expected, atol=1e-4)
+    stream = Stream(np.ones((20, 1), "float32"), training=True, alpha=alpha)
+    np.testing.assert_allclose(HybridNorm("norm", 4)(x, stream=stream), expected, atol=1e-4)
 
 
 def test_cross_network_is_a_polynomial_of_one_degree_more_per_layer(rng):
     model, scales = build(small("dcn")), np.linspace(-2, 2, 9, dtype="float32")
     values = keras.ops.convert_to_tensor(scales[:, None, None] * normal(rng, 1, 6, 1))
-    crossed = np.asarray(model.summarise(values, keras.ops.ones((9, 6)), lambda x: x, False))[:, :6]
+    crossed = np.asarray(model.summarise(values, Stream(keras.ops.ones((9, 6)))))[:, :6]
     misfit = [np.polyfit(scales, crossed, degree, full=True)[1].sum() for degree in (2, 3)]
     assert len(model.cross) == 2 and misfit[0] > 0.01 and misfit[1] < 1e-6
 
@@ -145,8 +145,8 @@ def test_xlnet_guesses_a_token_from_earlier_tokens_only(rng):
     order = np.array([[3, 0, 5, 1, 4, 2]], "float32")
 
     def guess(values):
-        inputs = map(keras.ops.convert_to_tensor, (values, np.ones((1, 6), "float32")))
-        return np.asarray(model.guess(*inputs, lambda x: x, order))[0, :, 0]
+        stream = Stream(keras.ops.ones((1, 6)))
+        return np.asarray(model.guess(keras.ops.convert_to_tensor(values), stream, order))[0, :, 0]
 
     for token in range(6):
         moved = values.copy()
@@ -188,3 +188,8 @@ def test_keras_own_fit_trains_a_network(rng):
 def test_a_bad_spec_names_its_field(change):
     with pytest.raises(ValueError, match=next(iter(change))):
         small("conformer", **change)
+
+
+def test_an_unknown_architecture_is_named():
+    with pytest.raises(ValueError, match="`architecture` must be in .* got 'lstm'"):
+        build(small("lstm"))

@@ -13,15 +13,14 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from fabnb.networks.catalog import Spec, build
+from fabnb.networks.catalog import NETWORKS, Spec, build
 from fabnb.networks.inference import attribution, predict
 from fabnb.networks.jobs import Examples, Job, Schedule
 from fabnb.networks.loss import label_shares, losses
 from fabnb.networks.program import program_for
 from fabnb.networks.run import Run
-from fabnb.networks.spec import ARCHITECTURES
 from fabnb.networks.stepwise import Stepwise
-from fabnb.networks.training import fit, train
+from fabnb.networks.training import train
 from fabnb.networks.transfer import frozen_for
 
 CONFORMER = Spec("conformer", 4, 1, (True, False), width=8, heads=2, blocks=1, top_k=2)
@@ -54,7 +53,7 @@ def stop_loss(spec, weights):
     return (each * label_shares(STOP.targets, spec.binary, True)).sum()
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", NETWORKS)
 def test_every_architecture_learns_a_planted_signal(architecture):
     spec, test = replace(CONFORMER, architecture=architecture), planted(400, 2)
     weights = fitted(spec, schedule=replace(SCHEDULE, epochs=20)).weights
@@ -78,9 +77,8 @@ def test_pretraining_teaches_its_own_layers_without_labels(architecture, stage, 
     alike = Examples(TRAIN.values[:, [0, 0, 0, 0]], TRAIN.mask, TRAIN.targets * np.nan)
     run = Run(program, Job(alike, alike, 0), SCHEDULE)
     driver = Stepwise([run])
-    driver.reset_optimizer()
     history = [driver.epoch(stage, [run.plan(stage, epoch)])[0] for epoch in range(6)]
-    moved = program.parameters.unpack(np.asarray(driver.state[0]) != run.parameters)
+    moved = program.parameters.unpack(np.asarray(driver.state[0]) != run.start[0])
     assert {name.split(".")[0] for name, changes in moved.items() if changes.any()} == taught
     assert history[-1] < 0.7 * history[0]
 
@@ -273,7 +271,7 @@ def check_saved(folder, saved_by):
         assert model.spec == spec
         np.testing.assert_allclose(predict(spec, weights, *STOP[:2]), expected, atol=1e-4)
         np.testing.assert_allclose(model.predict(STOP[:2], 80, verbose=0), expected, atol=1e-4)
-    assert model.blend.alpha() == 1
+    assert model.alpha() == 1
     if saved_by == keras.backend.backend():
         np.testing.assert_equal(fitted(HN).weights, weights)
     else:
@@ -301,7 +299,7 @@ def check_plain_fit():
 
     alphas, labels = [], 1.0 * (TRAIN.values[:, 0] > 0)
     note = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda *_: alphas.append(float(note.model.blend.alpha()))
+        on_epoch_end=lambda *_: alphas.append(float(note.model.alpha()))
     )
     model.compile(keras.optimizers.Adam(0.01), keras.losses.BinaryCrossentropy(from_logits=True))
     history = model.fit(TRAIN.values, labels, epochs=4, verbose=0, callbacks=[note]).history
@@ -309,7 +307,7 @@ def check_plain_fit():
     # The penalty alone keeps the total over the switch.
     assert alphas[-1] == 1 and min(history["loss"][:-1]) > 0.5
     model.switch_normalization(0.6)
-    assert model.blend.alpha() == 0
+    assert model.alpha() == 0
 
 
 def test_keras_own_fit_switches_the_normalisation_and_penalises_kernels():
@@ -343,16 +341,15 @@ def test_jax_takes_the_gpu_options_and_switches_under_fit():
 def check_together():
     from fabnb.networks import together
 
-    # Adam magnifies rounding in biases that BatchNorm cancels, hence the tolerances.
     def agree(spec, jobs, schedule):
         runs = [Run(program_for(spec), job, schedule) for job in jobs]
-        joint = fit(together.Together, runs, lambda epochs: None)
+        joint = together.Together(runs).fit(lambda epochs: None)
         for got, alone in zip(joint, train(spec, jobs, schedule), strict=True):
             assert got.history["alpha"] == alone.history["alpha"]
             for key in "loss", "stop_loss":
-                np.testing.assert_allclose(got.history[key], alone.history[key], rtol=0.01)
+                np.testing.assert_allclose(got.history[key], alone.history[key], rtol=1e-3)
             outputs = [predict(spec, each.weights, *STOP[:2]) for each in (got, alone)]
-            np.testing.assert_allclose(*outputs, atol=0.05)
+            np.testing.assert_allclose(*outputs, atol=5e-3)
         return joint
 
     start = fitted(HN).weights
@@ -361,7 +358,10 @@ def check_together():
         Job(planted(20, 5), STOP._replace(targets=STOP.targets[::-1]), 1),
         shifted_job(start, frozen=("encoder_0.",), anchor=0.01),
     ]
-    joint = agree(HN, jobs, replace(SCHEDULE, epochs=5, patience=1))
+    # BatchNorm cancels these, so their gradient is only rounding, which Adam would magnify.
+    cancelled = tuple(name for name in start if name.endswith(("qkv.bias", "output.bias")))
+    held = [replace(job, frozen=job.frozen + cancelled) for job in jobs]
+    joint = agree(HN, held, replace(SCHEDULE, epochs=5, patience=1))
     assert len({len(trained.history["loss"]) for trained in joint}) > 1
     assert len({trained.history["alpha"][0] for trained in joint}) > 1
     for name, value in joint[2].weights.items():

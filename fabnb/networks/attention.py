@@ -1,11 +1,10 @@
 """Multi-head attention, dense or sparse."""
 
-import math
-
 import numpy as np
 from keras import ops
 
 from fabnb.networks.layers import Dense, SizedLayer, Tensor
+from fabnb.networks.spec import Spec
 
 BLOCKED = -1e9
 # Up to here, taking the maximum k times is faster than sorting.
@@ -17,12 +16,13 @@ MOST_PAIRS = 32
 def local_and_strided(tokens: int) -> np.ndarray:
     """Lets a token see its neighbours and every token a whole number of strides away."""
     distance = np.abs(np.arange(tokens)[:, None] - np.arange(tokens))
-    return (distance <= 1) | (distance % max(3, round(math.sqrt(tokens))) == 0)
+    return ((distance <= 1) | (distance % max(3, round(tokens**0.5)) == 0)).astype("float32")
 
 
-def blocking(allowed: Tensor) -> Tensor:
-    """Turns `[rows, queries, keys]` ones and zeros into what `Attention` adds to its scores."""
-    return ops.expand_dims((1.0 - allowed) * BLOCKED, 1)
+def blocking(mask: Tensor, allowed: Tensor = 1.0) -> Tensor:
+    """What `Attention` adds to its scores, so that a query sees only the keys that are in the
+    `[rows, keys]` mask and are allowed by ones in `[queries, keys]` or `[rows, queries, keys]`."""
+    return ops.expand_dims((1.0 - ops.expand_dims(mask, 1) * allowed) * BLOCKED, 1)
 
 
 def _outside_top(scores: Tensor, k: int) -> Tensor:
@@ -41,23 +41,15 @@ def _outside_top(scores: Tensor, k: int) -> Tensor:
 class Attention(SizedLayer):
     """`queries` tokens each attend to the `top_k` best of `keys` tokens."""
 
-    def __init__(
-        self,
-        name: str,
-        width: int,
-        heads: int,
-        queries: int,
-        keys: int,
-        top_k: int | None = None,
-    ) -> None:
+    def __init__(self, name: str, spec: Spec, queries: int, keys: int, top_k: int) -> None:
         super().__init__(name)
-        self.width, self.heads, self.queries, self.keys = width, heads, queries, keys
-        self.top_k = top_k or keys
+        self.width, self.heads = spec.width, spec.heads
+        self.queries, self.keys, self.top_k = queries, keys, top_k
         self.pairwise = queries * keys <= MOST_PAIRS
-        self.project = Dense(f"{name}.qkv", width, 3 * width)
-        self.merge = Dense(f"{name}.output", width, width)
+        self.project = Dense(f"{name}.qkv", spec.width, 3 * spec.width)
+        self.merge = Dense(f"{name}.output", spec.width, spec.width)
 
-    def _projections(self, x: Tensor, memory: Tensor | None) -> list[Tensor]:
+    def projections(self, x: Tensor, memory: Tensor) -> list[Tensor]:
         """Queries, keys and values, each `[rows, tokens, heads, depth]`."""
         if memory is None:
             parts = ops.split(self.project(x), 3, 1)
@@ -70,7 +62,8 @@ class Attention(SizedLayer):
             for part, tokens in zip(parts, (self.queries, self.keys, self.keys), strict=True)
         ]
 
-    def _shares(self, query: Tensor, key: Tensor, blocked: Tensor) -> Tensor:
+    def shares(self, query: Tensor, key: Tensor, blocked: Tensor) -> Tensor:
+        """Who attends to whom, as `[rows, heads, queries, keys]`."""
         query = query * (self.width // self.heads) ** -0.5
         if self.pairwise:
             scores = ops.sum(ops.expand_dims(query, 2) * ops.expand_dims(key, 1), -1)
@@ -82,14 +75,9 @@ class Attention(SizedLayer):
             scores = scores + _outside_top(ops.stop_gradient(scores), self.top_k) * BLOCKED
         return ops.softmax(scores) if self.keys > 1 else ops.ones_like(scores)
 
-    def shares(self, x: Tensor, blocked: Tensor, memory: Tensor | None = None) -> Tensor:
-        """Who attends to whom, as `[rows, heads, queries, keys]`."""
-        query, key, _ = self._projections(x, memory)
-        return self._shares(query, key, blocked)
-
-    def call(self, x: Tensor, blocked: Tensor, memory: Tensor | None = None) -> Tensor:
-        query, key, value = self._projections(x, memory)
-        shares = self._shares(query, key, blocked)
+    def call(self, x: Tensor, blocked: Tensor, memory: Tensor = None) -> Tensor:
+        query, key, value = self.projections(x, memory)
+        shares = self.shares(query, key, blocked)
         if self.pairwise:
             shares = ops.expand_dims(ops.transpose(shares, (0, 2, 3, 1)), -1)
             mixed = ops.sum(shares * ops.expand_dims(value, 1), 2)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import keras
+import numpy as np
 
 Tensor = Any
 CORES = os.cpu_count() or 1
@@ -37,7 +38,7 @@ def gpu_name() -> str | None:
 
 
 def tensor(array: Any) -> Tensor:
-    return jax.device_put(array) if IS_JAX else tf.constant(array)
+    return (jax.device_put if IS_JAX else tf.constant)(np.asarray(array, "float32"))
 
 
 def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tuple[Tensor, Any]:
@@ -78,7 +79,8 @@ def _takes(option: str, value: object) -> bool:
 
 
 def compiled(function: Callable[..., Any], *shapes: Any) -> Callable[..., Any]:
-    """Compiles a function of float32 arrays. On TensorFlow one graph serves every `None` size."""
+    """Compiles a function of float32 arrays when it is first called. On TensorFlow one graph
+    serves every `None` size. A list of shapes stands for a tuple of arrays."""
     if IS_JAX:
 
         def traced_alone(*arrays: Tensor) -> Any:
@@ -87,21 +89,24 @@ def compiled(function: Callable[..., Any], *shapes: Any) -> Callable[..., Any]:
                 return function(*arrays)
 
         return jit(traced_alone)
-    with TRACING:
-        signature = [_signature(shape) for shape in shapes]
-        graph = tf.function(function, signature, autograph=False).get_concrete_function()
+    traced = tf.function(function, _signature(list(shapes)), autograph=False)
     # Operations that run side by side can change the order of a sum, and so its last bit.
     executor = "" if gpu_name() else "SINGLE_THREADED_EXECUTOR"
 
+    @cache
+    def graph() -> Callable[..., Any]:
+        with TRACING:
+            return traced.get_concrete_function()
+
     def with_own_options(*arrays: Tensor) -> Any:
+        run = graph()
         # The public switch for the optimiser is process-wide. This is for one call on one thread.
         with tf.experimental.function_executor_type(executor):
             context().function_call_options.config_proto_serialized = UNOPTIMISED
-            return graph(*arrays)
+            return run(*arrays)
 
     return with_own_options
 
 
 def _signature(shape: Any) -> Any:
-    """A list of shapes stands for a tuple of arrays."""
     return tuple(map(_signature, shape)) if isinstance(shape, list) else tf.TensorSpec(shape)

@@ -1,5 +1,7 @@
 """Builds a network from its spec. Import this before `keras.saving.load_model`."""
 
+import keras
+
 from fabnb.networks.conformer import ConFormer
 from fabnb.networks.layers import FROZEN_FLAG
 from fabnb.networks.network import Network
@@ -18,10 +20,14 @@ NETWORKS: dict[str, type[Network]] = {
     "stacked_autoencoder": StackedAutoencoder,
     "xlnet": XLNet,
 }
+for kind in NETWORKS.values():
+    keras.saving.register_keras_serializable("fabnb")(kind)
 
 
 def build(spec: Spec, weights: Weights | None = None) -> Network:
     """A complete Keras model, called on `(values, mask)`, with trained `weights` if given."""
+    if spec.architecture not in NETWORKS:
+        raise ValueError(f"`architecture` must be in {tuple(NETWORKS)}, got {spec.architecture!r}")
     network = NETWORKS[spec.architecture](spec)
     if weights is not None:
         for variable in network.weights:

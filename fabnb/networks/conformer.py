@@ -1,11 +1,10 @@
 """The ConFormer: embedding, self-attention, convolution blocks, pooling."""
 
-import keras
 import numpy as np
 from keras import ops
 
 from fabnb.networks.attention import Attention, blocking
-from fabnb.networks.layers import BatchNorm, Dense, Drop, SizedLayer, Tensor, masked_mean
+from fabnb.networks.layers import BatchNorm, Dense, SizedLayer, Stream, Tensor, weight
 from fabnb.networks.network import Network
 from fabnb.networks.spec import Spec
 
@@ -18,7 +17,7 @@ class StepEmbedding(Dense):
 
     def __init__(self, name: str, spec: Spec) -> None:
         super().__init__(name, spec.features, spec.width)
-        self.steps = self.weight("steps", spec.tokens, spec.width)
+        self.steps = weight(f"{name}.steps", spec.tokens, spec.width)
 
     def call(self, values: Tensor, present: Tensor) -> Tensor:  # type: ignore[override]
         linear = super().call(ops.reshape(values, (-1, self.kernel.shape[0])))
@@ -34,7 +33,7 @@ class Convolution(SizedLayer):
     def __init__(self, name: str, tokens: int, width: int) -> None:
         super().__init__(name)
         self.tokens, self.width = tokens, width
-        self.kernel = self.weight("kernel", 3 * width, width)
+        self.kernel = weight(f"{name}.kernel", 3 * width, width)
 
     def call(self, x: Tensor) -> Tensor:
         tokens, width = self.tokens, self.width
@@ -61,26 +60,22 @@ class ConvolutionBlock(SizedLayer):
         self.norm = BatchNorm(f"{name}.norm", spec.width)
         self.dense = Dense(f"{name}.dense", spec.width, spec.width)
 
-    def call(self, x: Tensor, present: Tensor, training: bool = False) -> Tensor:
+    def call(self, x: Tensor, stream: Stream) -> Tensor:
         signal, gate = ops.split(self.glu(x), 2, 1)
-        x = self.norm(
-            self.convolution(signal * ops.sigmoid(gate) * present), present, training=training
-        )
+        x = self.norm(self.convolution(signal * ops.sigmoid(gate) * stream.present), stream=stream)
         return self.dense(x * ops.sigmoid(x))
 
 
-@keras.saving.register_keras_serializable("fabnb")
 class ConFormer(Network):
     def assemble(self, spec: Spec) -> int:
         self.embedding = StepEmbedding("embedding", spec)
-        self.attention = Attention("attention", spec.width, spec.heads, spec.tokens, spec.tokens)
+        self.attention = Attention("attention", spec, spec.tokens, spec.tokens, spec.tokens)
         self.blocks = [ConvolutionBlock(f"block_{i}", spec) for i in range(spec.blocks)]
         return spec.width
 
-    def summarise(self, values: Tensor, mask: Tensor, drop: Drop, training: bool) -> Tensor:
-        present = ops.reshape(mask, (-1, 1))
-        x = self.embedding(values, present)
-        x = x + drop(self.attention(x, blocking(ops.expand_dims(mask, 1))))
+    def summarise(self, values: Tensor, stream: Stream) -> Tensor:
+        x = self.embedding(values, stream.present)
+        x = x + stream.drop(self.attention(x, blocking(stream.mask)))
         for block in self.blocks:
-            x = x + drop(block(x, present, training=training))
-        return masked_mean(x, mask)
+            x = x + stream.drop(block(x, stream=stream))
+        return stream.pool(x)

@@ -1,19 +1,40 @@
 """Outputs and attributions from trained weights."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from fabnb.networks.backend import IS_JAX, Tensor, tensor
 from fabnb.networks.program import program_for
 from fabnb.networks.spec import Spec, Weights
-from fabnb.networks.stepwise import in_chunks, tensor
 
+# JAX compiles for each shape, so there chunks are padded to one size.
+CHUNK_ROWS = 256 if IS_JAX else 1024
 MOST_KEPT = 16
 # Packing takes as long as one row does. Holding the weights keeps their id from being reused.
-_kept: dict[tuple[Spec, int], tuple[Weights, Any]] = {}
+_kept: dict[tuple[Spec, int], tuple[Weights, Tensor]] = {}
 
 
-def _packed(spec: Spec, weights: Weights) -> tuple[Any, Any]:
+def padded(array: np.ndarray, size: int, axis: int = 0, fill: int = 0) -> np.ndarray:
+    if array.shape[axis] == size:
+        return array
+    widths = [(0, size - length if i == axis else 0) for i, length in enumerate(array.shape)]
+    return np.pad(array, widths, constant_values=fill)
+
+
+def in_chunks(function: Callable[..., Tensor], values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    results = []
+    for start in range(0, max(1, len(values)), CHUNK_ROWS):
+        chunk = values[start : start + CHUNK_ROWS], mask[start : start + CHUNK_ROWS]
+        count = len(chunk[0])
+        size = CHUNK_ROWS if IS_JAX and len(values) > 1 else max(1, count)
+        result = function(*(tensor(padded(part, size)) for part in chunk))
+        results.append(np.asarray(result)[:count])
+    return np.concatenate(results)
+
+
+def _packed(spec: Spec, weights: Weights) -> tuple[Tensor, Tensor]:
     """Trained weights are never changed in place."""
     if found := _kept.get((spec, id(weights))):
         return found[1]
@@ -30,16 +51,12 @@ def _packed(spec: Spec, weights: Weights) -> tuple[Any, Any]:
 def predict(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """`[n, targets]` logits or standardised measurements."""
     spec.check(values, mask)
-    forward, packed = program_for(spec).compiled_forward(), _packed(spec, weights)
-    return in_chunks(lambda *chunk: forward(*packed, *chunk), values, mask)
+    return in_chunks(partial(program_for(spec).outputs, *_packed(spec, weights)), values, mask)
 
 
 def attribution(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Gradient times input, as `[n, tokens, features, targets]`; zero for masked tokens."""
     spec.check(values, mask)
-    sensitivity, packed = program_for(spec).compiled_sensitivity(), _packed(spec, weights)
-
-    def slopes(target: np.ndarray) -> np.ndarray:
-        return in_chunks(lambda *chunk: sensitivity(*packed, *chunk, tensor(target)), values, mask)
-
-    return np.stack([slopes(target) * values for target in np.eye(spec.targets)], -1)
+    slopes, packed = program_for(spec).slopes, _packed(spec, weights)
+    by_target = (partial(slopes, tensor(target), *packed) for target in np.eye(spec.targets))
+    return np.stack([in_chunks(slope, values, mask) * values for slope in by_target], -1)

@@ -1,12 +1,15 @@
 """What the training loop is given and what it returns. Importing this does not import Keras."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fabnb.networks.spec import Weights
+
+Progress = Callable[[int, int], None] | None
 
 
 class Examples(NamedTuple):
@@ -32,7 +35,6 @@ class Job:
     start: Weights | None = None
     frozen: tuple[str, ...] = ()
     anchor: float = 0.0
-    name: str = ""
 
 
 @dataclass(frozen=True)

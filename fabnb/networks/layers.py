@@ -1,10 +1,12 @@
 """Dense and normalisation layers.
 
 Activations are `[rows * tokens, width]` throughout, so that a dense layer is one plain matrix
-product. `present` is the matching `[rows * tokens, 1]` column of ones and zeros.
+product.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -20,7 +22,35 @@ STATISTICS_RATE = 0.1
 FROZEN_FLAG = ".frozen"
 
 
-def initial_value(name: str, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+@dataclass
+class Stream:
+    """What the layers that work on the same tokens share in one forward pass."""
+
+    mask: Tensor  # [rows, tokens]: one where a token is present, and otherwise zero.
+    drop: Drop = lambda x: x
+    training: bool = False
+    alpha: Tensor = None  # BatchNorm's share in `HybridNorm`.
+
+    @cached_property
+    def present(self) -> Tensor:
+        """The mask as a column beside the activations."""
+        return ops.reshape(self.mask, (-1, 1))
+
+    def blank(self, values: Tensor) -> Tensor:
+        return values * ops.expand_dims(self.mask, -1)
+
+    def pool(self, x: Tensor) -> Tensor:
+        """The mean of each row's present tokens, `[rows, width]`; a row with none gives zeros."""
+        shares = self.mask / ops.maximum(ops.sum(self.mask, 1, keepdims=True), 1.0)
+        by_row = ops.reshape(x, (-1, self.mask.shape[1], x.shape[1]))
+        return ops.sum(by_row * ops.expand_dims(shares, -1), 1)
+
+    def repeat(self, tokens: Tensor) -> Tensor:
+        """The same learned `[tokens, width]` for each row."""
+        return ops.reshape(ops.zeros_like(self.mask[:, :1, None]) + tokens, (-1, tokens.shape[1]))
+
+
+def initial_value(name: str, shape: tuple[int, ...], rng: Any) -> np.ndarray:
     """Draws a weight by its name. NumPy does it, so a seed means the same on every backend."""
     kind = name.rpartition(".")[2]
     if kind == "kernel" and not name.startswith("adapter."):
@@ -33,6 +63,11 @@ def initial_value(name: str, shape: tuple[int, ...], rng: np.random.Generator) -
     return value.astype("float32")
 
 
+def weight(name: str, *shape: int, trainable: bool = True) -> keras.Variable:
+    """Drawn from NumPy's global state, which `keras.utils.set_random_seed` controls."""
+    return keras.Variable(initial_value(name, shape, np.random), trainable=trainable, name=name)
+
+
 class SizedLayer(keras.layers.Layer):
     """A layer that is given its sizes, so its weights exist, fully named, once it is made."""
 
@@ -40,54 +75,29 @@ class SizedLayer(keras.layers.Layer):
         super().__init__(name=name, autocast=False)
         self.built = True
 
-    def weight(self, kind: str, *shape: int, trainable: bool = True) -> keras.Variable:
-        name = f"{self.name}.{kind}"
-        # Seeded from the global state, which `keras.utils.set_random_seed` controls.
-        value = initial_value(name, shape, np.random.default_rng(np.random.randint(2**31 - 1)))
-        return self.add_weight(shape, lambda *_, **__: value, trainable=trainable, name=name)
-
 
 class Dense(SizedLayer):
     def __init__(self, name: str, inputs: int, outputs: int) -> None:
         super().__init__(name)
-        self.kernel = self.weight("kernel", inputs, outputs)
-        self.bias = self.weight("bias", outputs)
+        self.kernel = weight(f"{name}.kernel", inputs, outputs)
+        self.bias = weight(f"{name}.bias", outputs)
 
     def call(self, x: Tensor) -> Tensor:
         return x @ self.kernel.value + self.bias.value
 
 
-class FeedForward(SizedLayer):
-    def __init__(self, name: str, width: int) -> None:
-        super().__init__(name)
-        self.expand = Dense(f"{name}.expand", width, 2 * width)
-        self.contract = Dense(f"{name}.contract", 2 * width, width)
-
-    def call(self, x: Tensor) -> Tensor:
-        return self.contract(ops.relu(self.expand(x)))
-
-
-class FeatureTokens(SizedLayer):
-    """Gives each token its own linear map and its own learned identity."""
-
-    def __init__(self, name: str, tokens: int, features: int, width: int) -> None:
-        super().__init__(name)
-        self.slope = self.weight("slope", tokens, features, width)
-        self.identity = self.weight("identity", tokens, width)
-
-    def call(self, values: Tensor) -> Tensor:
-        tokens = ops.sum(ops.expand_dims(values, -1) * self.slope.value, 2) + self.identity.value
-        return ops.reshape(tokens, (-1, self.identity.shape[1]))
-
-
 class LayerNorm(SizedLayer):
     def __init__(self, name: str, width: int) -> None:
         super().__init__(name)
-        self.scale = self.weight("scale", width)
-        self.offset = self.weight("offset", width)
+        self.scale = weight(f"{name}.scale", width)
+        self.offset = weight(f"{name}.offset", width)
 
-    def call(self, x: Tensor) -> Tensor:
-        return _standardise_tokens(x) * self.scale.value + self.offset.value
+    def standardise(self, x: Tensor, stream: Stream) -> Tensor:
+        centred = x - ops.mean(x, -1, keepdims=True)
+        return centred * ops.rsqrt(ops.mean(ops.square(centred), -1, keepdims=True) + EPSILON)
+
+    def call(self, x: Tensor, stream: Stream) -> Tensor:
+        return self.standardise(x, stream) * self.scale.value + self.offset.value
 
 
 class BatchNorm(LayerNorm):
@@ -95,17 +105,17 @@ class BatchNorm(LayerNorm):
 
     def __init__(self, name: str, width: int) -> None:
         super().__init__(name, width)
-        self.mean = self.weight("mean", width, trainable=False)
-        self.variance = self.weight("variance", width, trainable=False)
+        self.mean = weight(f"{name}.mean", width, trainable=False)
+        self.variance = weight(f"{name}.variance", width, trainable=False)
         # A weight rather than a flag, so that frozen and free jobs share one compiled step.
-        self.frozen = self.weight("frozen", trainable=False)
+        self.frozen = weight(name + FROZEN_FLAG, trainable=False)
 
-    def standardise(self, x: Tensor, present: Tensor, training: bool) -> Tensor:
+    def standardise(self, x: Tensor, stream: Stream) -> Tensor:
         mean, variance = self.mean.value, self.variance.value
-        if not training or not self.trainable:
+        if not stream.training or not self.trainable:
             return (x - mean) * ops.rsqrt(variance + EPSILON)
-        count = ops.sum(present)
-        shares = ops.reshape(present / ops.maximum(count, 1.0), (1, -1))
+        count = ops.sum(stream.present)
+        shares = ops.reshape(stream.present / ops.maximum(count, 1.0), (1, -1))
         live = (1.0 - self.frozen.value) * ops.minimum(count, 1.0)
         mean_shift = live * (ops.reshape(shares @ x, (-1,)) - mean)
         centred = x - (mean + mean_shift)
@@ -115,30 +125,14 @@ class BatchNorm(LayerNorm):
         self.variance.assign(variance + STATISTICS_RATE * variance_shift)
         return scaled
 
-    def call(self, x: Tensor, present: Tensor, training: bool = False) -> Tensor:  # type: ignore[override]
-        return self.standardise(x, present, training) * self.scale.value + self.offset.value
-
 
 class HybridNorm(BatchNorm):
     """`alpha * BatchNorm + (1 - alpha) * LayerNorm`, with one scale and offset for both."""
 
-    def call(self, x: Tensor, present: Tensor, alpha: Tensor, training: bool = False) -> Tensor:  # type: ignore[override]
-        by_batch = self.standardise(x, present, training) * (alpha * self.scale.value)
-        by_layer = _standardise_tokens(x) * ((1.0 - alpha) * self.scale.value)
+    def call(self, x: Tensor, stream: Stream) -> Tensor:
+        by_batch = BatchNorm.standardise(self, x, stream) * (stream.alpha * self.scale.value)
+        by_layer = LayerNorm.standardise(self, x, stream) * ((1 - stream.alpha) * self.scale.value)
         return by_batch + by_layer + self.offset.value
 
 
-def _standardise_tokens(x: Tensor) -> Tensor:
-    centred = x - ops.mean(x, -1, keepdims=True)
-    return centred * ops.rsqrt(ops.mean(ops.square(centred), -1, keepdims=True) + EPSILON)
-
-
-def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
-    """Pools each row's present tokens to `[rows, width]`; a row with none gives zeros."""
-    shares = mask / ops.maximum(ops.sum(mask, 1, keepdims=True), 1.0)
-    return ops.sum(ops.reshape(x, (-1, mask.shape[1], x.shape[1])) * ops.expand_dims(shares, -1), 1)
-
-
-def repeat_per_row(tokens: Tensor, mask: Tensor) -> Tensor:
-    """The same learned `[tokens, width]` for each row of `mask`."""
-    return ops.reshape(ops.zeros_like(mask[:, :1, None]) + tokens, (-1, tokens.shape[1]))
+NORMS = {"layer": LayerNorm, "batch": BatchNorm, "hybrid": HybridNorm, "learned": HybridNorm}

@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from fabnb.networks.layers import Dense, Drop, Tensor
+from fabnb.networks.layers import Dense, Drop, Stream, Tensor
 from fabnb.networks.spec import Spec
 
 PENALISED = ".kernel"  # Ends the names of the weights that `Spec.l2` applies to.
@@ -35,13 +35,11 @@ class Network(keras.Model):
         """Makes the architecture's layers and returns the width of `summarise`."""
         raise NotImplementedError
 
-    def summarise(self, values: Tensor, mask: Tensor, drop: Drop, training: bool) -> Tensor:
+    def summarise(self, values: Tensor, stream: Stream) -> Tensor:
         """One vector per row, for the head."""
         raise NotImplementedError
 
-    def pretext(
-        self, values: Tensor, mask: Tensor, stage: int, drop: Drop, order: Tensor
-    ) -> Tensor:
+    def pretext(self, values: Tensor, stream: Stream, stage: int, order: Tensor) -> Tensor:
         """Each row's label-free loss. `order` is `[n, tokens]` uniform noise."""
         raise NotImplementedError
 
@@ -50,7 +48,7 @@ class Network(keras.Model):
         masked = isinstance(inputs, tuple | list)
         values, mask = inputs if masked else (inputs, ops.ones_like(inputs[:, :, 0]))
         drop = drop or (lambda x: self.dropout(x, training=training))
-        summary = self.summarise(values, ops.cast(mask, "float32"), drop, bool(training))
+        summary = self.summarise(values, Stream(ops.cast(mask, "float32"), drop, bool(training)))
         if self.adapter is not None:
             summary = summary + ops.silu(self.adapter(summary))
         return self.head(summary)
@@ -61,7 +59,3 @@ class Network(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(Spec(**config))
-
-
-def blank_masked(values: Tensor, mask: Tensor) -> Tensor:
-    return values * ops.expand_dims(mask, -1)

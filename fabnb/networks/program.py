@@ -8,7 +8,7 @@ import itertools
 import math
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import keras
@@ -17,7 +17,7 @@ from keras import ops
 
 from fabnb.networks import backend
 from fabnb.networks.catalog import build
-from fabnb.networks.layers import FROZEN_FLAG, Tensor, initial_value
+from fabnb.networks.layers import FROZEN_FLAG, Stream, Tensor, initial_value
 from fabnb.networks.loss import losses
 from fabnb.networks.spec import Spec, Weights
 
@@ -77,16 +77,22 @@ class Program:
         self.network = build(spec)
         self.parameters = Packing(self.network.trainable_weights)
         self.statistics = Packing(self.network.non_trainable_weights)
-        self._compiled: dict[Any, Callable[..., Any]] = {}
+        each, kept = (self.parameters.size,), (self.statistics.size,)
+        inputs = [(None, spec.tokens, spec.features), (None, spec.tokens)]
+        self.outputs = backend.compiled(self.forward, each, kept, *inputs)
+        self.slopes = backend.compiled(self.sensitivity, (spec.targets,), each, kept, *inputs)
+        shapes = [[each, kept, each, each], [each, each, each, kept], [(None,)] * 2, (4,)]
+        batch = [*inputs, (None, spec.targets), (None, spec.targets)]
+        self.steps = {
+            (stage, literal): backend.compiled(partial(self.step, stage, literal), *shapes, batch)
+            for stage in range(SUPERVISED, self.network.pretraining_stages)
+            for literal in (False, True)
+        }
 
     def initial_weights(self, seed: int) -> Weights:
         shapes = self.parameters.shapes | self.statistics.shapes
-        return {
-            name: initial_value(
-                name, shape, np.random.default_rng([seed, zlib.crc32(name.encode())])
-            )
-            for name, shape in shapes.items()
-        }
+        rngs = {name: np.random.default_rng([seed, zlib.crc32(name.encode())]) for name in shapes}
+        return {name: initial_value(name, shape, rngs[name]) for name, shape in shapes.items()}
 
     def noise(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Uniform noise and dropout multipliers, enough for any layer on a batch of `rows`."""
@@ -96,100 +102,59 @@ class Program:
         return uniform, (uniform >= spec.dropout) / np.float32(1 - spec.dropout)
 
     def _scope(self, parameters: Tensor, statistics: Tensor) -> keras.StatelessScope:
-        return keras.StatelessScope(
-            self.parameters.bind(parameters) + self.statistics.bind(statistics)
-        )
+        bound = self.parameters.bind(parameters) + self.statistics.bind(statistics)
+        return keras.StatelessScope(bound)
 
-    def forward(
-        self, parameters: Tensor, statistics: Tensor, values: Tensor, mask: Tensor
-    ) -> Tensor:
+    def forward(self, parameters: Tensor, statistics: Tensor, *inputs: Tensor) -> Tensor:
+        """`inputs` are the values and their mask."""
         with self._scope(parameters, statistics):
-            return self.network((values, mask), training=False)
+            return self.network(inputs, training=False)
 
-    def sensitivity(
-        self, parameters: Tensor, statistics: Tensor, values: Tensor, mask: Tensor, target: Tensor
-    ) -> Tensor:
-        """The gradient, by `values`, of the output that the one-hot `target` picks."""
+    def sensitivity(self, target: Tensor, *arguments: Tensor) -> Tensor:
+        """The gradient, by the values, of the output of `forward` that a one-hot `target` picks."""
+        *weights, values, mask = arguments
 
         def output(values: Tensor) -> tuple[Tensor, None]:
-            return ops.sum(self.forward(parameters, statistics, values, mask) * target), None
+            return ops.sum(self.forward(*weights, values, mask) * target), None
 
         return backend.gradient(output, values)[0]
 
-    def step(self, stage: int, literal: bool) -> Callable[..., tuple[Tensor, Tensor]]:
-        """Makes `(state, rules, noise, controls, *batch) -> (state, the batch's loss)`."""
+    def step(self, stage: int, literal: bool, *arguments: Any) -> tuple[Any, Tensor]:
+        """One step of Adam. Returns the new state and the batch's loss."""
+        state, rules, noise, controls, (values, mask, targets, shares) = arguments
+        parameters, statistics, momentum, velocity = state
+        free, stiffness, pull, free_statistics = rules
+        rate, active, statistics_pace, noise_start = ops.unstack(controls, 4)
+        first, sites = ops.cast(noise_start, "int32"), itertools.count()
         spec, network = self.spec, self.network
 
-        def step(
-            state: tuple[Tensor, ...],
-            rules: tuple[Tensor, ...],
-            noise: tuple[Tensor, Tensor],
-            controls: Tensor,
-            values: Tensor,
-            mask: Tensor,
-            targets: Tensor,
-            shares: Tensor,
-        ) -> tuple[Any, Tensor]:
-            parameters, statistics, momentum, velocity = state
-            free, stiffness, pull, free_statistics = rules
-            rate, active, statistics_pace, noise_start = ops.unstack(controls, 4)
-            first, sites = ops.cast(noise_start, "int32"), itertools.count()
+        def window(pool: Tensor, like: Tensor) -> Tensor:
+            start, size = first + NOISE_STRIDE * next(sites), ops.shape(like)[0] * like.shape[1]
+            return ops.reshape(ops.slice(pool, [start], [size]), (-1, like.shape[1]))
 
-            def window(pool: Tensor, like: Tensor) -> Tensor:
-                start, size = first + NOISE_STRIDE * next(sites), ops.shape(like)[0] * like.shape[1]
-                return ops.reshape(ops.slice(pool, [start], [size]), (-1, like.shape[1]))
+        def drop(x: Tensor) -> Tensor:
+            return x * window(noise[1], x) if spec.dropout else x
 
-            def drop(x: Tensor) -> Tensor:
-                return x * window(noise[1], x) if spec.dropout else x
+        def objective(parameters: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+            with self._scope(parameters, statistics) as scope:
+                if stage == SUPERVISED:
+                    outputs = network((values, mask), training=True, drop=drop)
+                    loss = ops.sum(shares * losses(ops, outputs, targets, spec.binary, literal))
+                else:
+                    order = window(noise[0], mask)
+                    each = network.pretext(values, Stream(mask, drop), stage, order)
+                    loss = ops.sum(each) / ops.maximum(ops.sum(ops.max(mask, 1)), 1.0)
+            moved = [ops.ravel(scope.get_current_value(v)) for v in self.statistics.variables]
+            return loss, (loss, ops.concatenate(moved) if moved else statistics)
 
-            def objective(parameters: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-                with self._scope(parameters, statistics) as scope:
-                    if stage == SUPERVISED:
-                        outputs = network((values, mask), training=True, drop=drop)
-                        loss = ops.sum(shares * losses(ops, outputs, targets, spec.binary, literal))
-                    else:
-                        each = network.pretext(values, mask, stage, drop, window(noise[0], mask))
-                        loss = ops.sum(each) / ops.maximum(ops.sum(ops.max(mask, 1)), 1.0)
-                moved = [scope.get_current_value(v) for v in self.statistics.variables]
-                flat = [ops.reshape(value, (-1,)) for value in moved]
-                return loss, (loss, ops.concatenate(flat) if flat else statistics)
-
-            slope, (loss, moved) = backend.gradient(objective, parameters)
-            slope = ops.where(free > 0, slope + stiffness * parameters - pull, 0.0)
-            momentum += (slope - momentum) * (active * (1 - BETA_1))
-            velocity += (ops.square(slope) - velocity) * (active * (1 - BETA_2))
-            parameters -= rate * momentum / (ops.sqrt(velocity) + ADAM_EPSILON)
-            moved = statistics + statistics_pace * (moved - statistics)
-            statistics = ops.where(free_statistics > 0, moved, statistics)
-            return (parameters, statistics, momentum, velocity), loss
-
-        return step
-
-    def compiled(self, key: Any, make: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
-        with backend.TRACING:
-            if key not in self._compiled:
-                self._compiled[key] = make()
-            return self._compiled[key]
-
-    def _input_shapes(self) -> list[Any]:
-        return [(None, self.spec.tokens, self.spec.features), (None, self.spec.tokens)]
-
-    def compiled_forward(self) -> Callable[..., Tensor]:
-        shapes = [(self.parameters.size,), (self.statistics.size,), *self._input_shapes()]
-        return self.compiled("forward", lambda: backend.compiled(self.forward, *shapes))
-
-    def compiled_sensitivity(self) -> Callable[..., Tensor]:
-        shapes = [(self.parameters.size,), (self.statistics.size,), *self._input_shapes()]
-        shapes.append((self.spec.targets,))
-        return self.compiled("sensitivity", lambda: backend.compiled(self.sensitivity, *shapes))
-
-    def compiled_step(self, stage: int, literal: bool) -> Callable[..., Any]:
-        each, kept = (self.parameters.size,), (self.statistics.size,)
-        shapes = [[each, kept, each, each], [each, each, each, kept], [(None,)] * 2, (4,)]
-        shapes += self._input_shapes() + [(None, self.spec.targets)] * 2
-        return self.compiled(
-            (stage, literal), lambda: backend.compiled(self.step(stage, literal), *shapes)
-        )
+        slope, (loss, moved) = backend.gradient(objective, parameters)
+        slope = ops.where(free > 0, slope + stiffness * parameters - pull, 0.0)
+        momentum += (slope - momentum) * (active * (1 - BETA_1))
+        velocity += (ops.square(slope) - velocity) * (active * (1 - BETA_2))
+        parameters -= rate * momentum / (ops.sqrt(velocity) + ADAM_EPSILON)
+        moved = statistics + statistics_pace * (moved - statistics)
+        statistics = ops.where(free_statistics > 0, moved, statistics)
+        return (parameters, statistics, momentum, velocity), loss
 
 
 @cache

@@ -11,9 +11,8 @@ from fabnb.networks.layers import FROZEN_FLAG, STATISTICS_RATE
 from fabnb.networks.loss import label_shares, losses
 from fabnb.networks.network import PENALISED
 from fabnb.networks.program import BETA_1, BETA_2, NOISE_STARTS, SUPERVISED, Program
-from fabnb.networks.transformer import alpha_after
+from fabnb.networks.transformer import ALPHA, alpha_after
 
-ALPHA, ALPHA_LOGIT = "hybrid.alpha", "hybrid.logit"
 HISTORY = ("loss", "stop_loss", "alpha", "seconds")
 
 
@@ -49,7 +48,6 @@ class Run:
         self.history: dict[str, list[float]] = {key: [] for key in HISTORY}
         self.best_score, self.waited = math.inf, 0
         self.best: Any = None
-        self.stopped = False
 
         weights = program.initial_weights(job.seed) | (job.start or {})
         for prefix in job.frozen:
@@ -57,15 +55,15 @@ class Run:
                 raise ValueError(f"no weight begins with the frozen prefix {prefix!r}")
         frozen = program.statistics.select(self._is_frozen)
         flags = frozen * program.statistics.select(lambda name: name.endswith(FROZEN_FLAG))
-        self.parameters = program.parameters.pack(weights)
-        self.statistics = np.where(flags > 0, flags, program.statistics.pack(weights))
+        parameters = program.parameters.pack(weights)
+        self.start = parameters, np.where(flags > 0, flags, program.statistics.pack(weights))
         self.switches = ALPHA in program.statistics.shapes and not self._is_frozen(ALPHA)
         self.alpha = float(weights.get(ALPHA, program.spec.normalization == "batch"))
         # The gradient of both penalties is `stiffness * parameters - pull`.
         decay = 2 * program.spec.l2 * program.parameters.select(lambda n: n.endswith(PENALISED))
         anchor = 2 * job.anchor * program.parameters.select(lambda n: n in (job.start or {}))
         free = 1 - program.parameters.select(self._is_frozen)
-        self.rules = (free, decay + anchor, anchor * self.parameters, 1 - frozen)
+        self.rules = (free, decay + anchor, anchor * parameters, 1 - frozen)
 
     def _is_frozen(self, name: str) -> bool:
         return name.startswith(tuple(self.job.frozen))
@@ -115,20 +113,21 @@ class Run:
             self.waited += 1
         return loss
 
-    def record(self, loss: float, stop_loss: float, alpha: float, seconds: float) -> None:
+    def record(self, loss: float, stop_loss: float, alpha: float, seconds: float) -> bool:
+        """Notes an epoch, and returns whether it is the last."""
         for key, value in zip(self.history, (loss, stop_loss, alpha, seconds), strict=True):
             self.history[key].append(float(value))
-        self.stopped = self.waited >= self.schedule.patience
         if self.switches:
             self.alpha = alpha_after(loss)
+        return self.waited >= self.schedule.patience
 
-    def result(self) -> Trained:
+    def result(self, index: int) -> Trained:
+        """`index` is this job's place among those whose weights a snapshot holds."""
         if self.best is None:
             raise FloatingPointError(
-                f"job {self.job.name!r} never reached a finite loss: check its values for NaN "
-                "or lower the learning rate"
+                "the loss was never finite: check the values for NaN or lower the learning rate"
             )
-        parameters, statistics = map(np.asarray, self.best())
+        parameters, statistics = (np.atleast_2d(vectors)[index] for vectors in self.best)
         program = self.program
         weights = program.parameters.unpack(parameters) | program.statistics.unpack(statistics)
         return Trained(weights, self.history)

@@ -4,17 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-ARCHITECTURES = (
-    "conformer",
-    "hn_transformer",
-    "sparse_transformer",
-    "transformer",
-    "dcn",
-    "dnn",
-    "autoencoder",
-    "stacked_autoencoder",
-    "xlnet",
-)
 NORMALIZATIONS = ("hybrid", "layer", "batch", "learned")
 
 # Keyed by names such as `block_0.glu.kernel`. The names are part of the saved-model format.
@@ -42,9 +31,8 @@ class Spec:
     def __post_init__(self) -> None:
         # JSON hands back a list, and a spec must be hashable to key the compiled functions.
         object.__setattr__(self, "binary", tuple(bool(flag) for flag in self.binary))
-        for field, allowed in ("architecture", ARCHITECTURES), ("normalization", NORMALIZATIONS):
-            if getattr(self, field) not in allowed:
-                raise ValueError(f"`{field}` must be in {allowed}, got {getattr(self, field)!r}")
+        if (kind := self.normalization) not in NORMALIZATIONS:
+            raise ValueError(f"`normalization` must be in {NORMALIZATIONS}, got {kind!r}")
         for field in "tokens", "features", "targets", "width", "heads", "blocks", "top_k":
             if getattr(self, field) < 1:
                 raise ValueError(f"`{field}` must be at least 1, got {getattr(self, field)}")

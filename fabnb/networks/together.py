@@ -1,17 +1,20 @@
 """Drives many jobs at once on JAX: `vmap` over jobs inside a `scan` over an epoch's steps."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fabnb.networks.backend import jit
+from fabnb.networks.backend import jit, tensor
+from fabnb.networks.inference import padded
 from fabnb.networks.jobs import Schedule
+from fabnb.networks.program import Program
 from fabnb.networks.run import EpochSteps, Run, gather
 from fabnb.networks.spec import Spec
-from fabnb.networks.stepwise import compiled_batch_rows, padded
+from fabnb.networks.stepwise import Stepwise
 
 MOST_JOBS = 64
 STOP_CHUNK_ROWS = 4096
@@ -64,84 +67,66 @@ class Feed:
 
 
 def _joined(parts: Sequence[np.ndarray]) -> jax.Array:
-    return jnp.concatenate([jax.device_put(np.asarray(part, "float32")) for part in parts])
+    return jnp.concatenate([tensor(part) for part in parts])
 
 
 def _placed(rows: jax.Array, starts: jax.Array) -> jax.Array:
     return jnp.where(rows >= 0, rows + starts[:, None], -1)
 
 
-def _over_steps(step: Callable[..., Any]) -> Callable[..., Any]:
-    every_job = jax.vmap(step, (0, 0, None, 0, 0, 0, 0, 0))
+@cache
+def _over_steps(program: Program, stage: int, literal: bool, alone: bool) -> Callable[..., Any]:
+    every_job = jax.vmap(partial(program.step, stage, literal), (0, 0, None, 0, 0))
 
-    def epoch(
-        state: Any, rules: Any, noise: Any, controls: Any, table: Any, rows: Any, starts: Any
-    ) -> Any:
+    def epoch(state: Any, rules: Any, noise: Any, controls: Any, table: Any, *rows: Any) -> Any:
         def advance(state: Any, line: Any) -> Any:
-            return every_job(state, rules, noise, line[0], *gather(table, line[1]))
+            return every_job(state, rules, noise, line[0], gather(table, line[1]))
 
-        return jax.lax.scan(advance, state, (controls, _placed(rows, starts)))
+        return jax.lax.scan(advance, state, (controls, _placed(*rows)))
 
-    return epoch
+    return jit(epoch, alone)
 
 
-def _over_chunks(forward: Callable[..., Any]) -> Callable[..., Any]:
+@cache
+def _over_chunks(program: Program, alone: bool) -> Callable[..., Any]:
     def outputs(weights: Any, table: Any, rows: Any, starts: Any) -> Any:
         def chunk(rows: Any) -> Any:
-            return jax.vmap(forward)(*weights, *(column[rows] for column in table))
+            return jax.vmap(program.forward)(*weights, *(column[rows] for column in table))
 
         return jax.lax.map(chunk, _placed(rows, starts))
 
-    return outputs
+    return jit(outputs, alone)
 
 
-def _stacked(arrays: Sequence[np.ndarray], fill: int = 0) -> np.ndarray:
+def _by_step(arrays: Sequence[np.ndarray], fill: int = 0) -> np.ndarray:
     """Stacks each job's `[steps, ...]` as `[steps, jobs, ...]`, padding the shorter ones."""
     steps = max(map(len, arrays))
     return np.stack([padded(array, steps, 0, fill) for array in arrays], 1)
 
 
-class Together:
+class Together(Stepwise):
     def __init__(self, runs: list[Run]) -> None:
-        self.runs, self.program = runs, runs[0].program
-        self.batch_rows = max(map(compiled_batch_rows, runs))
-        self.noise = jax.device_put(self.program.noise(self.batch_rows))
-        self.rules = jax.device_put(
-            tuple(map(np.stack, zip(*(r.rules for r in runs), strict=True)))
-        )
-        weights = [run.parameters for run in runs], [run.statistics for run in runs]
-        self.state = jax.device_put(tuple(map(np.stack, weights)))
+        super().__init__(runs)
         # Seeds and arms often share their rows, which are then sent only once.
         self.train = Feed([r.table for r in runs], [tuple(map(id, r.job.train)) for r in runs])
         self.stop = Feed([r.stop[:2] for r in runs], [tuple(map(id, r.stop)) for r in runs])
         counts = [len(run.stop.values) for run in runs]
         chunk = min(max(counts), STOP_CHUNK_ROWS, 8 * self.batch_rows)
-        self.stop_rows = _stacked(
+        self.stop_rows = _by_step(
             [padded(np.arange(n, dtype="int32"), n + -n % chunk).reshape(-1, chunk) for n in counts]
         )
 
-    def _compiled(self, key: Any, function: Callable[..., Any]) -> Callable[..., Any]:
-        alone = len(self.runs) == 1
-        return self.program.compiled(("together", alone, key), lambda: jit(function, alone))
+    def stacked(self, by_job: Sequence[np.ndarray]) -> jax.Array:
+        return tensor(np.stack(by_job))
 
-    def reset_optimizer(self) -> None:
-        zeros = jnp.zeros_like(self.state[0])
-        self.state = (*self.state[:2], zeros, zeros)
-
-    def set_statistic(self, index: int, values: list[float]) -> None:
-        statistics = np.array(self.state[1])
-        statistics[:, index] = values
-        self.state = (self.state[0], jax.device_put(statistics), *self.state[2:])
-
-    def epoch(self, stage: int, plans: list[EpochSteps | None]) -> jax.Array:
-        """Each job's mean loss. Returns while the device is still working on it."""
-        literal = self.runs[0].schedule.literal
-        advance = self._compiled((stage, literal), _over_steps(self.program.step(stage, literal)))
+    def epoch(self, stage: int, plans: Sequence[EpochSteps | None]) -> jax.Array:
+        """Returns while the device is still working."""
+        advance = _over_steps(self.program, stage, self.schedule.literal, len(self.runs) == 1)
         filled = [
             plan or EpochSteps.idle(run.steps) for run, plan in zip(self.runs, plans, strict=True)
         ]
-        rows = _stacked([padded(plan.rows, self.batch_rows, 1, -1) for plan in filled], -1)
-        controls = _stacked([plan.controls for plan in filled])
+        rows = _by_step([padded(plan.rows, self.batch_rows, 1, -1) for plan in filled], -1)
+        controls = _by_step([plan.controls for plan in filled])
         losses: list[Any] = []
         for steps, *piece in self.train.pieces(rows):
             # The next piece is gathered while one runs; waiting here keeps more from piling up.
@@ -151,17 +136,10 @@ class Together:
         return jnp.concatenate(losses).sum(0) / np.array([run.steps for run in self.runs])
 
     def stop_outputs(self) -> list[np.ndarray]:
-        forward = self._compiled("forward", _over_chunks(self.program.forward))
+        forward = _over_chunks(self.program, len(self.runs) == 1)
         pieces = self.stop.pieces(self.stop_rows)
         outputs = np.concatenate([np.asarray(forward(self.state[:2], *p)) for _, *p in pieces])
         return [
             outputs[:, index].reshape(-1, outputs.shape[-1])[: len(run.stop.values)]
             for index, run in enumerate(self.runs)
         ]
-
-    def snapshot(self, index: int) -> Callable[[], Any]:
-        kept = self.state[:2]
-        return lambda: [np.asarray(stack)[index] for stack in kept]
-
-    def parameter(self, index: int) -> np.ndarray:
-        return np.asarray(self.state[0][:, index])
