@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fabnb._io.reading import read_study
 from fabnb.config.options import Data, Target
 from fabnb.config.settings import (
     Advice,
@@ -18,7 +19,7 @@ from fabnb.config.settings import (
     Transfer,
 )
 from fabnb.decisions.champion import choose_champion
-from fabnb.decisions.intake import Intake
+from fabnb.decisions.intake import Intake, screen
 from fabnb.decisions.predictions import predict_forward
 from fabnb.decisions.trial import run_trial
 from fabnb.models.baselines import baselines
@@ -129,3 +130,39 @@ def notebook_methods(name: str) -> dict:
     for cell in (code[1], *(c for c in code if "method" in c["metadata"].get("tags", []))):
         exec("".join(cell["source"]), namespace)
     return namespace
+
+
+def wafers(count, seed=0, day=0, per_day=8, noise=0.4) -> pd.DataFrame:
+    """An export that starts on `day`. Temp and Pressure drive both results; 5% are out of spec."""
+    rng, first = np.random.default_rng(seed), day * per_day
+    number = first + np.arange(count)
+    frame = pd.DataFrame(
+        {
+            "Wafer": [f"W{n:06}" for n in number],
+            "Lot": [f"L{n // 8:05}" for n in number],
+            "Time": pd.Timestamp("2026-01-01") + pd.to_timedelta(number * 86400 // per_day, "s"),
+            "Tool": rng.choice(["A", "B"], count),
+            "Temp": rng.normal(400, 5, count).round(3),
+            "Pressure": rng.normal(2, 0.1, count).round(4),
+            "Flow": rng.normal(50, 2, count).round(3),
+        }
+    )
+    strain = (frame["Temp"] - 400) / 5 + 6 * (frame["Pressure"] - 2)
+    frame["Thick"] = (100 + strain + rng.normal(0, noise, count)).round(3)
+    frame["Result"] = np.where(2.5 * strain + rng.logistic(size=count) > 4, "Fail", "Pass")
+    return frame
+
+
+THICK, RESULT = {"Thick": {"lower": 97.5, "upper": 102.5}}, {"Result": {"fail": "Fail"}}
+
+
+def built(frame, targets, plan=None, models=("linear", "tracker"), log=None, traces=None, **data):
+    """The trial of an export and the notes on reading it, by the notebooks' own steps."""
+    roles = {"files": "x.csv", "id": "Wafer", "time": "Time", "lot": "Lot", "chamber": "Tool"}
+    unused = [name for name in (*THICK, *RESULT) if name not in targets and name in frame]
+    data = Data(**roles | data, targets=targets)
+    study, audit = read_study(data, ROOT, frame.drop(columns=unused), traces)
+    study, intake = screen(split(study, Split(folds=1), 0), data, audit, log)
+    study, plan = with_history(study), Plan(**{"budget": 0.3, "batch_hours": 96} | (plan or {}))
+    recipes = {n: r for n, r in baselines(study, 0).items() if n in ("constant", *models)}
+    return trial_of(study, choose(study, recipes, plan), intake, plan), " ".join(audit.notes)

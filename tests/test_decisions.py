@@ -6,17 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
-from studies import TARGETS, as_export, evaluate, line, scorer_for
+from studies import TARGETS, as_export, choose, line, scorer_for, trial_of
+from typer.testing import CliRunner
 
-from fabnb._project.commands.score import READERS, score_file
-from fabnb.config.settings import Plan
+from fabnb._project.cli import app
+from fabnb.config.settings import Advice, Plan
 from fabnb.decisions.advice import Adviser
-from fabnb.decisions.plan import decide, skip_threshold
-from fabnb.decisions.scorer import Rule
 from fabnb.decisions.trust import Trust
 from fabnb.decisions.uncertainty import Uncertainty
 from fabnb.errors import InputError
-from fabnb.models.simple import Linear
+from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.study.history import with_history
 
@@ -30,15 +29,9 @@ def study():
 
 @pytest.fixture(scope="module")
 def scorer(study):
-    champion, rows = evaluate(study, {"linear": Linear(), "tracker": Tracker()})
-    rows = rows.query("target == 'depth' and split == 'validation'")
-    errors = (rows["actual"] - rows["predicted"]).to_numpy()
-    uncertainty = Uncertainty.fit(study.units.loc[rows["row"]], errors, "depth", 0.9)
-    rules = {
-        "fail": Rule(usable=True, domains=["east", "west"], skip_below=0.1, advise_above=0.2),
-        "depth": Rule(usable=True, domains=["east"], uncertainty=uncertainty),
-    }
-    return scorer_for(study, champion, rules, adviser=Adviser.fit(study, {"a": (-1.0, 3.0)}))
+    choice = choose(study, {"constant": Constant(), "linear": Linear(), "tracker": Tracker()})
+    plan = Plan(budget=0.6, most_skips=6, batch_hours=48)
+    return trial_of(study, choice, None, plan, Advice(adjustable={"a": (-1, 3)}, risk=0.2)).model
 
 
 @pytest.fixture
@@ -52,54 +45,44 @@ def fails(scored):
 
 def test_intervals_cover_and_widen_when_errors_grow():
     units = with_history(line(4000)).units
+    recent = units[2000:]
     errors = rng.normal(size=4000) * np.where(units["domain"] == "east", 3, 1)
     fitted = Uncertainty.fit(units[:2000], errors[:2000], "depth", 0.9)
     for factor in (1, 2):
         later = factor * errors[2000:]
-        inside = np.abs(later) < fitted.informed(units[2000:], later).half_width(units[2000:])
-        assert inside[units["domain"][2000:] == "east"].mean() == pytest.approx(0.9, abs=0.035)
-        assert inside[units["domain"][2000:] == "west"].mean() == pytest.approx(0.9, abs=0.035)
+        informed = fitted.informed(recent["arrival"], np.abs(later) / fitted.usual_scale(recent))
+        inside = np.abs(later) < informed.half_width(recent)
+        assert inside[recent["domain"] == "east"].mean() == pytest.approx(0.9, abs=0.035)
+        assert inside[recent["domain"] == "west"].mean() == pytest.approx(0.9, abs=0.035)
     west = units[units["domain"] == "west"].iloc[[-1]]
     chance = fitted.out_of_spec(west, np.array([13.0]), TARGETS["depth"])
     assert chance[0] == pytest.approx(norm.sf(1), abs=0.04)
 
 
-def test_the_plan_keeps_its_budget_and_its_guards():
-    risk = rng.beta(1, 9, 5000)
-    units = line(5000).units.assign(risk=risk, priority=risk, trusted=rng.random(5000) > 0.03)
-    units["ticket"] = units["unit"]
-    units["domain"] = rng.choice(list("PQRST"), 5000)  # Recipes share a chamber's limit.
-    plan = Plan(budget=0.3, most_skips=6)
-    decided = pd.DataFrame(decide(units, plan, skip_threshold(units, plan, 0), 0))
-    skipped = decided["action"] == "skip"
-    assert 1475 < (~skipped).sum() <= 1500
-    assert not skipped[~units["trusted"]].any()
-    assert ((decided["action"] == "hold") == (units["trusted"] & (risk >= 0.5))).all()
-    for _, own in skipped.groupby(units["chamber"]):
-        assert own.groupby((~own).cumsum()).sum().max() == 6
-    low = units["trusted"] & (risk < 0.05)
-    assert (decided["basis"][low] == "random audit").mean() == pytest.approx(0.05, abs=0.015)
-
-    assert skip_threshold(units, Plan(), 0) is None
-    assert skip_threshold(units, Plan(budget=0.05), 0) == pytest.approx(0.1, abs=0.01)
-    assert skip_threshold(units, Plan(measure_cost=2, escape_cost=100), 0) == 0.02
-    assert "skip" not in decide(units, plan, None, 0)["action"]
-    assert set(decide(units, plan, 1.0, 0, usable=False)["action"]) == {"measure"}
+def test_audits_have_the_chance_that_the_output_states(scorer):
+    export = as_export(line(3000, seed=1)).drop(columns=["fail", "depth"])
+    export = export.assign(wafer="new " + export["wafer"], time=3600 * 430 + export.index)
+    scored = fails(scorer.predict(export))
+    low = scored[scored["basis"].isin(["low risk", "random audit"])]
+    audited = low["basis"] == "random audit"
+    assert len(low) > 500 and (scored["chance_measured"].drop(low.index) == 1).all()
+    assert audited.mean() == pytest.approx(low["chance_measured"].mean(), abs=0.01)
+    for _, own in audited.groupby(low["chamber"]):
+        assert (~own).groupby(own.cumsum()).sum().max() == 6
 
 
-def test_the_skip_limit_holds_across_calls(scorer, new):
-    safe = new[new["tool"] == "east"].head(25).assign(a=-1.0 - rng.random(25) / 10)
-    previous, actions = None, []
-    for row in range(25):
-        previous = scorer.predict(safe.iloc[[row]], previous=previous)
-        actions.append(fails(previous)["action"].item())
-    assert actions == fails(scorer.predict(safe))["action"].tolist()
-    assert actions[0] == "measure" and 15 < actions.count("skip") <= 22
+def test_costs_skip_what_is_cheaper_to_lose_than_to_measure(scorer, new):
+    costed = scorer.model_copy(update={"plan": Plan(measure_cost=10, escape_cost=100)})
+    scored = costed.predict(new.drop(columns=["fail", "depth"])[:100])
+    risk = 1 - (1 - scored["risk"]).groupby(scored["unit"]).transform("prod")
+    assert risk[scored["action"] == "skip"].max() < 0.1 < risk[scored["basis"] == "risk"].min()
 
 
 def test_column_order_case_and_extras_do_not_matter(scorer, new):
     untidy = new[new.columns[::-1]].assign(note="x", tool=new["tool"].str.upper())
-    pd.testing.assert_frame_equal(scorer.predict(untidy), scorer.predict(new))
+    pd.testing.assert_frame_equal(
+        *(scorer.predict(side).drop(columns="scored_at") for side in (untidy, new))
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,11 +99,14 @@ def test_a_doubtful_unit_is_named_and_measured(scorer, new, change, doubt):
     assert fails(scorer.predict(new))["trusted"].mean() > 0.97
     scored = fails(scorer.predict(change(new))).tail(100)
     assert scored["doubts"].str.contains(doubt).all()
-    assert not scored["trusted"].any() and set(scored["action"]) == {"measure"}
+    assert not scored["trusted"].any() and "skip" not in set(scored["action"])
 
 
-def test_a_target_is_not_trusted_where_it_was_not_measured(scorer, new):
-    depth = scorer.predict(new).query("target == 'depth'")
+def test_a_target_is_not_trusted_where_it_was_not_measured(study, new):
+    targets = study.targets.assign(
+        depth=study.targets["depth"].where(study.units["domain"] == "east")
+    )
+    depth = scorer_for(replace(study, targets=targets)).predict(new).query("target == 'depth'")
     assert not depth.loc[depth["chamber"] == "west", "trusted"].any()
     assert depth.loc[depth["chamber"] == "east", "trusted"].mean() > 0.9
 
@@ -135,7 +121,7 @@ def test_doubts_follow_time_and_notice_a_moved_setting_but_not_a_new_batch():
     later.values[30, 0, 4] = 101
     later.units.loc[35, "chamber"] = "new"
     order = np.random.default_rng(0).permutation(40)
-    doubts = pd.Series(trust.doubts(later.take(order)), order).sort_index()
+    doubts = pd.Series(map("; ".join, trust.doubts(later.take(order))), order).sort_index()
     assert doubts[doubts != ""].to_dict() == dict.fromkeys(range(10, 25), "dead sensor a") | {
         30: "far from the training data in e",
         35: "unseen chamber: new",
@@ -145,8 +131,8 @@ def test_doubts_follow_time_and_notice_a_moved_setting_but_not_a_new_batch():
 def test_empty_or_wrong_input_is_named(scorer, new):
     with pytest.raises(InputError, match="no units|no rows"):
         scorer.predict(new[:0])
-    with pytest.raises(InputError, match="earlier output"):
-        scorer.predict(new, previous=new)
+    with pytest.raises(InputError, match="fabnb record"):
+        scorer.predict(new[["wafer", "depth"]])
 
 
 def test_new_measurements_move_only_later_units(scorer, new):
@@ -190,36 +176,36 @@ def test_advice_is_the_smallest_change_or_says_that_none_is_enough(study):
         Adviser.fit(study, {"missing": (0, 1)})
 
 
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
 def test_output_text_stays_text_and_inputs_are_never_overwritten(scorer, new, tmp_path):
-    scorer.save(tmp_path / "model")
+    scorer.save(tmp_path)
     source = tmp_path / "new units.csv"
     new.assign(wafer="=cmd|" + new["wafer"]).to_csv(source, index=False)
-
-    def score(name):
-        return score_file(str(tmp_path / "model"), str(source), [], tmp_path / name, None)
-
-    score("out.csv"), score("out.xlsx")
+    for name in ("out.csv", "out.xlsx"):
+        assert run("score", tmp_path, source, "-o", tmp_path / name, "--no-log").exit_code == 0
     assert pd.read_csv(tmp_path / "out.csv")["unit"].str.startswith("'=cmd").all()
-    assert (
-        pd.read_excel(tmp_path / "out.xlsx", engine="calamine")["unit"].str.startswith("=cmd").all()
+    sheet = pd.read_excel(tmp_path / "out.xlsx", engine="calamine")
+    assert sheet["unit"].str.startswith("=cmd").all()
+    assert "one of the input files" in str(run("score", tmp_path, source, "-o", source).exception)
+
+
+def test_the_commands_share_a_log_and_take_format_flags(scorer, new, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scorer.save(tmp_path / "model")
+    safe = (
+        new[:2].drop(columns=["fail", "depth"]).assign(a=-1.5, b=["-2,125", "-2,25"], tool="east")
     )
-    with pytest.raises(InputError, match="one of the input files"):
-        score("new units.csv")
-
-
-@pytest.mark.parametrize("kind", ["csv", "xlsx", "parquet"])
-def test_the_command_carries_skips_on_and_takes_format_flags(scorer, new, tmp_path, kind):
-    scorer.save(tmp_path)
-    safe = new.head(1).assign(a=-1, b="0,125", c=0, d=0, e=0)
-    safe.to_csv(tmp_path / "new.csv", sep=";", index=False)
-
-    def action(output, previous=None, decimal=","):
-        score_file(
-            str(tmp_path), str(tmp_path / "new.csv"), [], output, previous, {"decimal": decimal}
-        )
-        return READERS[output.suffix](output)["action"][0]
-
-    first = tmp_path / f"first.{kind}"
-    assert [action(first), action(tmp_path / "second.csv", first)] == ["measure", "skip"]
-    with pytest.raises(InputError, match="--decimal"):
-        action(first, decimal="x")
+    actions = []
+    for row in (0, 1):
+        safe[row : row + 1].to_csv("new.csv", sep=";", index=False, decimal=",")
+        said = run("score", "model", "new.csv", "-o", "out.csv", "--decimal", ",").output
+        actions.append(pd.read_csv("out.csv")["action"][0])
+    assert actions == ["measure", "skip"]  # A chamber's first unit is measured.
+    assert "1 rows read" in said and (tmp_path / "logs/line.sqlite").is_file()
+    new[["wafer", "depth"]][:2].to_csv("results.csv", index=False)
+    assert "2 added to the log" in run("record", "model", "results.csv").output
+    refused = run("score", "model", "new.csv", "-o", "out.csv", "--decimal", "x")
+    assert "--decimal" in str(refused.exception)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
-from studies import ROOT, as_export, evaluate, every_recipe, line, scorer_for
+from studies import ROOT, as_export, choose, evaluate, every_recipe, line, scorer_for, trial_of
 
+from fabnb.config.settings import Plan
 from fabnb.models.baselines import baselines
 from fabnb.models.blend import Blend
 from fabnb.study.history import history_name, with_history
@@ -53,8 +54,12 @@ def test_changing_test_rows_changes_nothing_that_was_fitted(study):
         recipes = every_recipe(side)
         fitted = [recipe.fit(side.take(folds(side)[-1].fit)) for recipe in recipes.values()]
         del recipes["conformer_transfer"]
-        scorer = scorer_for(side, evaluate(side, recipes)[0])
-        saved.append([model.model_dump_json() for model in (*fitted, scorer)])
+        scorer = trial_of(side, choose(side, recipes), plan=Plan(budget=0.3)).model
+        # Test units decide whether the model may be used, and nothing else.
+        verdicts = {"skipping": True, "rules": {"__all__": {"usable"}}}
+        saved.append(
+            [m.model_dump_json() for m in fitted] + [scorer.model_dump_json(exclude=verdicts)]
+        )
     assert saved[0] == saved[1]
 
 
@@ -94,7 +99,10 @@ def test_every_kind_of_model_reloads_in_a_fresh_process(study, models, tmp_path)
         "depth": dict.fromkeys(models, 0.05),
     }
     blend = Blend(members=models, shares=shares, calibrations={})
-    scorer_for(study, blend).save(tmp_path / "model")
+    scorer = scorer_for(study, blend)
+    for rule in scorer.rules.values():
+        rule.correction = None  # These made-up shares are biased, which service would correct.
+    scorer.save(tmp_path / "model")
     test = study.take(study.units["split"] == "test")
     export = as_export(test)
     export.to_parquet(tmp_path / "new.parquet")
@@ -102,6 +110,7 @@ def test_every_kind_of_model_reloads_in_a_fresh_process(study, models, tmp_path)
         "score",
         tmp_path / "model",
         tmp_path / "new.parquet",
+        "--no-log",
         "-o",
         tmp_path / "out.parquet",
     ]

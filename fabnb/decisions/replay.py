@@ -33,15 +33,19 @@ class Replay:
 
     @cached_property
     def units(self) -> pd.DataFrame:
-        """A row for each unit. Its `loss` is a failure or, where none can occur, its error."""
+        """A row for each unit. Its `loss` is a failure or, where none can occur, its error, and
+        `caught` is the share of the units that it stands for which the plan measured."""
         rows = self.rows
         errors = (rows["actual"] - rows["predicted"]).abs()
         errors /= errors.groupby(rows["target"]).transform("mean")
         rows = rows.assign(loss=rows["failed"] if rows["risk"].notna().any() else errors)
         worst = {"failed": "max", "loss": "max", "trusted": "all"}
-        same = dict.fromkeys(("action", "basis", "priority", "lot", "period", "weight"), "first")
-        units = rows.groupby("unit", sort=False).agg(worst | same)
-        return units.assign(measured=units["action"] != "skip")
+        same = ("action", "basis", "chance_measured", "priority", "lot", "period", "weight")
+        units = rows.groupby("unit", sort=False).agg(worst | dict.fromkeys(same, "first"))
+        measured = units["action"] != "skip"
+        # This plan may audit the very unit that an earlier one did, but not all that it stands for.
+        caught = units["chance_measured"].where(units["weight"] > 1, measured.astype(float))
+        return units.assign(measured=measured, caught=caught)
 
     @property
     def share(self) -> float:
@@ -54,32 +58,11 @@ class Replay:
         losses, lots = (units["loss"] > 0).sum(), units["lot"].nunique()
         if losses < metrics.LEAST_FAILURES or lots < LEAST_LOTS:
             return "too few"
-        measured, loss = units["measured"].to_numpy(float), units["loss"].to_numpy()
+        measured, loss = units["caught"].to_numpy(), units["loss"].to_numpy()
         weights = metrics.lot_weights(units["lot"], self.seed) * units["weight"].to_numpy()
         share = weights @ measured / weights.sum(axis=1)
         excess = metrics.interval(pd.Series(weights @ (loss * measured) - share * (weights @ loss)))
         return "yes" if excess["low"] > 1e-9 else "no"
-
-    def outcome(self, measured: pd.Series) -> dict[str, float]:
-        """Counts for a sampling rule. The bound on escapes is the wider of two 95% bounds."""
-        from scipy.stats import beta
-
-        units = self.units.assign(measured=measured.astype(float)).dropna(subset="failed")
-        failures = (units["failed"] * units["weight"]).to_numpy()
-        escaped = failures * (1 - units["measured"].to_numpy())
-        total, escapes = failures.sum(), escaped.sum()
-        weights = metrics.lot_weights(units["lot"], self.seed)
-        by_lot = np.quantile(weights @ escaped / np.maximum(weights @ failures, 1), 0.95)
-        exact = beta.ppf(0.95, escapes + 1, total - escapes) if escapes < total else 1
-        # The rule of three, for failures that audits miss.
-        most = np.ceil(max(by_lot, exact) * total + 3 * (units["weight"].max() - 1))
-        return {
-            "measured (%)": 100 * measured.mean(),
-            "measurements saved": round((1 - measured).sum()),
-            "failures caught": round(total - escapes),
-            "escapes": round(escapes),
-            "escapes, 95% bound": most if measured.min() < 1 else 0,
-        }
 
     def calibration(self, target: str) -> pd.Series:
         """The share of results inside their intervals, or failures expected per failure seen."""

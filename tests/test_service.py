@@ -1,0 +1,266 @@
+"""A model in service: the log, the budget and months of untidy days."""
+
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from studies import RESULT, ROOT, THICK, built, wafers
+
+from fabnb.errors import InputError
+
+PER_DAY = 24
+OLD = wafers(1200, per_day=PER_DAY)
+NEW = wafers(240, seed=9, day=50, per_day=PER_DAY)
+BLIND = NEW.drop(columns=["Thick", "Result"])
+STRENGTH = {"skip": 0, "measure": 1, "hold": 2}
+
+
+@pytest.fixture(scope="module")
+def trial():
+    return built(OLD, THICK, {"budget": 0.25, "batch_hours": 24}, delay_hours=4)[0]
+
+
+@pytest.fixture(scope="module")
+def model(trial):
+    return trial.refit()[0]
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "logs" / "line.sqlite"
+
+
+def count(log, table):
+    with sqlite3.connect(log) as database:
+        return database.execute(f"SELECT count(*) FROM {table} WHERE current").fetchone()[0]
+
+
+def serve(model, frame, target, log):
+    """Score each day, and record what the plan measured."""
+    days = []
+    for _, day in frame.groupby(frame["Time"].dt.date):
+        scores = model.predict(day.drop(columns=["Thick", "Result"]), log=log).set_axis(day.index)
+        model.record(day.loc[scores["action"] != "skip", ["Wafer", target]], log=log)
+        days.append(scores)
+    return pd.concat(days)
+
+
+def test_the_books_replay_is_what_predict_and_record_give(trial, log):
+    scores = serve(trial.model, OLD[trial.study.units["split"] == "test"], "Thick", log)
+    shared = ["unit", "predicted", "low", "high", "risk", "action", "basis", "chance_measured"]
+    pd.testing.assert_frame_equal(
+        scores[shared].reset_index(drop=True), trial.replay.rows[shared], check_dtype=False
+    )
+
+
+def untidy_months(seed):
+    """The truth, and the sensors and results as they were logged."""
+    rng = np.random.default_rng(seed)
+    truth = wafers(100 * PER_DAY, seed, day=50, per_day=PER_DAY)
+    day = truth.index // PER_DAY
+    truth["Thick"] += 0.8 * (day >= 30) - 1.2 * (day >= 65) + 0.004 * day
+    logged = truth.copy()
+    logged.loc[rng.random(len(truth)) < 0.005, "Temp"] = -9999
+    logged.loc[day.isin([20, 80]), "Pressure"] = 2.0123
+    logged.loc[rng.random(len(truth)) < 0.01, "Thick"] *= 10
+    logged.loc[rng.random(len(truth)) < 0.005, "Thick"] = -999
+    return truth, logged, day + rng.choice([0, 0, 0, 1, 4], len(truth))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_months_of_untidy_days_keep_the_budget_and_the_coverage(model, log, seed):
+    truth, logged, due = untidy_months(seed)
+    scores, measured = [], pd.Series(False, logged.index)
+    for number, day in logged.groupby(logged.index // PER_DAY):
+        blind = day.drop(columns=["Thick", "Result"])
+        scores.append(model.predict(blind, log=log).set_axis(day.index))
+        measured[day.index] = scores[-1]["action"] != "skip"
+        if number % 10 == 0:  # The job ran twice.
+            assert model.predict(blind, log=log)["action"].tolist() == scores[-1]["action"].tolist()
+        # Each export of results overlaps the one before.
+        model.record(
+            logged.loc[measured & due.isin([number - 1, number]), ["Wafer", "Thick"]], log=log
+        )
+
+    scores, faulty = (
+        pd.concat(scores),
+        (logged[["Temp", "Pressure"]] != truth[["Temp", "Pressure"]]),
+    )
+    faulty = faulty.any(axis=1)
+    inside = truth["Thick"].between(scores["low"], scores["high"])
+    assert measured.mean() == pytest.approx(0.25, rel=0.1)
+    assert 0.87 <= inside[scores["trusted"]].mean() <= 0.93
+    assert not scores["trusted"][faulty].any() and scores["trusted"][~faulty].mean() > 0.97
+    assert measured[~truth["Thick"].between(97.5, 102.5)].mean() > 0.85
+    assert count(log, "decisions") == len(truth)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_making_a_unit_worse_never_weakens_its_action(model, seed):
+    rng = np.random.default_rng(seed)
+    row = rng.choice(np.flatnonzero(NEW["Temp"] + 30 * NEW["Pressure"] > 463)[5:])
+    frame = BLIND[: row + 1].assign(Thick=np.nan)
+    worse = [("Temp", step) for step in (1, 3, 5, 40, 400)]
+    worse.insert(rng.integers(5), ("Flow", np.nan))
+    strengths = []
+    for column, step in [("Temp", 0), *worse, ("Thick", None)]:
+        frame.loc[row, column] = 104.0 if step is None else frame.loc[row, column] + step
+        strengths.append(STRENGTH[model.predict(frame)["action"][row]])
+    assert strengths == sorted(strengths) and strengths[-2:] in ([1, 2], [2, 2])
+
+
+def test_the_size_of_a_batch_changes_no_decision(model, log):
+    whole = model.predict(BLIND[:60])
+    parts = pd.concat(
+        model.predict(BLIND[start : start + 7][: 60 - start], log=log) for start in range(0, 60, 7)
+    )
+    assert parts["basis"].tolist() == whole["basis"].tolist()
+
+
+def test_the_budget_holds_when_every_risk_moves():
+    model = built(OLD, RESULT, {"budget": 0.2})[0].model
+    many = wafers(3000, seed=5, day=50, per_day=200).drop(columns=["Thick", "Result"])
+    for shift in (-6, 0, 1.5):
+        scores = model.predict(
+            many.assign(Temp=(many["Temp"] + shift).clip(lower=385 + many.index / 1e4))
+        )
+        skipped = scores[scores["action"] == "skip"]
+        assert 1 - len(skipped) / len(scores) == pytest.approx(0.2, rel=0.1)
+        assert skipped["risk"].max() < 0.25
+    hot = model.predict(many.assign(Temp=many["Temp"] + 6))
+    assert hot.loc[hot["action"] == "skip", "risk"].max() < 0.25  # The cap outranks the budget.
+
+
+def test_recorded_results_inform_later_units(model, log):
+    shifted = NEW.assign(Thick=NEW["Thick"] + 1).drop(columns="Result")
+    model.predict(BLIND[:100], log=log)
+    assert "100 added to the log" in model.record(shifted[["Wafer", "Thick"]][:100], log=log)
+    truth = shifted["Thick"][100:].to_numpy()
+    assert (model.predict(BLIND[100:])["predicted"] - truth).mean() < -0.9
+    assert abs((model.predict(BLIND[100:], log=log)["predicted"] - truth).mean()) < 0.3
+
+
+def test_every_result_is_accounted_for(model, log):
+    model.predict(BLIND[:10], log=log)
+    results = NEW[["Wafer", "Thick"]]
+    model.record(results[:4], log=log)
+    changed = results[:12].assign(Thick=results["Thick"].mask(results.index == 0, 100.5))
+    said = model.record(changed, log=log)
+    for part in ("1 replaced", "3 already in", "6 added", "2 kept until their units are scored"):
+        assert part in said
+    assert model.predict(BLIND[10:12], log=log)["actual"].tolist() == NEW["Thick"][10:12].tolist()
+    with pytest.raises(InputError, match="needs Wafer and Thick"):
+        model.record(NEW[["Wafer"]], log=log)
+
+
+def test_predict_writes_nothing_without_a_log(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.predict(NEW)
+    assert not list(tmp_path.iterdir())
+
+
+def test_retraining_on_what_the_plan_chose_does_not_flatter_the_book(log):
+    line = wafers(12_000, seed=4, day=50, per_day=600)
+    unforeseeable = np.random.default_rng(0).random(len(line)) < 0.06
+    line["Result"] = line["Result"].mask(unforeseeable, "Fail")
+    blind, failing = line.drop(columns=["Thick", "Result"]), line["Result"] == "Fail"
+    plan = {"budget": 0.3, "audit_share": 0.12}
+    scores = built(OLD, RESULT, plan)[0].model.predict(blind[:8000], log=log)
+    chosen = line[:8000].assign(Result=line["Result"][:8000].where(scores["action"] != "skip"))
+
+    def claimed_and_true(export, log=None):
+        trial = built(export, RESULT, plan, log=log)[0]
+        units = trial.replay.units
+        failures = (units["failed"] * units["weight"]).fillna(0)
+        fresh = trial.model.predict(blind[8000:])["action"][failing[8000:].to_numpy()]
+        return failures @ units["caught"] / failures.sum(), (fresh != "skip").mean()
+
+    with_chances = chosen.assign(chance_measured=scores["chance_measured"])
+    for export, known in [(chosen, log), (chosen.dropna(), log), (with_chances, None)]:
+        claimed, true = claimed_and_true(export, known)
+        assert claimed == pytest.approx(true, abs=0.1)
+    claimed, true = claimed_and_true(chosen)  # Nothing says how these were chosen.
+    assert claimed > true + 0.15
+
+
+def command(*arguments, **options):
+    line = [sys.executable, "-m", "fabnb", *map(str, arguments)]
+    return subprocess.run(line, cwd=ROOT, capture_output=True, text=True, **options)
+
+
+def test_two_scorings_at_once_lose_nothing(model, log, tmp_path):
+    model.save(tmp_path)
+
+    def score(part):
+        BLIND[part::2].to_csv(tmp_path / f"{part}.csv", index=False)
+        arguments = tmp_path, tmp_path / f"{part}.csv", "-o", tmp_path / "out.csv", "--log", log
+        return command("score", *arguments).returncode
+
+    assert list(ThreadPoolExecutor().map(score, (0, 1))) == [0, 0]
+    assert count(log, "decisions") == len(BLIND)
+    written = pd.read_csv(tmp_path / "out.csv")["unit"].tolist()
+    assert written in [BLIND["Wafer"][part::2].tolist() for part in (0, 1)]
+
+
+KILLED = """
+import os, sqlite3, sys, fabnb
+connect = sqlite3.connect
+def fragile(*arguments, **options):
+    database = connect(*arguments, **options)
+    database.execute("PRAGMA cache_size = 1")  # So that half-done pages reach the disk.
+    database.set_trace_callback(lambda sql: sql.startswith(sys.argv[4]) and os._exit(9))
+    return database
+sqlite3.connect = fragile
+fabnb.load(sys.argv[1]).predict(sys.argv[2], log=sys.argv[3])
+"""
+
+
+@pytest.mark.parametrize("statement", ["INSERT INTO predictions", "COMMIT"])
+def test_a_kill_while_writing_leaves_the_log_as_it_was(model, log, tmp_path, statement):
+    model.save(tmp_path)
+    BLIND[40:].to_csv(tmp_path / "new.csv", index=False)
+    model.predict(BLIND[:40], log=log)
+    arguments = [tmp_path, tmp_path / "new.csv", log, statement]
+    assert subprocess.run([sys.executable, "-c", KILLED, *arguments], cwd=ROOT).returncode == 9
+    assert count(log, "decisions") == 40
+    again = model.predict(BLIND[40:], log=log)
+    assert again["basis"].tolist() == model.predict(BLIND)["basis"][40:].tolist()
+
+
+def test_no_query_reads_more_of_a_longer_log(model, log, monkeypatch):
+    """SQLite counts its own steps, which unlike seconds are the same on any machine."""
+    steps, connect = [], sqlite3.connect
+
+    def counting(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.set_progress_handler(lambda: steps.append(1), 100)
+        return database
+
+    monkeypatch.setattr(sqlite3, "connect", counting)
+    line, work = wafers(12_000, seed=3, day=50, per_day=2000), []
+    for start, end in ((0, 3000), (3000, 12_000)):
+        model.predict(line[start : end - 10], log=log)
+        steps.clear()
+        model.predict(line[end - 10 : end].drop(columns="Thick"), log=log)
+        model.record(line[end - 10 : end], log=log)
+        work.append(len(steps))
+    assert work[1] < 1.2 * work[0]
+
+
+def test_a_file_that_is_not_this_studys_log_is_refused_and_kept(model, log, tmp_path):
+    model.predict(BLIND[:5], log=log)
+    other = model.model_copy(update={"provenance": model.provenance | {"study": "other"}})
+    with pytest.raises(InputError, match="log of study 'line'"):
+        other.predict(BLIND[:5], log=log)
+    with sqlite3.connect(log) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(InputError, match="later fabnb"):
+        model.predict(BLIND[:5], log=log)
+    (notes := tmp_path / "notes.txt").write_text("Not a database. " * 99)
+    with pytest.raises(InputError, match="unchanged"):
+        model.predict(BLIND[:5], log=notes)
+    assert notes.read_text() == "Not a database. " * 99
