@@ -176,7 +176,7 @@ def test_a_failed_save_keeps_the_last_model_and_bad_files_are_named(tmp_path, mo
     text = path.read_text()
     for content, message in (
         (text[:-5], "cut off"),
-        (text.replace('"format": 1', '"format": 9'), "Upgrade"),
+        (text.replace('"format": ', '"format": 9'), "Upgrade"),
     ):
         path.write_text(content)
         with pytest.raises(InputError, match=message):

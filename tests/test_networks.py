@@ -4,11 +4,12 @@ import keras
 import numpy as np
 import pytest
 
+from fabnb.models.network import ConFormerModel
+from fabnb.models.transfer import frozen_for, inherit
 from fabnb.networks.attention import Attention, blocking, local_and_strided
 from fabnb.networks.catalog import NETWORKS, Spec, build
 from fabnb.networks.conformer import Convolution
 from fabnb.networks.layers import BatchNorm, HybridNorm, Stream
-from fabnb.networks.transfer import frozen_for, inherit
 
 
 @pytest.fixture
@@ -28,6 +29,10 @@ def small(architecture, **changes):
 
 def named(model):
     return {variable.name: variable.numpy() for variable in model.weights}
+
+
+def source_of(model, inputs, steps):
+    return ConFormerModel.model_construct(weights=named(model), inputs=inputs, steps=steps)
 
 
 def softmax(scores):
@@ -54,7 +59,7 @@ def test_masked_tokens_change_neither_outputs_nor_statistics(architecture, rng):
 def test_padding_with_further_steps_changes_nothing(tokens, rng):
     short = build(small("conformer", tokens=3, features=5))
     steps = [str(step) for step in range(tokens)]
-    weights = inherit(named(short), "abcde", steps[:3], "abcde", steps)
+    weights = inherit(source_of(short, "abcde", steps[:3]), "abcde", steps)
     long = build(small("conformer", tokens=tokens, features=5), weights)
     values, mask = normal(rng, 7, tokens, 5), np.tile(np.arange(tokens) < 3, (7, 1))
     expected = short((values[:, :3], mask[:, :3]), training=True)
@@ -158,7 +163,7 @@ def test_inherited_weights_follow_names_and_the_adapter_starts_as_identity(rng):
     source = build(small("conformer", tokens=2, features=3))
     spec = small("conformer", tokens=2, features=4, adapter=True)
     steps = ["etch", "rinse"]
-    start = inherit(named(source), ["a", "b", "c"], steps, ["c", "new", "a", "b"], steps)
+    start = inherit(source_of(source, ["a", "b", "c"], steps), ["c", "new", "a", "b"], steps)
     target = build(spec, named(build(spec)) | start)
     values, mask = normal(rng, 5, 2, 4), np.ones((5, 2))
     expected = source((values[..., [2, 3, 0]], mask))
@@ -170,7 +175,7 @@ def test_arms_leave_the_right_layers_free():
     names = named(build(spec))
 
     def free(arm):
-        return {n.split(".")[0] for n in names if not n.startswith(frozen_for(arm, spec, 2))}
+        return {n.split(".")[0] for n in names if not n.startswith(frozen_for(arm, 3, 2))}
 
     assert free("head_only") == {"adapter", "head"}
     assert free("transfer") == {"embedding", "attention", "block_2", "adapter", "head"}

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from fabnb.models.transfer import frozen_for
 from fabnb.networks.catalog import NETWORKS, Spec, build
 from fabnb.networks.inference import attribution, predict
 from fabnb.networks.jobs import Examples, Job, Schedule
@@ -21,7 +22,6 @@ from fabnb.networks.program import program_for
 from fabnb.networks.run import Run
 from fabnb.networks.stepwise import Stepwise
 from fabnb.networks.training import train
-from fabnb.networks.transfer import frozen_for
 
 CONFORMER = Spec("conformer", 4, 1, (True, False), width=8, heads=2, blocks=1, top_k=2)
 HN = replace(CONFORMER, architecture="hn_transformer")
@@ -172,7 +172,7 @@ def shifted_job(start, **changes):
 def test_frozen_weights_and_statistics_are_bit_identical():
     source = fitted(CONFORMER).weights
     arms = ["transfer", "head_only", "full"]
-    jobs = [shifted_job(source, frozen=frozen_for(arm, CONFORMER, 1)) for arm in arms]
+    jobs = [shifted_job(source, frozen=frozen_for(arm, 1, 1)) for arm in arms]
     for job, trained in zip(jobs, train(CONFORMER, jobs, SCHEDULE), strict=True):
         same = {n for n, value in trained.weights.items() if value.tobytes() == source[n].tobytes()}
         assert same == {name for name in source if name.startswith(job.frozen)}
@@ -306,8 +306,14 @@ def check_plain_fit():
     assert alphas == [0.0] + [float(loss <= 0.5) for loss in history["label_loss"][:-1]]
     # The penalty alone keeps the total over the switch.
     assert alphas[-1] == 1 and min(history["loss"][:-1]) > 0.5
+    assert isinstance(model.evaluate(TRAIN.values, labels, verbose=0), float)
     model.switch_normalization(0.6)
     assert model.alpha() == 0
+
+    outer = keras.Sequential([keras.Input((4, 1)), model])
+    outer.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True))
+    outer.fit(TRAIN.values, labels, epochs=2, verbose=0, callbacks=[model.switcher])
+    assert model.alpha() == 1
 
 
 def test_keras_own_fit_switches_the_normalisation_and_penalises_kernels():

@@ -10,8 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator, PlainSerializer
 
 from fabnb.errors import InputError
-from fabnb.models.base import Model, sigmoid
-from fabnb.study.encoding import Encoding, Outcome, measured
+from fabnb.models.base import TableModel, sigmoid
 from fabnb.study.study import Study
 
 TRUST_VARIABLE = "FABNB_TRUST"  # Further types to trust, with commas between.
@@ -51,10 +50,7 @@ def _is_trusted(name: str) -> bool:
     return module in TRUSTED_MODULES and getattr(locate(name), "__module__", "") == module
 
 
-def _trusted_types(saved: bytes) -> list[str]:
-    import skops.io  # Only a model that has such a member pays for scikit-learn's import.
-
-    names = skops.io.get_untrusted_types(data=saved)
+def _require_trusted(names: list[str]) -> list[str]:
     if own := [name for name in names if name.startswith("__main__.")]:
         raise InputError(
             f"{own[0]} is defined in a notebook, so no other process could load the model. Move "
@@ -69,7 +65,7 @@ def _trusted_types(saved: bytes) -> list[str]:
 
 
 def _to_text(estimators: Any) -> str:
-    import skops.io
+    import skops.io  # Only a model that has such a member pays for scikit-learn's import.
 
     return base64.b64encode(skops.io.dumps(estimators, compression=ZIP_DEFLATED)).decode()
 
@@ -81,7 +77,7 @@ def _from_text(value: Any) -> Any:
 
     saved = base64.b64decode(value)
     try:
-        return skops.io.loads(saved, _trusted_types(saved))
+        return skops.io.loads(saved, _require_trusted(skops.io.get_untrusted_types(data=saved)))
     except BadZipFile as error:
         raise ValueError(error) from None
 
@@ -89,7 +85,7 @@ def _from_text(value: Any) -> Any:
 Estimators = Annotated[Any, BeforeValidator(_from_text), PlainSerializer(_to_text)]
 
 
-class Adapted(Model):
+class Adapted(TableModel):
     """A copy of `estimator` for each target, on filled and standardised columns.
 
     A regressor learns pass/fail as 0 and 1. A classifier predicts no measurement.
@@ -97,17 +93,15 @@ class Adapted(Model):
 
     kind: Literal["scikit_learn"] = "scikit_learn"
     estimator: Estimators
-    encoding: Encoding | None = None
-    outcomes: list[Outcome] = []
     fitted: Estimators = None  # By target.
 
+    def inputs(self, study: Study) -> np.ndarray:
+        return self.encoding.standard(study).astype(float)
+
     def fit(self, study: Study) -> Self:
-        study = measured(study)
-        encoding, outcomes = Encoding.fit(study), Outcome.fit_all(study)
-        inputs = encoding.standard(study).astype(float)
-        fitted = [self._fit_one(inputs, o.learnt(study), o.binary) for o in outcomes]
-        learnt = {"encoding": encoding, "outcomes": outcomes, "fitted": fitted}
-        return self.model_copy(update=learnt)
+        model, lessons = self.prepare(study)
+        model.fitted = [self._fit_one(*lesson) for lesson in lessons]
+        return model
 
     def fit_many(self, studies: list[Study]) -> list[Self]:
         models = super().fit_many(studies)
@@ -121,26 +115,22 @@ class Adapted(Model):
 
         if is_classifier(self.estimator) and not binary:
             return None
-        known = ~np.isnan(labels)
         # Most classifiers refuse a fold that has one class.
-        estimator = clone(self.estimator) if np.ptp(labels[known]) else DummyRegressor()
+        estimator = clone(self.estimator) if np.ptp(labels) else DummyRegressor()
         unset = [name for name, value in estimator.get_params().items() if value is None]
         seeds = {name: self.seed for name in unset if name.endswith("random_state")}
-        return estimator.set_params(**seeds).fit(inputs[known], labels[known])
+        return estimator.set_params(**seeds).fit(inputs.copy(), labels)
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        assert self.encoding is not None
-        inputs = self.encoding.standard(study).astype(float)
-        predicted = np.full((len(study), len(self.outcomes)), np.nan)
-        for column, (outcome, estimator) in enumerate(zip(self.outcomes, self.fitted, strict=True)):
-            if estimator is not None and outcome.binary:
-                predicted[:, column] = _chance(estimator, inputs)
-            elif estimator is not None:
-                predicted[:, column] = outcome.restore(study, estimator.predict(inputs).ravel())
-        return predicted
+        inputs, pairs = self.inputs(study), zip(self.fitted, self.outcomes, strict=True)
+        return self.restored(study, [_output(each, inputs, o.binary) for each, o in pairs])
 
 
-def _chance(estimator: Any, inputs: np.ndarray) -> np.ndarray:
+def _output(estimator: Any, inputs: np.ndarray, binary: bool) -> np.ndarray:
+    if estimator is None:
+        return np.full(len(inputs), np.nan)
+    if not binary:
+        return estimator.predict(inputs).ravel()
     if hasattr(estimator, "predict_proba"):
         return estimator.predict_proba(inputs)[:, 1]
     if hasattr(estimator, "decision_function"):

@@ -2,17 +2,20 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
+from threadpoolctl import threadpool_limits
 
-from fabnb.study.encoding import Outcome
+from fabnb.study.encoding import Encoding, Outcome, measured
 from fabnb.study.stored import Stored
 from fabnb.study.study import Study
 
 SMALL = 5_000_000  # Values; below this, threads inside one fit mostly wait for each other.
+Lesson = tuple[np.ndarray, np.ndarray, bool]  # Inputs, labels, and whether those are pass/fail.
 
 
 class Model(Stored, ABC):
@@ -26,8 +29,6 @@ class Model(Stored, ABC):
 
     def fit_many(self, studies: list[Study]) -> list[Self]:
         """Small fits run side by side, which beats sharing each one out between the cores."""
-        from threadpoolctl import threadpool_limits
-
         if max(study.values.size for study in studies) > SMALL:
             return [self.fit(study) for study in studies]
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -41,14 +42,41 @@ class Model(Stored, ABC):
         """
 
 
-def answers(outcomes: list[Outcome], study: Study, outputs: np.ndarray) -> np.ndarray:
-    """From `[unit, target]` logits and standardised values to chances and measurements."""
-    return np.column_stack(
-        [
-            sigmoid(output) if outcome.binary else outcome.restore(study, output)
-            for outcome, output in zip(outcomes, outputs.T, strict=True)
-        ]
-    )
+class EncodedModel(Model):
+    """A model that reads a study's columns through one encoding."""
+
+    encoding: Encoding = Field(default_factory=Encoding)
+    outcomes: list[Outcome] = []
+
+    def scaled_to(self, study: Study, encoding: Encoding, **fields: Any) -> Self:
+        learnt = {"encoding": encoding, "outcomes": Outcome.fit_all(study)}
+        return self.model_copy(update=learnt | fields)
+
+    def restored(self, study: Study, outputs: Iterable[Any], logits: bool = False) -> np.ndarray:
+        """From each target's chances, or `logits`, and standardised values to predictions."""
+        pairs = zip(self.outcomes, outputs, strict=True)
+        return np.column_stack(
+            [sigmoid(x) if logits and o.binary else o.restore(study, x) for o, x in pairs]
+        )
+
+
+class TableModel(EncodedModel):
+    """A model that learns each target apart, from a table of every column that varies."""
+
+    @abstractmethod
+    def inputs(self, study: Study) -> np.ndarray: ...
+
+    def prepare(self, study: Study) -> tuple[Self, Iterator[Lesson]]:
+        """A copy that is scaled to the measured units, and what it is to learn for each target."""
+        study = measured(study)
+        model = self.scaled_to(study, Encoding.fit(study))
+        inputs = model.inputs(study)
+        return model, (_known(inputs, o.learnt(study), o.binary) for o in model.outcomes)
+
+
+def _known(inputs: np.ndarray, labels: np.ndarray, binary: bool) -> Lesson:
+    known = ~np.isnan(labels)
+    return inputs if known.all() else inputs[known], labels[known], binary
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -3,21 +3,22 @@
 Each turns its input into a study and runs the model that the pipeline runs.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fabnb.config.options import Section
 from fabnb.config.settings import Conformer, HnTransformer, Selection, Transfer
-from fabnb.models.inputs import Names, study_to_fit, study_to_predict
+from fabnb.models.inputs import as_targets, study_to_fit, study_to_predict
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel, NetworkModel
 from fabnb.models.transfer import fine_tune
 from fabnb.study.encoding import Encoding
@@ -43,7 +44,8 @@ class _Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.target_tags.required = True
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
 
@@ -58,16 +60,11 @@ class _NetworkEstimator(_Estimator):
     most_features: int | None = 64
 
     def fit(
-        self,
-        X: Any,
-        y: Any,
-        groups: Any = None,
-        feature_names: Names = None,
-        step_names: Names = None,
+        self, X: Any, y: Any, groups: Any = None, feature_names: Any = None, step_names: Any = None
     ) -> Self:
         """Trains on four fifths of the rows, or of the `groups`, and stops on the rest."""
-        self._learn_targets(y)
-        self.model_: Any = self._train(self._study(X, y, groups, feature_names, step_names))
+        study = self._study(X, self._labels(y, reset=True), groups, feature_names, step_names)
+        self.model_: Any = self._train(study)
         return self
 
     @property
@@ -75,56 +72,30 @@ class _NetworkEstimator(_Estimator):
         """Each epoch's `loss`, `stop_loss`, `alpha` and `seconds`."""
         return pd.DataFrame(self.model_.curves)
 
-    def _study(self, X: Any, y: Any, *described: Any) -> Study:
-        binary = isinstance(self, ClassifierMixin)
-        study = study_to_fit(self, X, self._labels(y), binary, *described)
-        self.layout_ = study.layout
+    def _study(self, X: Any, labels: np.ndarray, *described: Any, **named: Any) -> Study:
+        study = study_to_fit(self, X, labels, *described, **named)
         # Every fifth row decides when to stop, so rows in order of their label share it evenly.
         shuffled = study.targets.sample(frac=1, random_state=self._seed())
         return study.take(shuffled.sort_values(list(shuffled), kind="stable").index.to_numpy())
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        return self.model_.predict(study_to_predict(self, X, self.layout_))
-
-    def _train(self, study: Study) -> NetworkModel:
-        raise NotImplementedError
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-
-def _targets(y: Any, dtype: Any = None) -> np.ndarray:
-    """`[unit, target]`, gaps and all."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = check_array(y, dtype=dtype, ensure_2d=False, ensure_all_finite=False, input_name="y")
-    if y.dtype.kind == "f" and np.isinf(y).any():
-        raise ValueError("Input y contains infinity.")
-    y = y.reshape(len(y), -1)
-    if pd.isna(y).all(axis=0).any():
-        raise ValueError("Input y contains NaN only, for at least one target.")
-    return y
+        return self.model_.predict(study_to_predict(self, X))
 
 
 class _Classifier(ClassifierMixin):
     """Two classes share an output, more get one each, and so do several 0/1 columns."""
 
-    def _learn_targets(self, y: Any) -> None:
-        y = _targets(y)
-        known = np.array(y[~pd.isna(y)].tolist())
-        check_classification_targets(known)
-        self.multilabel_ = y.shape[1] > 1
-        self.classes_ = np.arange(y.shape[1]) if self.multilabel_ else np.unique(known)
+    def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        y = as_targets(y)
+        missing = pd.isna(y)
+        if reset:
+            check_classification_targets(known := np.array(y[~missing].tolist()))
+            self.multilabel_ = y.shape[1] > 1
+            self.classes_ = np.arange(y.shape[1]) if self.multilabel_ else np.unique(known)
         if len(self.classes_) == 1:
             raise ValueError(f"y has only one class, {self.classes_[0]}, so nothing to learn.")
-
-    def _labels(self, y: Any) -> np.ndarray:
-        y = _targets(y)
         allowed = [0, 1] if self.multilabel_ else self.classes_.tolist()
-        missing = pd.isna(y)
         if unknown := set(y[~missing].tolist()) - set(allowed):
             raise ValueError(f"y must hold only {allowed}, got {unknown.pop()!r}.")
         chosen = np.array(allowed[1:] if len(allowed) == 2 else allowed, object)
@@ -149,15 +120,12 @@ class _Classifier(ClassifierMixin):
 
 
 class _Regressor(RegressorMixin):
-    def _learn_targets(self, y: Any) -> None:
-        self.n_outputs_ = _targets(y, float).shape[1]
-
-    def _labels(self, y: Any) -> np.ndarray:
-        return _targets(y, float)
+    def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        return as_targets(y, float)
 
     def predict(self, X: Any) -> np.ndarray:
         predicted = self._outputs(X)
-        return predicted if self.n_outputs_ > 1 else predicted[:, 0]
+        return predicted if predicted.shape[1] > 1 else predicted[:, 0]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -194,25 +162,28 @@ class _ConFormerEstimator(_NetworkEstimator):
         X: Any,
         y: Any,
         groups: Any = None,
-        feature_names: Names = None,
-        step_names: Names = None,
         *,
         arm: str = "transfer",
         frozen_blocks: int = 3,
         learning_rate: float = 1e-3,
         epochs: int = 30,
+        **names: Any,
     ) -> Self:
-        """A copy, fine-tuned on another domain. Sensors and steps are matched by name."""
+        """A copy, fine-tuned on another domain. Sensors and steps are matched by name: a data
+        frame's, or the `feature_names` and `step_names` that `fit` also takes."""
         check_is_fitted(self, "model_")
         if arm not in TRANSFER_ARMS:
             raise ValueError(f"`arm` must be in {TRANSFER_ARMS}, got {arm!r}")
         options = Transfer(frozen_blocks=frozen_blocks, learning_rate=learning_rate, epochs=epochs)
-        target = clone(self)
+        target = copy(self)
         # The outputs keep their meaning, even if a few new labels leave a class out.
-        for name in {"classes_", "multilabel_", "n_outputs_"} & set(vars(self)):
-            setattr(target, name, getattr(self, name))
-        study = target._study(X, y, groups, feature_names, step_names)
-        _require_matching(self.columns_, target.columns_, len(self.layout_.targets), study)
+        study = target._study(X, self._labels(y, reset=False), groups, **names)
+        old, new = self.columns_, target.columns_
+        if not set(old) & set(new) or (old[0] == new[0] == "x0" and len(old) != len(new)):
+            raise ValueError(
+                "The columns cannot be matched with the source's. Name them alike on both sides, "
+                "with data frames or with `feature_names`."
+            )
         (target.model_,) = fine_tune(self._recipe(), [self.model_], [study], arm, options)
         return target
 
@@ -220,17 +191,6 @@ class _ConFormerEstimator(_NetworkEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
-
-
-def _require_matching(source: list[str], target: list[str], outputs: int, study: Study) -> None:
-    by_position = source[0] == target[0] == "x0"
-    if not set(source) & set(target) or (by_position and len(source) != len(target)):
-        raise ValueError(
-            "The columns cannot be matched with the source's. Name them alike on both sides, "
-            "with data frames or with `feature_names`."
-        )
-    if len(study.layout.targets) != outputs:
-        raise ValueError(f"y must have the source's {outputs} targets.")
 
 
 class HNSparseTransformerClassifier(_Classifier, _HNSparseTransformerEstimator):
@@ -261,9 +221,9 @@ class FeatureSelector(SelectorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """`ranking_` then says why each column went. Any y but numbers is read as classes."""
-        y = pd.DataFrame(_targets(y)).infer_objects()
+        y = pd.DataFrame(as_targets(y)).infer_objects()
         labels = pd.get_dummies(y).astype(float).mask(y.isna().all(axis=1), axis=0)
-        study = study_to_fit(self, X, labels.to_numpy(), binary=False)
+        study = study_to_fit(self, X, labels.to_numpy())
         self.ranking_, kept = rank_and_select(study, self._options(Selection), self._seed())
         # A category column stays if any of its values does.
         names = {*kept.names[: len(kept.sensors)], *(name for name, _ in kept.categories)}
@@ -280,8 +240,3 @@ class FeatureSelector(SelectorMixin, _Estimator):
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self, "support_")
         return self.support_
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags

@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
-
 from fabnb import __version__
 from fabnb.errors import InputError
 from fabnb.study.stored import Stored
@@ -42,7 +40,7 @@ def read_model(
         if "version" in kind.model_fields:
             model["version"] = hashlib.sha256(content).hexdigest()[:12]
         return kind.model_validate(model)
-    except (ValueError, KeyError, TypeError, ValidationError):
+    except (ValueError, KeyError, TypeError):
         raise InputError(
             f"{path} is cut off, or is another kind of file. Copy the saved model again."
         ) from None

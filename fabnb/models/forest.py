@@ -4,8 +4,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fabnb.models.base import Model
-from fabnb.study.encoding import Encoding, Outcome, measured
+from fabnb.models.base import TableModel
 from fabnb.study.history import without_history
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
@@ -60,43 +59,37 @@ class Grove(Stored):
         return total / len(self.roots)
 
 
-class Forest(Model):
+class Forest(TableModel):
     kind: Literal["forest"] = "forest"
     extra: bool = False
     feedback: bool = True  # Whether it may use earlier measurements.
-    encoding: Encoding | None = None
-    outcomes: list[Outcome] = []
     groves: list[Grove] = []
 
-    def fit(self, study: Study) -> Self:
-        study = measured(study if self.feedback else without_history(study))
-        encoding, outcomes = Encoding.fit(study), Outcome.fit_all(study)
-        inputs = encoding.filled(study) / encoding.magnitudes
-        forests = (self._grow(inputs, o.learnt(study), o.binary) for o in outcomes)
-        groves = [Grove.of(forest, encoding.magnitudes) for forest in forests]
-        return self.model_copy(
-            update={"encoding": encoding, "outcomes": outcomes, "groves": groves}
-        )
+    def inputs(self, study: Study) -> np.ndarray:
+        return self.encoding.filled(study)
 
-    def _grow(self, inputs: np.ndarray, labels: np.ndarray, binary: bool) -> Any:
+    def fit(self, study: Study) -> Self:
+        model, lessons = self.prepare(study if self.feedback else without_history(study))
+        model.groves = [model._grow(*lesson) for lesson in lessons]
+        return model
+
+    def _grow(self, inputs: np.ndarray, labels: np.ndarray, binary: bool) -> Grove:
         from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
-        known = ~np.isnan(labels)
-        sampled = not self.extra or known.sum() > ROWS_PER_TREE
+        sampled = not self.extra or len(labels) > ROWS_PER_TREE
         fine = self.extra and not binary  # A measurement says more per unit than a rare fail does.
         # On 0/1 labels, variance and Gini impurity choose the same splits.
         forest = (ExtraTreesRegressor if self.extra else RandomForestRegressor)(
             n_estimators=200 if self.extra and binary else 100,
             max_features=min(inputs.shape[1] // 3 + 1, 100) if fine else "sqrt",
             min_samples_leaf=2 if fine else 4,
-            bootstrap=bool(sampled),
-            max_samples=min(known.sum(), ROWS_PER_TREE) if sampled else None,
+            bootstrap=sampled,
+            max_samples=min(len(labels), ROWS_PER_TREE) if sampled else None,
             random_state=self.seed,
         )
-        return forest.fit(inputs[known], labels[known])
+        magnitudes = self.encoding.magnitudes
+        return Grove.of(forest.fit(inputs / magnitudes, labels), magnitudes)
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        assert self.encoding is not None
-        inputs = self.encoding.filled(study)
-        pairs = zip(self.outcomes, self.groves, strict=True)
-        return np.column_stack([o.restore(study, grove.predict(inputs)) for o, grove in pairs])
+        inputs = self.inputs(study)
+        return self.restored(study, [grove.predict(inputs) for grove in self.groves])

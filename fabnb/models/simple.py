@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from fabnb.models.base import Model, answers, logit
-from fabnb.study.encoding import Encoding, Outcome, measured
+from fabnb.models.base import Model, TableModel, logit
+from fabnb.study.encoding import Outcome, measured
 from fabnb.study.history import history_name
 from fabnb.study.stored import Array
 from fabnb.study.study import Study
@@ -22,11 +22,8 @@ class Constant(Model):
     rates: list[float] = []
 
     def fit(self, study: Study) -> Self:
-        fitted = {
-            "outcomes": Outcome.fit_all(study, track=False),
-            "rates": study.targets.mean().tolist(),
-        }
-        return self.model_copy(update=fitted)
+        outcomes, rates = Outcome.fit_all(study, track=False), study.targets.mean().tolist()
+        return self.model_copy(update={"outcomes": outcomes, "rates": rates})
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         columns = []
@@ -40,7 +37,7 @@ class Constant(Model):
         return np.column_stack(columns)
 
 
-class Linear(Model):
+class Linear(TableModel):
     """Logistic or ridge regression, its penalty set by leave-one-out error.
 
     With `sparse`, each column also enters squared, which can draw a process window, and the
@@ -49,43 +46,34 @@ class Linear(Model):
 
     kind: Literal["linear"] = "linear"
     sparse: bool = False
-    encoding: Encoding | None = None
-    outcomes: list[Outcome] = []
-    weights: Array | None = None  # [term + intercept, target]
+    weights: Array = np.empty(0)  # [term + intercept, target]
 
-    def fit(self, study: Study) -> Self:
-        study = measured(study)
-        study = study.take(np.arange(len(study))[-MOST_ROWS:]) if len(study) > MOST_ROWS else study
-        fitted = self.model_copy(
-            update={"encoding": Encoding.fit(study), "outcomes": Outcome.fit_all(study)}
-        )
-        terms = fitted._terms(study)
-        fitted.weights = np.column_stack(
-            [self._regress(terms, o.learnt(study), o.binary) for o in fitted.outcomes]
-        )
-        return fitted
-
-    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        assert self.weights is not None
-        outputs = self._terms(study) @ self.weights[:-1] + self.weights[-1]
-        return answers(self.outcomes, study, outputs)
-
-    def _terms(self, study: Study) -> np.ndarray:
-        assert self.encoding is not None
+    def inputs(self, study: Study) -> np.ndarray:
         inputs = self.encoding.standard(study)
         return np.hstack([inputs, np.minimum(inputs**2, 9) / 2]) if self.sparse else inputs
 
-    def _regress(self, terms: np.ndarray, labels: np.ndarray, binary: bool) -> np.ndarray:
-        from sklearn.linear_model import LogisticRegression, RidgeCV
+    def fit(self, study: Study) -> Self:
+        study = measured(study)
+        model, lessons = self.prepare(study.take(np.arange(len(study))[-MOST_ROWS:]))
+        model.weights = np.column_stack([self._regress(*lesson) for lesson in lessons])
+        return model
 
-        known = ~np.isnan(labels)
-        terms, labels = terms[known].astype(float), labels[known]
+    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
+        outputs = self.inputs(study) @ self.weights[:-1] + self.weights[-1]
+        return self.restored(study, outputs.T, logits=True)
+
+    def _regress(self, terms: np.ndarray, labels: np.ndarray, binary: bool) -> np.ndarray:
+        from sklearn.linear_model import Lasso, LogisticRegression, RidgeCV
+
+        terms = terms.astype(float)
         weights = np.zeros(terms.shape[1] + 1)
         if not len(labels):
             return weights
         weights[-1] = logit(labels.mean()) if binary else labels.mean()
         used = np.arange(terms.shape[1]) if labels.std() else np.empty(0, int)
-        used = _lasso_terms(terms, labels) if self.sparse and len(used) else used
+        if self.sparse and len(used):  # The penalty is just under what noise alone would reach.
+            penalty = labels.std() * np.sqrt(np.log(len(used)) / len(labels))
+            used = np.flatnonzero(Lasso(penalty, tol=1e-2).fit(terms, labels).coef_)
         if len(used):
             model = RidgeCV(alphas=np.logspace(0, 5, 11)).fit(terms[:, used], labels)
             if binary:  # Ridge's penalty carries over, scaled by the logistic loss's curvature.
@@ -93,11 +81,3 @@ class Linear(Model):
                 model.fit(terms[:, used], labels)
             weights[[*used, -1]] = np.append(model.coef_, model.intercept_)
         return weights
-
-
-def _lasso_terms(terms: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The terms that survive a penalty set just under what noise alone would reach."""
-    from sklearn.linear_model import Lasso
-
-    penalty = labels.std() * np.sqrt(np.log(terms.shape[1]) / len(labels))
-    return np.flatnonzero(Lasso(penalty, tol=1e-2).fit(terms, labels).coef_)

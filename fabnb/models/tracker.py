@@ -42,7 +42,8 @@ class Track(Stored):
         order = np.argsort(arrived, kind="stable")
         order = order[study.targets[target].notna().to_numpy()[order]][-MEMORY:]
         study = study.take(order)
-        encoding = Encoding.fit(study).sensors_only()
+        encoding = Encoding.fit(study)
+        encoding = encoding.keep(np.arange(len(encoding.sensors)))
         if encoding.names:
             reasons = screen(rank(study, encoding, seed), encoding.filled(study), INPUTS)
             encoding = encoding.keep(np.flatnonzero(reasons == ""))

@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 from fabnb.config.settings import Arm, Conformer, Transfer
 from fabnb.errors import InputError
 from fabnb.models.base import Model
-from fabnb.models.network import ConFormerModel, Progress, train_together
+from fabnb.models.network import ConFormerModel, train_together
 from fabnb.models.trees import Trees
-from fabnb.networks.transfer import frozen_for, inherit
-from fabnb.study.encoding import Outcome
+from fabnb.networks.jobs import Progress, Schedule
+from fabnb.networks.spec import Weights
 from fabnb.study.study import Study
 
 PRETRAINED = TypeAdapter(list[dict[str, ConFormerModel]])  # By fold, then by source domain.
@@ -39,6 +39,25 @@ def pretrain(
     return [{source: next(fitted) for source in sources} for _ in studies]
 
 
+def inherit(source: ConFormerModel, inputs: list[str], steps: list[str]) -> Weights:
+    """Copies embedding rows by name. A new sensor or step starts at zero, so it has no effect."""
+
+    def by_name(weight: str, known: list[str], wanted: list[str]) -> Weights:
+        rows = dict(zip(known, source.weights[weight], strict=True))
+        blank = np.zeros_like(source.weights[weight][0])
+        return {weight: np.stack([rows.get(name, blank) for name in wanted])}
+
+    sensors = by_name("embedding.kernel", source.inputs, inputs)
+    return source.weights | sensors | by_name("embedding.steps", source.steps, steps)
+
+
+def frozen_for(arm: str, blocks: int, frozen_blocks: int) -> tuple[str, ...]:
+    """The `Job.frozen` prefixes of an arm. `frozen_blocks` counts from the input side."""
+    names = tuple(f"block_{i}." for i in range(blocks))
+    arms = {"transfer": names[:frozen_blocks], "head_only": ("embedding.", "attention.", *names)}
+    return arms.get(arm, ())
+
+
 def fine_tune(
     recipe: ConFormerModel,
     starts: list[ConFormerModel],
@@ -54,22 +73,22 @@ def fine_tune(
     sized = ConFormerModel(options=starts[0].options, seed=recipe.seed)
     adapter = arm == "transfer" or starts[0].spec.adapter
     networks = sized.shaped_for(studies, starts, adapter)
-    weights = []
     for start, network in zip(starts, networks, strict=True):
-        _require_same_targets(start.outcomes, network.outcomes)
-        weights.append(
-            inherit(start.weights, start.inputs, start.steps, network.inputs, network.steps)
-        )
-    each = list(zip(networks, studies, weights, strict=True))
+        if start.spec.binary != network.spec.binary:
+            raise InputError(
+                f"The source model predicts {[o.target for o in start.outcomes]}. There must be as "
+                "many targets here, pass/fail or measured alike and in that order."
+            )
+        network.weights = inherit(start, network.inputs, network.steps)
     if arm == "unchanged":
-        return [network.with_weights(own, network.job(study).train) for network, study, own in each]
-    frozen = frozen_for(arm, networks[0].spec, options.frozen_blocks)
+        for network, study in zip(networks, studies, strict=True):
+            network.set_level(network.job(study).train)
+        return networks
+    frozen = frozen_for(arm, sized.options.blocks, options.frozen_blocks)
     anchor = ANCHOR if arm == "anchored" else 0.0
-    jobs = [
-        network.job(study, start=own, frozen=frozen, anchor=anchor) for network, study, own in each
-    ]
-    schedule = recipe.schedule(learning_rate=options.learning_rate, epochs=options.epochs)
-    return train_together(networks, jobs, schedule, progress)
+    pace = options.model_dump(include={"learning_rate", "epochs"})
+    schedule = Schedule(**recipe.options_for(Schedule, **pace))
+    return train_together(networks, studies, schedule, progress, frozen=frozen, anchor=anchor)
 
 
 class Transferred(Model):
@@ -123,11 +142,3 @@ class Transferred(Model):
         for name, rows in domain.groupby(domain).indices.items():
             predicted[rows] = self.members[name].predict(study.take(rows))
         return predicted
-
-
-def _require_same_targets(source: list[Outcome], target: list[Outcome]) -> None:
-    if [outcome.binary for outcome in source] != [outcome.binary for outcome in target]:
-        raise InputError(
-            f"The source model predicts {[o.target for o in source]}. `data.targets` must list as "
-            "many targets, pass/fail or measured alike and in that order."
-        )

@@ -6,11 +6,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fabnb.models.base import SMALL, Model
-from fabnb.study.encoding import Encoding, Outcome, measured
+from fabnb.models.base import SMALL, TableModel
 from fabnb.study.study import Study
 
-Style = Literal["stump", "boosted"]
 STYLES: dict[str, dict[str, Any]] = {
     "stump": {"num_iterations": 1, "num_leaves": 2, "learning_rate": 1.0},
     "boosted": {
@@ -26,46 +24,40 @@ STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-class Trees(Model):
+class Trees(TableModel):
     kind: Literal["trees"] = "trees"
-    style: Style
-    encoding: Encoding | None = None
-    outcomes: list[Outcome] = []
+    style: Literal["stump", "boosted"]
     boosters: list[str] = []
 
+    def inputs(self, study: Study) -> np.ndarray:
+        return self.encoding.raw(study)
+
     def fit(self, study: Study) -> Self:
-        started, study = time.perf_counter(), measured(study)
-        encoding, outcomes = Encoding.fit(study), Outcome.fit_all(study)
-        inputs = encoding.raw(study)
-        boosters = []
-        for outcome in outcomes:
-            # The stump's leaves are failure rates, which squared error gives directly.
-            objective = "binary" if outcome.binary and self.style == "boosted" else "regression"
-            options = STYLES[self.style] | {"objective": objective, "seed": self.seed}
-            boosters.append(grow(inputs, outcome.learnt(study), options))
-        fitted = {"encoding": encoding, "outcomes": outcomes, "boosters": boosters}
-        return self.model_copy(update=fitted | {"seconds": time.perf_counter() - started})
+        started = time.perf_counter()
+        model, lessons = self.prepare(study)
+        model.boosters = [self._grow(*lesson) for lesson in lessons]
+        model.seconds = time.perf_counter() - started
+        return model
+
+    def _grow(self, inputs: np.ndarray, labels: np.ndarray, binary: bool) -> str:
+        # The stump's leaves are failure rates, which squared error gives directly.
+        loss = "binary" if binary and self.style == "boosted" else "regression"
+        return grow(inputs, labels, STYLES[self.style] | {"objective": loss, "seed": self.seed})
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        assert self.encoding is not None
-        inputs = self.encoding.raw(study)
-        return np.column_stack(
-            [
-                outcome.restore(study, booster(text).predict(inputs, num_threads=threads(inputs)))
-                for outcome, text in zip(self.outcomes, self.boosters, strict=True)
-            ]
-        )
+        inputs = self.inputs(study)
+        outputs = [booster(b).predict(inputs, num_threads=threads(inputs)) for b in self.boosters]
+        return self.restored(study, outputs)
 
 
 def grow(inputs: np.ndarray, labels: np.ndarray, options: dict[str, Any]) -> str:
     import lightgbm
 
-    known = ~np.isnan(labels)
     steady = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
     steady["num_threads"] = threads(inputs)
     # A few dozen units would otherwise allow no split at all.
-    steady["min_data_in_leaf"] = min(options.get("min_data_in_leaf", 20), known.sum() // 8 + 1)
-    rows = lightgbm.Dataset(inputs if known.all() else inputs[known], labels[known])
+    steady["min_data_in_leaf"] = min(options.get("min_data_in_leaf", 20), len(labels) // 8 + 1)
+    rows = lightgbm.Dataset(inputs, labels)
     return lightgbm.train({"max_bin": 63} | options | steady, rows).model_to_string()
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class Job:
     train: Examples
     stop: Examples
     seed: int
-    start: Weights | None = None
+    start: Weights = field(default_factory=dict)
     frozen: tuple[str, ...] = ()
     anchor: float = 0.0
 

@@ -46,7 +46,8 @@ class Network(keras.Model):
     def call(self, inputs: Any, training: bool = False, drop: Drop | None = None) -> Tensor:
         """`drop` replaces Keras' own dropout, whose random numbers are slow to draw."""
         masked = isinstance(inputs, tuple | list)
-        values, mask = inputs if masked else (inputs, ops.ones_like(inputs[:, :, 0]))
+        values, mask = inputs if masked else (inputs, ops.ones_like(inputs[..., 0]))
+        self.spec.check(values, mask)
         drop = drop or (lambda x: self.dropout(x, training=training))
         summary = self.summarise(values, Stream(ops.cast(mask, "float32"), drop, bool(training)))
         if self.adapter is not None:

@@ -49,7 +49,7 @@ class Run:
         self.best_score, self.waited = math.inf, 0
         self.best: Any = None
 
-        weights = program.initial_weights(job.seed) | (job.start or {})
+        weights = program.initial_weights(job.seed) | job.start
         for prefix in job.frozen:
             if not any(name.startswith(prefix) for name in weights):
                 raise ValueError(f"no weight begins with the frozen prefix {prefix!r}")
@@ -61,7 +61,7 @@ class Run:
         self.alpha = float(weights.get(ALPHA, program.spec.normalization == "batch"))
         # The gradient of both penalties is `stiffness * parameters - pull`.
         decay = 2 * program.spec.l2 * program.parameters.select(lambda n: n.endswith(PENALISED))
-        anchor = 2 * job.anchor * program.parameters.select(lambda n: n in (job.start or {}))
+        anchor = 2 * job.anchor * program.parameters.select(lambda n: n in job.start)
         free = 1 - program.parameters.select(self._is_frozen)
         self.rules = (free, decay + anchor, anchor * parameters, 1 - frozen)
 

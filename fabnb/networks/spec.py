@@ -46,9 +46,8 @@ class Spec:
         return len(self.binary)
 
     def check(self, values: np.ndarray, mask: np.ndarray) -> None:
-        expected = (len(values), self.tokens, self.features)
-        if values.shape != expected or mask.shape != expected[:2]:
+        if (*values.shape[1:], *mask.shape[1:]) != (self.tokens, self.features, self.tokens):
             raise ValueError(
-                f"values and mask must have shapes {expected} and {expected[:2]}, "
-                f"got {values.shape} and {mask.shape}"
+                f"values and mask must have shapes (n, {self.tokens}, {self.features}) and "
+                f"(n, {self.tokens}), got {values.shape} and {mask.shape}"
             )

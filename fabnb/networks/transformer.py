@@ -109,14 +109,13 @@ class Transformer(Network):
 
 
 class HNSparseTransformer(Transformer):
-    """Under `fit`, it switches its own normalisation. A hand-written loop has the only copy of
-    the loss, so it calls `switch_normalization` between epochs."""
+    """Its own `fit` switches its normalisation. Another model's `fit` takes `switcher` as a
+    callback, and a hand-written loop calls `switch_normalization` between epochs."""
 
     def assemble(self, spec: Spec) -> int:
         self.switch = weight(ALPHA, trainable=False) if spec.normalization == "hybrid" else None
         self.logit = weight(ALPHA_LOGIT) if spec.normalization == "learned" else None
-        self.label_loss = keras.metrics.Mean(name="label_loss")
-        self.last_epoch_loss: float | None = None
+        self.switcher = Switcher(self)
         return super().assemble(spec)
 
     def alpha(self) -> Tensor:
@@ -133,28 +132,22 @@ class HNSparseTransformer(Transformer):
         if self.switch is not None and self.trainable:
             self.switch.assign(alpha_after(loss))
 
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
-        training: bool = True,
-    ) -> Tensor:
-        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
-        self.label_loss.update_state(loss - sum(self.losses), ops.shape(y_pred)[0])
-        return loss
-
     def fit(self, *data: Any, callbacks: Any = None, **options: Any) -> Any:
-        return super().fit(*data, callbacks=[_Switch(), *(callbacks or [])], **options)
+        return super().fit(*data, callbacks=[self.switcher, *(callbacks or [])], **options)
 
 
-class _Switch(keras.callbacks.Callback):
+class Switcher(keras.callbacks.Callback):
     """Alpha moves as an epoch begins, so weights are judged and kept with the alpha they had."""
 
+    def __init__(self, network: HNSparseTransformer) -> None:
+        super().__init__()
+        self.network, self.label_loss = network, None
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if self.model.last_epoch_loss is not None:
-            self.model.switch_normalization(self.model.last_epoch_loss)
+        self.first_penalty = float(sum(self.model.losses))
+        if self.label_loss is not None:
+            self.network.switch_normalization(self.label_loss)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.model.last_epoch_loss = logs["label_loss"]
+        penalty = (self.first_penalty + float(sum(self.model.losses))) / 2
+        self.label_loss = logs["label_loss"] = logs["loss"] - penalty

@@ -18,11 +18,11 @@ TAIL = 0.005
 class Encoding(Stored):
     """Sensor columns, then categories as 0/1, then history, with their ranges when fitted."""
 
-    sensors: list[int]  # Positions in `Study.table`.
-    categories: list[tuple[str, str]]
-    history: list[str]
-    names: list[str]
-    ranges: Array  # Rows: low, median, high, mean, spread.
+    sensors: list[int] = []  # Positions in `Study.table`.
+    categories: list[tuple[str, str]] = []
+    history: list[str] = []
+    names: list[str] = []
+    ranges: Array = np.empty((5, 0))  # Rows: low, median, high, mean, spread.
 
     @classmethod
     def fit(cls, study: Study) -> Self:
@@ -35,15 +35,9 @@ class Encoding(Stored):
         ]
         history = history_names(study)
         names = [*study.columns["name"], *(f"{name} = {v}" for name, v in categories), *history]
-        everything = cls(
-            sensors=list(range(len(study.columns))),
-            categories=categories,
-            history=history,
-            names=names,
-            ranges=np.empty(0),
-        )
-        sample = everything.raw(study.sample(SAMPLE_ROWS))
-        everything.ranges = _ranges(sample.astype(float))
+        sensors = list(range(len(study.columns)))
+        everything = cls(sensors=sensors, categories=categories, history=history, names=names)
+        everything.ranges = _ranges(everything.raw(study.sample(SAMPLE_ROWS)).astype(float))
         return everything.keep(np.flatnonzero(everything.ranges[4] > 0))
 
     def keep(self, positions: np.ndarray) -> Self:
@@ -57,9 +51,6 @@ class Encoding(Stored):
             names=[self.names[i] for i in np.flatnonzero(kept)],
             ranges=self.ranges[:, kept],
         )
-
-    def sensors_only(self) -> Self:
-        return self.keep(np.arange(len(self.sensors)))
 
     def raw(self, study: Study) -> np.ndarray:
         """`[unit, column]` in the user's units, NaN when missing."""
