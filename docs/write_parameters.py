@@ -1,6 +1,7 @@
 """Rewrites `parameters.md`, from the schema that validates `params.yaml`."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -8,8 +9,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from fabnb._project.site import markup
-from fabnb.config.params import schema_keys
-from fabnb.config.settings import PAPER
+from fabnb.config.settings import PAPER, Params
 
 STUDY = "studies.<name>."
 BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
@@ -37,6 +37,16 @@ def parameter_reference() -> str:
     for title, (description, rows) in sections.items():
         blocks += [f"## {title}", description, markup.table(["Key", "Default", "Meaning"], rows)]
     return markup.page(*blocks)
+
+
+def schema_keys(section: type[BaseModel] = Params, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted key with its pydantic field; `<name>` stands for a name the user picks."""
+    for name, field in section.model_fields.items():
+        yield prefix + name, field
+        named = ".<name>" if getattr(field.annotation, "__origin__", None) is dict else ""
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from schema_keys(kind, f"{prefix}{name}{named}.")
 
 
 def _row(key: str, field: FieldInfo) -> list[str]:

@@ -19,10 +19,9 @@ import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from docs.write_parameters import parameter_reference
+from docs.write_parameters import parameter_reference, schema_keys
 from fabnb import report
 from fabnb._project.site.build import build_book
-from fabnb.config.params import schema_keys
 from fabnb.errors import InputError
 
 REPOSITORY = Path(__file__).parents[1]
@@ -69,7 +68,7 @@ def evaluation_notebook():
             report.table(wide, "../scores")
         counts = {word: [1] for word in ("unmeasured", "validation", *"abcdef")}
         report.table(pd.DataFrame({"chamber": ["F1-B"], "tool": ["Zebra"], **counts}), "tools")
-        report.setup()
+        report.style.setup()
         figure, axis = plt.subplots(figsize=(7, 1))
         axis.set_xlabel("\U0010fff0")  # A private character, which no font has.
         report.show(figure, AWKWARD)

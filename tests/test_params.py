@@ -64,10 +64,9 @@ def test_exponents_are_numbers_and_own_values_outrank_the_profile(tmp_path):
     )
 
 
-def test_dvc_yaml_declares_what_each_stage_may_read():
+def test_each_stage_depends_on_its_notebook_and_its_settings():
     pipeline = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
-    for name, needs in STAGES.items():
+    for name in STAGES:
         deps = pipeline[name]["do"]["deps"]
         assert deps[:2] == [f"notebooks/{name}.ipynb", f"results/settings/${{item}}/{name}.json"]
-        assert [dep.split("/")[2] for dep in deps[2:]] == list(needs.stages)
-    assert {s for needs in STAGES.values() for s in needs.sections} == set(Settings.model_fields)
+    assert set().union(*STAGES.values()) == set(Settings.model_fields)

@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 from studies import ROOT
 
 import fabnb
-from fabnb._project.pipeline.stages import STAGES
+from fabnb._project.pipeline.stages import NETWORK_STAGES, STAGES
 
 # Notes every file that a stage's Python opens, in the runner and in its kernel.
 WATCHER = """
@@ -189,7 +189,7 @@ def test_each_stage_opens_only_what_it_declares(project):
             assert own
             for path in own:
                 assert any(path.is_relative_to(project.root / a) for a in allowed), (stage, path)
-            assert STAGES[stage].networks or not any("/keras/" in name for name in opened)
+            assert stage in NETWORK_STAGES or not any("/keras/" in name for name in opened)
 
 
 def test_only_what_a_change_touches_goes_stale(project):

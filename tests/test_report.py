@@ -64,7 +64,7 @@ def test_downloads_keep_every_digit_and_run_no_formula(shown):
 def test_any_column_name_draws_quietly_and_repeatably(shown):
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        report.setup()
+        report.style.setup()
         for _ in range(2):
             figure, axes = plt.subplots()
             axes.set_xlabel(r"温度 $\notmaths$")
@@ -75,7 +75,7 @@ def test_any_column_name_draws_quietly_and_repeatably(shown):
 
 
 def test_log_axes_have_plain_labels(shown):
-    report.setup()
+    report.style.setup()
     figure, axes = plt.subplots()
     axes.semilogy([1, 1000])
     report.show(figure, "A finding")

@@ -17,8 +17,8 @@ STUDY = {"data": {"files": "a.csv", "targets": {"y": {}}}, "domains": {"sources"
 def checkout(tmp_path):
     for name in ("fabnb", "notebooks"):
         shutil.copytree(ROOT / name, tmp_path / name)
-    (tmp_path / "book").mkdir()
-    shutil.copy(ROOT / "book/_config.yml", tmp_path / "book")
+    (tmp_path / "docs").mkdir()
+    shutil.copy(ROOT / "docs/parameters.md", tmp_path / "docs")
     (tmp_path / "a.csv").touch()
     (tmp_path / "params.yaml").write_text(json.dumps({"run": ["a"], "studies": {"a": STUDY}}))
     return tmp_path
@@ -47,7 +47,7 @@ def test_help_text_and_comments_retrain_nothing(checkout):
         "Multi-head attention, dense or sparse.",  # A docstring.
         "# Up to here, taking the maximum",
     ]
-    assert stale_after(checkout, *((text, f"{text} More.") for text in texts)) == {"book"}
+    assert stale_after(checkout, *((text, f"{text} More.") for text in texts)) == set()
 
 
 def test_a_change_to_a_network_reruns_the_stages_that_run_networks(checkout):
@@ -56,10 +56,21 @@ def test_a_change_to_a_network_reruns_the_stages_that_run_networks(checkout):
     assert not {"prepare", "select", "baselines"} & stale
 
 
+@pytest.mark.parametrize(
+    ("name", "stages"),
+    [
+        ("def choose_champion(\n", {"hn_transformer", "evaluate"}),
+        ("def read_study(", {"prepare", "evaluate", "explain", "monitor"}),
+    ],
+)
+def test_a_step_reruns_only_the_stages_that_use_its_module(checkout, name, stages):
+    assert stale_after(checkout, (name, f"EDITED = True\n{name}")) == stages
+
+
 def test_a_lazy_name_and_a_module_of_the_users_are_followed(checkout):
     path = checkout / "notebooks/select.ipynb"
     notebook = json.loads(path.read_bytes())
-    source = "import fabnb\nimport helpers.limits\nfabnb.FeatureSelector()"
+    source = "import fabnb as fab\nimport helpers.limits\nfab.FeatureSelector()"
     notebook["cells"].append({"cell_type": "code", "source": source})
     path.write_text(json.dumps(notebook))
     (checkout / "helpers").mkdir()

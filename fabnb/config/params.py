@@ -2,11 +2,10 @@
 
 import copy
 import difflib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from fabnb.config.settings import PAPER, Params
@@ -27,7 +26,7 @@ def read_params(root: Path) -> Params:
         raise InputError(f"params.yaml is not valid YAML: {error}") from None
 
 
-def validate(written: Any) -> Params:
+def validate(written: Any, source: str = "params.yaml") -> Params:
     """Check the file's content, then apply the profile and the epoch cap."""
     try:
         params = Params.model_validate(written)
@@ -40,7 +39,7 @@ def validate(written: Any) -> Params:
             params = Params.model_validate(written)
     except ValidationError as error:
         problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors())
-        raise InputError(f"params.yaml needs a fix:{problems}") from None
+        raise InputError(f"{source} needs a fix:{problems}") from None
     for study in params.studies.values():
         for training in (study.hn_transformer, study.conformer, study.transfer):
             if params.epoch_cap and params.epoch_cap < training.epochs:
@@ -48,21 +47,12 @@ def validate(written: Any) -> Params:
     return params
 
 
-def schema_keys(section: type[BaseModel] = Params, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every dotted key with its pydantic field; `<name>` stands for a name the user picks."""
-    for name, field in section.model_fields.items():
-        yield prefix + name, field
-        named = ".<name>" if getattr(field.annotation, "__origin__", None) is dict else ""
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                yield from schema_keys(kind, f"{prefix}{name}{named}.")
-
-
 def _explain(problem: Any) -> str:
     key = ".".join(str(part) for part in problem["loc"]) or "top level"
     if problem["type"] == "extra_forbidden":
         word = str(problem["loc"][-1])
-        known = {dotted.rsplit(".", 1)[-1] for dotted, _ in schema_keys()}
+        schema = Params.model_json_schema()
+        known = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
         if word in known:
             return f"{key}: this key belongs in another section; see the parameter reference"
         close = difflib.get_close_matches(word, known, n=1)

@@ -90,17 +90,6 @@ def scoreboard(
     return table.groupby(by, sort=False).apply(line)
 
 
-def best_threshold(rows: pd.DataFrame) -> float:
-    """The cut with the largest TPR - FPR, which is also the least balanced error."""
-    from sklearn.metrics import roc_curve
-
-    if rows["actual"].nunique() < 2:
-        return 0.5
-    fpr, tpr, cuts = roc_curve(rows["actual"], rows["predicted"], drop_intermediate=False)
-    best = np.argmax((tpr - fpr)[1:]) + 1
-    return float(cuts[best : best + 2].mean())
-
-
 def with_intervals(table: pd.DataFrame, binary: bool, seed: int) -> pd.DataFrame:
     """Each model's main score on one target's rows, with its interval; the best comes first."""
 
@@ -109,14 +98,6 @@ def with_intervals(table: pd.DataFrame, binary: bool, seed: int) -> pd.DataFrame
 
     board = table.groupby("model", sort=False).apply(line)
     return board.sort_values("value", ascending=not binary, kind="stable")
-
-
-def mean_interval(values: pd.Series) -> pd.Series:
-    """The mean of a few independent results, with its 95% Student interval."""
-    from scipy.stats import t
-
-    half = t.ppf(0.975, len(values) - 1) * values.sem()
-    return values.mean() + pd.Series({"value": 0, "low": -half, "high": half})
 
 
 def clearly(gain: pd.Series, better: str, worse: str, neither: str) -> str:

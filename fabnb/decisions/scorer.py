@@ -111,6 +111,7 @@ class Scorer(Policy):
 
     @classmethod
     def load(cls, name: str | Path) -> Self:
+        """Open the saved model of a study, or the one at a path."""
         path = Path(name)
         path = path / MODEL_FILE if path.is_dir() else path
         if not path.is_file() and Path(name).name == name:
@@ -129,6 +130,9 @@ class Scorer(Policy):
 
         trained_on = self.provenance["backend"]
         return trained_on if find_spec(trained_on) else "tensorflow"
+
+
+load = Scorer.load
 
 
 def _listed(source: Source) -> pd.DataFrame | list[str] | None:

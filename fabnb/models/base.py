@@ -4,12 +4,14 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
+from fabnb.models.files import read_model, write_model
 from fabnb.study.encoding import Encoding, Outcome, measured
 from fabnb.study.stored import Stored
 from fabnb.study.study import Study
@@ -33,6 +35,13 @@ class Model(Stored, ABC):
             return [self.fit(study) for study in studies]
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
             return list(pool.map(self.fit, studies[::-1]))[::-1]  # The largest starts first.
+
+    def save(self, path: str | Path) -> None:
+        write_model(self, Path(path))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        return read_model(cls, Path(path))
 
     @abstractmethod
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:

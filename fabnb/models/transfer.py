@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from fabnb.config.settings import Arm, Conformer, Transfer
 from fabnb.errors import InputError
@@ -15,7 +14,6 @@ from fabnb.networks.jobs import Progress, Schedule
 from fabnb.networks.spec import Weights
 from fabnb.study.study import Study
 
-PRETRAINED = TypeAdapter(list[dict[str, ConFormerModel]])  # By fold, then by source domain.
 ANCHOR = 0.01  # The `anchored` arm's pull toward the source weights.
 LEAST_LABELS = 5
 

@@ -1,6 +1,14 @@
 """The Keras networks and their training loop: NumPy in, NumPy out."""
 
 import os
+from typing import Any
+
+
+def keras_model(architecture: str, **shape: Any) -> Any:
+    """An untrained Keras model. `shape` gives the other fields of its `Spec`."""
+    from fabnb.networks.catalog import Spec, build
+
+    return build(Spec(architecture, **shape))
 
 
 def dedicate_process() -> None:

@@ -1,7 +1,7 @@
-"""Figures and labels that several chapters share."""
+"""Figures that several chapters share."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,50 +10,8 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from fabnb.report.style import FAIL, MUTED, PASS
+from fabnb.report.words import LABELS, shorten
 from fabnb.study.study import Study
-
-LABELS = {
-    "constant": "Constant guess",
-    "moving_average": "Moving average",
-    "stump": "One-split tree",
-    "linear": "Linear model",
-    "lasso": "Lasso with squares",
-    "forest": "Random forest",
-    "extra_trees": "Extra trees",
-    "sensor_trees": "Extra trees, no feedback",
-    "lightgbm": "LightGBM",
-    "tracker": "Drift tracker",
-    "hn_transformer": "HN Sparse Transformer",
-    "sparse_transformer": "Sparse Transformer",
-    "transformer": "Transformer",
-    "dcn": "DCN",
-    "dnn": "DNN",
-    "autoencoder": "Autoencoder",
-    "stacked_autoencoder": "Stacked autoencoder",
-    "xlnet": "XLNet",
-    "conformer": "ConFormer",
-    "conformer_scratch": "ConFormer, target only",
-    "conformer_transfer": "ConFormer, transferred",
-    "conformer_unchanged": "ConFormer, source weights",
-    "conformer_head_only": "ConFormer, new head",
-    "conformer_full": "ConFormer, fully tuned",
-    "conformer_anchored": "ConFormer, anchored",
-    "conformer_pooled": "ConFormer, pooled",
-    "target_trees": "LightGBM, target only",
-    "champion": "Champion",
-    "simulator ceiling": "Simulator's ceiling",
-    "recall": "Recall at the alarm budget",
-    "pr_auc": "PR-AUC",
-    "roc_auc": "ROC-AUC",
-    "accuracy": "Accuracy",
-    "rmse": "RMSE",
-    "mae": "Mean absolute error",
-}
-
-
-def readable(frame: pd.DataFrame) -> pd.DataFrame:
-    """A frame indexed by model, with scores for columns, under their full names."""
-    return frame.rename(index=LABELS, columns=LABELS)
 
 
 def times(study: Study) -> pd.Series:
@@ -111,13 +69,3 @@ def heat_map(frame: pd.DataFrame, label: str, limit: float | None = None) -> Fig
     sns.despine(ax=axis, left=True, bottom=True)
     figure.colorbar(mesh, label=label)
     return figure
-
-
-def shorten(name: object, most: int = 50) -> str:
-    """Keeps both ends: a long sensor name often differs from its neighbours only at the end."""
-    text = str(name)
-    return text if len(text) <= most else f"{text[: most // 2 - 2]}…{text[-most // 2 - 1 :]}"
-
-
-def listed(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

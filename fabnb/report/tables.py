@@ -1,7 +1,6 @@
 """A data frame as an HTML table, rounded for reading."""
 
 import html
-import math
 import re
 from collections.abc import Iterable
 from datetime import datetime
@@ -9,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from fabnb.report.words import number
 
 DASH, UNBREAKABLE_HYPHEN = "–", "\u2011"
 MOST_OPEN_ROWS = 20  # A longer table is folded.
@@ -35,14 +36,6 @@ def as_html(frame: pd.DataFrame, name: str) -> str:
         return table
     summary = f"<summary>Table: {html.escape(name)} ({len(frame):,} rows)</summary> "
     return f"<details>{summary}{table}</details>"
-
-
-def number(value: float) -> str:
-    """About three significant digits, with trailing zeros kept."""
-    size = abs(float(value))
-    if size < 0.001 or size >= 1e9 or not math.isfinite(size):
-        return f"{value + 0:.3g}"
-    return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 1 else 3}f}"
 
 
 def _kind(column: pd.Series, texts: list[str]) -> str:

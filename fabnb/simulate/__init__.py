@@ -1,1 +1,4 @@
-"""Simulators that write ordinary export files and record the truth."""
+"""Simulated fabs, whose planted mechanisms let answers be checked."""
+
+from fabnb.simulate import prober
+from fabnb.simulate.scenarios import write

@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import TypeAdapter
 
 from fabnb.config.settings import Selection
 from fabnb.study.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
 from fabnb.study.study import Study
 
-SELECTED = TypeAdapter(list[Encoding])  # One per fold.
 CLOCK = 0.97
 PAPER_COLUMNS = 14  # The importance cut was set for this many columns; wider data shares it out.
 

@@ -105,6 +105,21 @@ class Study:
         """At most this many units, spread evenly."""
         return self.take(np.arange(0, len(self), len(self) // most + 1))
 
+    def measured(self) -> Study:
+        """The units with at least one label."""
+        labelled = self.targets.notna().any(axis=1)
+        return self if labelled.all() else self.take(labelled)
+
+    def folds(self) -> list:
+        from fabnb.study.splits import folds
+
+        return folds(self)
+
+    def without_history(self) -> Study:
+        from fabnb.study.history import without_history
+
+        return without_history(self)
+
     def without(self, names: list[str]) -> Study:
         """The study less some of the user's columns."""
         if not names:

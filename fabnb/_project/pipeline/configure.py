@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fabnb._io.files import expand
-from fabnb._project.pipeline.imports import book_hash, stage_hash
+from fabnb._project import PACKAGE, PARAMETER_REFERENCE
+from fabnb._project.pipeline.imports import stage_hash
 from fabnb._project.pipeline.stages import STAGES, applies, settings_file, stage_settings
 from fabnb.config.params import read_params
 from fabnb.config.settings import Settings
@@ -21,8 +22,9 @@ def write_settings(root: Path) -> None:
     params = read_params(root)
     if not params.run:
         raise InputError("`run` in params.yaml is empty. List a study there, or use `fabnb add`.")
-    _write(root, "book", {"code": book_hash(root)})
-    code = {name: stage_hash(root, name, needs.networks) for name, needs in STAGES.items()}
+    builder = [PARAMETER_REFERENCE, *sorted(PACKAGE.glob("_project/site/*.py"))]
+    _write(root, "book", {"code": list(map(file_hash, builder))})
+    code = {name: stage_hash(root, name) for name in STAGES}
     for study in params.run:
         for stage in STAGES:
             record: dict[str, Any] = {"applies": applies(stage, params, study)}

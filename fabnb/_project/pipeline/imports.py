@@ -4,117 +4,82 @@ import ast
 import hashlib
 import json
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
-import fabnb
+from fabnb._project import PACKAGE
+from fabnb._project.pipeline.stages import NETWORK_STAGES
 from fabnb.errors import InputError
 
-RUNNER, BOOK_BUILDER = "fabnb._project.pipeline.runner", "fabnb._project.site.build"
-Import = tuple[str, frozenset[str]]  # A module, and the names that may be taken from it.
+# Most stages take only a few of these modules' steps, so their imports count step by step.
+STEPS = ("fabnb.analysis", "fabnb._project.pipeline.stage")
 
 
-def stage_hash(root: Path, stage: str, networks: bool) -> str:
-    """Comments, layout, docstrings and help text change no result, so they are left out."""
+def stage_hash(root: Path, stage: str) -> str:
     path = root / "notebooks" / f"{stage}.ipynb"
     if not path.is_file():
         return ""  # DVC says so, if the project has this stage.
     notebook = _notebook_code(path)
-    if missing := ", ".join(_missing(root, notebook)):
-        raise InputError(
-            f"notebooks/{path.name} imports {missing}, which the installed fabnb does not have. "
-            "Run `fabnb upgrade`, and then correct any import that you added."
-        )
-    files = _used(root, [(RUNNER, frozenset()), *_imports(notebook, "")], networks)
-    return _digest([_meaning(_text(file)) for file in files])
-
-
-def book_hash(root: Path) -> str:
-    extensions = re.findall(r"\bfabnb\.[\w.]+", _text(root / "book" / "_config.yml"))
-    starts: list[Import] = [(module, frozenset()) for module in (BOOK_BUILDER, *extensions)]
-    return _digest([_text(file) for file in _used(root, starts, networks=False)])
-
-
-def _used(root: Path, starts: list[Import], networks: bool) -> set[Path]:
-    """Without `networks`, Keras is never loaded, so neither is our code that imports it."""
-    files: set[Path] = set()
-    seen, waiting = set(starts), list(starts)
+    for module in re.findall(r"(?m)^\s*(?:from|import) (fabnb\.[\w.]+)", ast.unparse(notebook)):
+        if not _file(root, module):
+            raise InputError(f"notebooks/{path.name} imports {module}, which fabnb no longer has.")
+    waiting, files = [_homes().get(name, name) for name in _imports(notebook, "")], set()
+    networks = stage in NETWORK_STAGES or any(".estimators." in name for name in waiting)
+    used = _names_in_steps(root, notebook)
     while waiting:
-        module, names = waiting.pop()
-        file = _file(root, module)
-        if file is None or (not networks and _loads_keras(root, module)):
+        name = waiting.pop()
+        file, parent = _file(root, name), name.rpartition(".")[0]
+        if not name or file in files or (name.startswith("fabnb.networks.") and not networks):
             continue
-        files.add(file)
-        is_package, parent = file.name == "__init__.py", module.rpartition(".")[0]
-        tree = _parse(_text(file))
-        if is_package and "def __getattr__" in _text(file):
-            tree = _needed(tree, names)
-        found = {(parent, frozenset()), *_imports(tree, module if is_package else parent)} - seen
-        seen |= found
-        waiting += found
-    return files
+        waiting.append(parent)
+        if file:
+            files.add(file)
+            found = _imports(_tree(file), name if file.stem == "__init__" else parent)
+            needed = [n for n in found if name not in STEPS or n.rpartition(".")[2] in used]
+            waiting += [_homes().get(n, n) for n in needed]
+    return hashlib.sha256("".join(sorted(map(_file_meaning, files))).encode()).hexdigest()
 
 
-def _needed(package: ast.Module, names: frozenset[str]) -> ast.Module:
-    """What a lazy package runs when imported, and what it loads to provide one of `names`.
-    It has to import those under `TYPE_CHECKING`, as it does for editors' sake."""
-    late = [
-        node
-        for node in ast.walk(package)
-        if (isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name in names)
-        or (isinstance(node, ast.ImportFrom) and names & {a.asname or a.name for a in node.names})
-    ]
-    return ast.Module([*_at_once(package).body, *late], [])
+def _names_in_steps(root: Path, notebook: ast.Module) -> set[str]:
+    """The names in the steps that a notebook calls, and in the steps that those call."""
+    trees = [_tree(file) for module in STEPS if (file := _file(root, module))]
+    steps = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    reached: list[ast.AST] = [notebook]
+    names = {"Analysis", "__init__"}  # What every stage starts from.
+    for tree in reached:
+        names |= {getattr(node, "attr", getattr(node, "id", "")) for node in ast.walk(tree)}
+        reached += [step for step in steps if step.name in names and step not in reached]
+    return names
 
 
-def _at_once(module: ast.Module) -> ast.Module:
-    return ast.Module([n for n in module.body if isinstance(n, ast.Import | ast.ImportFrom)], [])
-
-
-@lru_cache(maxsize=1024)
-def _loads_keras(root: Path, module: str) -> bool:
-    file = _file(root, module)
-    if file is None or file.name == "__init__.py" or not module.startswith("fabnb."):
-        return module == "keras"
-    imports = _imports(_at_once(_parse(_text(file))), module.rpartition(".")[0])
-    return any(_loads_keras(root, name) for name, _ in imports)
-
-
-@lru_cache(maxsize=1024)
-def _imports(tree: ast.Module, package: str) -> list[Import]:
-    attributes = frozenset(n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute))
-    found: list[Import] = []
+@cache
+def _imports(tree: ast.AST, package: str) -> list[str]:
+    """Dotted names, each a module or something in one."""
+    aliases, found = {"fabnb"}, []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            found += [(alias.name, attributes) for alias in node.names]
-            found += [(alias.name.partition(".")[0], attributes) for alias in node.names]
+            found += [alias.name for alias in node.names]
+            aliases |= {a.asname for a in node.names if a.asname and a.name == "fabnb"}
         elif isinstance(node, ast.ImportFrom):
             above = package.rsplit(".", node.level - 1)[0] if node.level else ""
-            module = ".".join(filter(None, [above, node.module]))
-            found.append((module, frozenset(alias.name for alias in node.names)))
-            found += [(f"{module}.{alias.name}", attributes) for alias in node.names]
+            found += [".".join(filter(None, [above, node.module, a.name])) for a in node.names]
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in aliases:
+            found.append(f"fabnb.{node.attr}")
     return found
 
 
-def _missing(root: Path, notebook: ast.Module) -> Iterator[str]:
-    for node in ast.walk(notebook):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for alias in node.names:
-                module = getattr(node, "module", None)
-                name = f"{module}.{alias.name}" if module else alias.name
-                file = _file(root, module) if module else None
-                defined = file and alias.name in ("*", *re.findall(r"\w+", _text(file)))
-                if name.startswith("fabnb.") and not (defined or _file(root, name)):
-                    yield name
+@cache
+def _homes() -> dict[str, str]:
+    """Where each public name is defined."""
+    stub = _tree(PACKAGE / "__init__.pyi")
+    return {f"fabnb.{name.rpartition('.')[2]}": name for name in _imports(stub, "fabnb")}
 
 
 def _file(root: Path, module: str) -> Path | None:
     """A module of the package, or one of the user's own in the project's folder."""
     parts = module.split(".")
-    path = (Path(fabnb.__file__).parents[1] if parts[0] == "fabnb" else root).joinpath(*parts)
-    files = [path / "__init__.py", path.with_suffix(".py")] if module else []
-    return next(filter(Path.is_file, files), None)
+    path = (PACKAGE.parent if parts[0] == "fabnb" else root).joinpath(*parts)
+    return next(filter(Path.is_file, [path / "__init__.py", Path(f"{path}.py")]), None)
 
 
 def _notebook_code(path: Path) -> ast.Module:
@@ -127,36 +92,32 @@ def _notebook_code(path: Path) -> ast.Module:
     return ast.Module([node for source in without_magics for node in _parse(source).body], [])
 
 
-def _text(file: Path) -> str:
-    return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
+@cache
+def _tree(file: Path) -> ast.Module:
+    return _parse(file.read_bytes())
 
 
-@lru_cache(maxsize=1024)
-def _parse(source: str) -> ast.Module:
+def _parse(source: str | bytes) -> ast.Module:
     try:
         return ast.parse(source)
     except SyntaxError:
         return ast.Module([], [])  # Running it will say what is wrong, and where.
 
 
-@lru_cache(maxsize=1024)
-def _meaning(source: str) -> str:
-    """Unlike `ast.dump`, this is the same on every version of Python."""
-
-    def written(node: object) -> str:
-        if isinstance(node, list):
-            return ",".join(filter(None, map(written, node)))
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            return ""  # A docstring.
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "option":
-            return written([*node.args[:1], *node.keywords])  # A parameter, less its description.
-        if isinstance(node, ast.AST):
-            fields = [(name, written(value)) for name, value in ast.iter_fields(node)]
-            return f"{type(node).__name__}({','.join(f'{n}={text}' for n, text in fields if text)})"
-        return "" if node is None else repr(node)
-
-    return written(_parse(source))
+@cache
+def _file_meaning(file: Path) -> str:
+    return _meaning(_tree(file))
 
 
-def _digest(texts: list[str]) -> str:
-    return hashlib.sha256("\n".join(sorted(texts)).encode()).hexdigest()
+def _meaning(node: object) -> str:
+    """Code less its comments, layout and help. Unlike `ast.dump`, it is alike on every Python."""
+    if isinstance(node, list):
+        return ",".join(filter(None, map(_meaning, node)))
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return ""  # A docstring.
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "option":
+        return _meaning([*node.args[:1], *node.keywords])  # A parameter, less its description.
+    if isinstance(node, ast.AST):
+        fields = [(name, _meaning(value)) for name, value in ast.iter_fields(node)]
+        return f"{type(node).__name__}({','.join(f'{n}={text}' for n, text in fields if text)})"
+    return "" if node is None else repr(node)

@@ -4,80 +4,96 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
+import pandas as pd
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
 from fabnb._project.pipeline.stages import PIPELINE_FLAG, STAGES, applies, stage_settings
+from fabnb.analysis import Analysis
 from fabnb.config.params import project_root, read_params
 from fabnb.config.settings import Settings
+from fabnb.decisions.intake import Intake
+from fabnb.decisions.predictions import ceiling, load_models, save_models
 from fabnb.errors import InputError
+from fabnb.report.style import setup
 from fabnb.study.history import with_history
 from fabnb.study.study import Study
 
-Item = TypeVar("Item")
+MODEL_STAGES = ("baselines", "hn_transformer", "pretrain", "transfer")
 
 
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    study_name: str
-    root: Path
-    seed: int
-    backend: str | None  # Only for a stage that may run networks.
-    settings: SimpleNamespace  # Only the sections that the stage declares.
-    results: Path  # results/<study> in the pipeline; scratch/<study> when exploring.
+class Stage(Analysis):
+    """`settings` has only the sections that the stage declares."""
 
-    @property
-    def output(self) -> Path:
-        return self.results / self.name
+    def __init__(self, name: str, study: str, settings: dict[str, Any], root: Path) -> None:
+        sections = {
+            key: TypeAdapter(Settings.__annotations__[key]).validate_python(settings[key])
+            for key in STAGES[name]
+        }
+        super().__init__(study, SimpleNamespace(**sections), settings["seed"], root)
+        self._in_pipeline = PIPELINE_FLAG in os.environ
+        self.results = root / ("results" if self._in_pipeline else "scratch") / study
+        self.output = self.results / name
+        self.output.mkdir(parents=True, exist_ok=True)
 
     def input(self, stage: str) -> Path:
-        """The folder that an earlier stage wrote."""
-        if stage not in STAGES[self.name].stages:
-            raise LookupError(f"{self.name} does not declare {stage} in STAGES and dvc.yaml")
+        """The folder that an earlier stage wrote. List what is read from it in `dvc.yaml`."""
         folder = self.root / "results" / self.study_name / stage
         if not folder.is_dir():
             raise InputError(f"{stage} has not run for {self.study_name}: run `dvc repro` first.")
         return folder
 
-    def study(self) -> Study:
-        """The prepared study, with the measurements that had arrived by each unit's time."""
+    @cached_property
+    def study(self) -> Study:  # type: ignore[override]
         # On Windows, a mapped file in an open notebook would stop the pipeline from replacing it.
-        study = Study.load(self.input("prepare") / "study", mapped=PIPELINE_FLAG in os.environ)
+        study = Study.load(self.input("prepare") / "study", mapped=self._in_pipeline)
         return with_history(study, self.settings.feedback.every)
 
-    def progress(self, items: Iterable[Item], label: str) -> Iterable[Item]:
+    @cached_property
+    def intake(self) -> Intake:  # type: ignore[override]
+        return Intake.load(self.input("prepare") / "study")
+
+    def give(self, name: str, value: Any) -> None:
+        """Write fitted things, or lists and dictionaries of them, for a later stage."""
+        (self.output / f"{name}.json").write_bytes(TypeAdapter(Any).dump_json(value))
+
+    def receive(self, stage: str, name: str, kind: Any) -> Any:
+        return TypeAdapter(kind).validate_json((self.input(stage) / f"{name}.json").read_bytes())
+
+    def save_models(self, table: pd.DataFrame, candidates: dict[str, Any]) -> None:
+        save_models(self.output, table, candidates)
+
+    def load_models(self) -> tuple[pd.DataFrame, dict[str, Any]]:
+        return load_models(*map(self.input, MODEL_STAGES))
+
+    def ceiling(self, like: pd.DataFrame) -> pd.DataFrame:
+        return ceiling(like, self.input("simulate"))
+
+    def progress(self, items: Iterable | None, label: str) -> tqdm:
         """A progress bar on the terminal, never in the stored notebook."""
-        return self._bar(label, items)
+        terminal = sys.__stderr__ if self._in_pipeline else sys.stderr
+        return tqdm(items, f"{self.study_name}: {label}", file=terminal, mininterval=2)
 
     @contextmanager
     def meter(self, label: str) -> Iterator[Callable[[int, int], None]]:
         """The same bar for a training loop, which reports how much of a total it has done."""
-        with self._bar(label) as bar:
+        with self.progress(None, label) as bar:
 
             def advance(done: int, total: int) -> None:
                 bar.total = total
                 bar.update(done - bar.n)
 
             yield advance
-
-    def _bar(self, label: str, items: Iterable | None = None) -> tqdm:
-        terminal = sys.__stderr__ if PIPELINE_FLAG in os.environ else sys.stderr
-        return tqdm(items, f"{self.study_name}: {label}", file=terminal, mininterval=2)
-
-    def note_device(self) -> None:
-        """Record what trained this stage's networks, for the provenance page."""
-        from fabnb.networks.training import device
-
-        (self.output / "device.txt").write_text(device())
+        if training := sys.modules.get("fabnb.networks.training"):
+            (self.output / "device.txt").write_text(training.device())  # For the provenance page.
 
 
-def open_stage(name: str, study: str | None, settings: dict[str, Any] | None) -> Stage:
+def open_stage(name: str, study: str | None = None, settings: dict | None = None) -> Stage:
     """Start a notebook. Left as None, the study and its settings come from `params.yaml`."""
     root = project_root()
     if study is None or settings is None:
@@ -88,11 +104,5 @@ def open_stage(name: str, study: str | None, settings: dict[str, Any] | None) ->
         settings = stage_settings(name, params, study)
     if "backend" in settings:
         os.environ["KERAS_BACKEND"] = settings["backend"]
-    sections = {
-        key: TypeAdapter(Settings.__annotations__[key]).validate_python(settings[key])
-        for key in STAGES[name].sections
-    }
-    results = root / ("results" if PIPELINE_FLAG in os.environ else "scratch") / study
-    (results / name).mkdir(parents=True, exist_ok=True)
-    seed, backend = settings["seed"], settings.get("backend")
-    return Stage(name, study, root, seed, backend, SimpleNamespace(**sections), results)
+    setup()
+    return Stage(name, study, settings, root)

@@ -17,9 +17,7 @@ NEVER_LINKED = ["a", "code", "math", "table", "strong"]
 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.add_html_math_renderer("mathml", (_write_math, None), (_write_math, None))
-    app.connect("html-page-context", _link_terms)
-    app.connect("html-page-context", _note_text)
-    app.connect("html-page-context", _escape_print_title, priority=900)
+    app.connect("html-page-context", _finish_page, priority=900)  # After the theme.
     return {"parallel_read_safe": True}
 
 
@@ -37,28 +35,19 @@ def _write_math(translator: HTML5Translator, node: Any) -> None:
     raise nodes.SkipNode
 
 
-def _note_text(app: Sphinx, page: str, _: str, context: dict[str, Any], tree: Any) -> None:
-    """A page opened from a file may load scripts but fetch nothing, so the text is a script."""
-    text = BeautifulSoup(context.get("body", ""), "html.parser").text
-    with (app.outdir / "excerpts.js").open("a") as script:
-        print(f"PAGE_TEXTS[{json.dumps(page)}] = {json.dumps(text)};", file=script)
-
-
-def _escape_print_title(app: Sphinx, page: str, _: str, context: dict[str, Any], tree: Any) -> None:
-    """The theme repeats the title for printing, unescaped, and a study's title is user text."""
+def _finish_page(app: Sphinx, page: str, _: str, context: dict[str, Any], tree: Any) -> None:
+    # The theme repeats the title for printing, unescaped, and a study's title is user text.
     context["pagetitle"] = html.escape(context.get("pagetitle", ""))
+    body = BeautifulSoup(context.get("body", ""), "html.parser")
+    # A page opened from a file may load scripts but fetch nothing, so the text is a script.
+    with (app.outdir / "excerpts.js").open("a") as script:
+        print(f"PAGE_TEXTS[{json.dumps(page)}] = {json.dumps(body.text)};", file=script)
 
-
-def _link_terms(app: Sphinx, page: str, _: str, context: dict[str, Any], tree: Any) -> None:
-    """Link the first use of each glossary term in a page's prose."""
     terms = {
         name: f"{context['pathto'](glossary)}#{anchor}"
         for name, _, kind, glossary, anchor, _ in app.env.get_domain("std").get_objects()
         if kind == "term" and glossary != page
     }
-    if not terms or "body" not in context:
-        return
-    body = BeautifulSoup(context["body"], "html.parser")
     prose = [tag for tag in body.select("p, .fab-card dd") if not tag.find_parent(NEVER_LINKED)]
     for term in sorted(terms, key=len, reverse=True):  # "alarm budget" before "budget".
         _link_first(prose, term, body.new_tag("a", href=terms[term], attrs={"class": "fab-term"}))
@@ -66,6 +55,7 @@ def _link_terms(app: Sphinx, page: str, _: str, context: dict[str, Any], tree: A
 
 
 def _link_first(prose: list[Tag], term: str, link: Tag) -> None:
+    """Link the first use of a glossary term."""
     # A capital in mid-sentence marks a column name, such as "Count by Lot", and not the term.
     running = re.escape(term if term.isupper() else term.lower())
     pattern = re.compile(rf"((?<![\w-]){running}|(^|(?<=[.?] )){re.escape(term)})s?(?![\w-])")

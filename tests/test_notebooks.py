@@ -1,4 +1,4 @@
-"""The notebooks that train models stay readable from the top."""
+"""The notebooks stay readable from the top."""
 
 import ast
 import builtins
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
-NAMES = ["simulate", "select", "baselines", "hn_transformer", "pretrain", "transfer"]
+NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
 
 
 def code_cells(name):

@@ -1,0 +1,20 @@
+from . import metrics, report, simulate
+from ._project.pipeline.stage import open_stage
+from .analysis import analyse
+from .decisions.scorer import load
+from .errors import InputError
+from .models.estimators import (
+    ConFormerClassifier,
+    ConFormerRegressor,
+    FeatureSelector,
+    HNSparseTransformerClassifier,
+    HNSparseTransformerRegressor,
+)
+from .models.network import ConFormerModel, HNSparseTransformerModel
+from .models.transfer import Transferred, pretrain
+from .networks import keras_model
+from .study.encoding import Encoding, Outcome
+from .study.splits import Fold
+from .study.study import Study
+
+__version__: str

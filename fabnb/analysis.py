@@ -1,0 +1,99 @@
+"""The steps from a study's data to a model, each with the study's settings filled in."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fabnb._io.reading import read_study
+from fabnb.config.options import Data
+from fabnb.config.params import validate
+from fabnb.decisions.champion import Choice, calibrate, choose_champion, fit_calibrations
+from fabnb.decisions.intake import Intake, screen
+from fabnb.decisions.predictions import predict_forward, validation_rows
+from fabnb.decisions.trial import Trial, run_trial
+from fabnb.models.baselines import as_model, baselines
+from fabnb.study.audit import Audit
+from fabnb.study.encoding import Encoding
+from fabnb.study.history import with_history
+from fabnb.study.selection import rank_and_select
+from fabnb.study.splits import Fold, split
+from fabnb.study.study import Study
+
+
+class Analysis:
+    study: Study
+    audit: Audit
+    intake: Intake
+
+    def __init__(self, study_name: str, settings: Any, seed: int, root: Path) -> None:
+        self.study_name, self.settings, self.seed, self.root = study_name, settings, seed, root
+
+    def read(self, *frames: pd.DataFrame | None) -> tuple[Study, Audit]:
+        return read_study(self.settings.data, self.root, *frames)
+
+    def split(self, study: Study) -> Study:
+        return split(study, self.settings.split, self.seed)
+
+    def screen(self, study: Study, audit: Audit, log: Path | None = None) -> tuple[Study, Intake]:
+        return screen(study, self.settings.data, audit, log)
+
+    def select(self, study: Study, **changes: Any) -> tuple[pd.DataFrame, Encoding]:
+        return rank_and_select(study, self.settings.selection.model_copy(update=changes), self.seed)
+
+    def baselines(self) -> dict[str, Any]:
+        return baselines(self.study, self.seed)
+
+    def fit_forward(self, recipe: Any, folds: Sequence[Fold] = ()) -> list[Any]:
+        fitting = [self.study.take(fold.fit) for fold in folds or self.study.folds()]
+        return as_model(recipe, self.seed).fit_many(fitting)
+
+    def predict_forward(
+        self, name: str, fitted: Sequence[Any], folds: Sequence[Fold] = (), domain: str = ""
+    ) -> pd.DataFrame:
+        domains = [domain] if domain else list(self.settings.domains.sources)
+        return predict_forward(name, fitted, self.study, folds or self.study.folds(), domains)
+
+    def validation_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        return validation_rows(table, self.study, self.study.folds())
+
+    def calibrate(self, table: pd.DataFrame) -> pd.DataFrame:
+        return calibrate(table, fit_calibrations(self.validation_rows(table), self.study.layout))
+
+    def choose_champion(self, table: pd.DataFrame, candidates: dict[str, Any]) -> Choice:
+        folds, plan = self.study.folds(), self.settings.plan
+        return choose_champion(table, candidates, self.study, folds, self.seed, plan)
+
+    def run_trial(self, choice: Choice, progress: Callable | None = None) -> Trial:
+        rules = self.settings.plan, self.settings.evaluation, self.settings.advice
+        about = {"study": self.study_name, "backend": os.getenv("KERAS_BACKEND", "tensorflow")}
+        return run_trial(choice, self.study, self.intake, *rules, about, progress)
+
+    def evaluate(self, models: Mapping[str, Any] | None = None) -> tuple[pd.DataFrame, Trial]:
+        """Fit the baselines and `models`, then choose a champion and put it on trial."""
+        recipes = {**self.baselines(), **(models or {})}
+        fitted = {name: self.fit_forward(recipe) for name, recipe in recipes.items()}
+        table = pd.concat(map(self.predict_forward, fitted, fitted.values()), ignore_index=True)
+        choice = self.choose_champion(table, {name: each[-1] for name, each in fitted.items()})
+        return choice.table, self.run_trial(choice)
+
+
+def analyse(
+    table: pd.DataFrame, samples: pd.DataFrame | None = None, *, seed: int = 0, **options: Any
+) -> Analysis:
+    """Read, split and screen a data frame of units, and another of their trace samples.
+
+    `options` are the keys of a study's `data` section in `params.yaml`, and its other sections.
+    """
+    data = {key: options.pop(key) for key in Data.model_fields if key in options}
+    if samples is not None:
+        data["traces"] = {"files": "the samples"} | data.get("traces", {})
+    written = {"data": {"files": "the table"} | data, **options}
+    settings = validate({"studies": {"study": written}}, "The call").studies["study"]
+    analysis = Analysis("study", settings, seed, Path.cwd())
+    read, analysis.audit = analysis.read(table, samples)
+    screened, analysis.intake = analysis.screen(analysis.split(read), analysis.audit)
+    analysis.study = with_history(screened, settings.feedback.every)
+    return analysis
