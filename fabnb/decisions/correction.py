@@ -11,10 +11,11 @@ from fabnb.study.stored import Stored
 WINDOWS = (5, 15, 45, 135)  # Newest results. A large shift shows in few, a small one in many.
 FAIL_WINDOWS = (50, 150, 450)
 STANDARD_ERRORS = 3.0
+PRIOR_PRECISION = 4.0  # Log odds are expected to be off by about a half.
 
 
 class Correction(Stored):
-    """Nothing is corrected until the bias is beyond chance, so a stable line is left alone.
+    """A measurement is not corrected until its bias is beyond chance.
 
     `errors` frames have `arrival`, `stream`, `raw` (the champion's answer) and `actual`.
     """
@@ -43,7 +44,7 @@ class Correction(Stored):
             return shifts
         errors = errors.sort_values("arrival", kind="stable")
         if self.binary:
-            return self._odds(errors)[np.searchsorted(errors["arrival"], time)]
+            return _odds(errors)[np.searchsorted(errors["arrival"], time)]
         stream, streams = units["stream"].to_numpy(), errors["stream"].to_numpy()
         for name in set(stream) & set(streams):
             own, rows = errors[streams == name], stream == name
@@ -56,29 +57,26 @@ class Correction(Stored):
         return np.where(shifts == 0, raw, sigmoid(logit(raw) + shifts))
 
     def _levels(self, errors: pd.DataFrame) -> np.ndarray:
-        """Medians, which a typo cannot move."""
+        """The bias after none, one, two... of the results, in medians that no typo can move."""
         error = pd.Series(errors["actual"].to_numpy() - errors["raw"].to_numpy())
         spread = self.spreads.get(errors["domain"].iat[0], max(self.spreads.values()))
-        bias = np.array([error.rolling(size).median() for size in WINDOWS])
-        evidence = bias / (spread * np.array(self.wander)[:, None])
+        bias = np.array([error.rolling(size).median().fillna(0) for size in WINDOWS])
+        evidence = np.abs(bias) / (spread * np.array(self.wander)[:, None])
+        best = evidence.argmax(axis=0), np.arange(len(error))
+        # Fading in avoids a jump at the threshold.
+        fade = 1 - (STANDARD_ERRORS / np.maximum(evidence[best], STANDARD_ERRORS)) ** 4
         # What a champion catches up with by itself must not be corrected twice.
-        return (1 - self.follows) * _clearest(bias, evidence)
-
-    def _odds(self, errors: pd.DataFrame) -> np.ndarray:
-        raw = errors["raw"].to_numpy()
-        parts = pd.DataFrame(np.column_stack([errors["actual"], raw, raw * (1 - raw), raw**0]))
-        sums = np.array([parts.rolling(size, min_periods=1).sum() for size in FAIL_WINDOWS])
-        seen, expected, variance, count = sums.transpose(2, 0, 1)
-        rate, expected_rate = (seen + 1) / (count + 2), (expected + 1) / (count + 2)
-        # Units that are nearly certain hardly move, so the others must move further.
-        stretch = (count + 2) * expected_rate * (1 - expected_rate) / (variance + 0.5)
-        bias = (logit(rate) - logit(expected_rate)) * stretch
-        return _clearest(bias, (seen - expected) / np.sqrt(variance + 1))
+        return np.append(0, (1 - self.follows) * fade * bias[best])
 
 
-def _clearest(bias: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """From `[window, result]`, the bias to remove after none, one, two... of the results."""
-    evidence = np.maximum(np.nan_to_num(np.abs(evidence)), STANDARD_ERRORS)
-    best = evidence.argmax(axis=0), np.arange(bias.shape[1])
-    # Fading in avoids a jump at the threshold.
-    return np.append(0, np.nan_to_num(bias[best]) * (1 - (STANDARD_ERRORS / evidence[best]) ** 4))
+def _odds(errors: pd.DataFrame) -> np.ndarray:
+    """The shift after none, one, two... of the results, shrunk by how little they say."""
+    raw = errors["raw"].to_numpy()
+    parts = pd.DataFrame(np.column_stack([errors["actual"], raw, raw * (1 - raw), raw**0]))
+    sums = np.array([parts.rolling(size, min_periods=1).sum() for size in FAIL_WINDOWS])
+    seen, expected, variance, count = sums.transpose(2, 0, 1)
+    rate = expected / count
+    moved = rate + (seen - expected) / count * variance / (variance + PRIOR_PRECISION)
+    # Units that are nearly certain hardly move, so the others must move further.
+    stretch = count * rate * (1 - rate) / np.maximum(variance, 1e-9)
+    return np.append(0, ((logit(moved) - logit(rate)) * stretch).mean(axis=0))
