@@ -217,10 +217,10 @@ def table(root, study, stage, name):
 
 
 def test_the_users_own_estimator_becomes_the_champion_and_scores(built):
-    saved = (built / "results/paper/model/model.json").read_text("utf-8")
-    assert '"quadratic":{"seed":0,"kind":"scikit_learn"' in saved
+    model = fabnb.load(built / "results/paper/model")
+    assert model.champion.shares["result"]["quadratic"] > 0.5
     units = pd.read_csv(built / "units.csv").query("line == 'new'")
-    scored = fabnb.load(built / "results/paper/model").predict(units.drop(columns="result"))
+    scored = model.predict(units.drop(columns="result"))
     assert roc_auc_score(units["result"] == "Fail", scored["predicted"]) > 0.95
 
 
