@@ -23,12 +23,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 import fabnb
+from fabnb import HNSparseTransformerModel, Study
 from fabnb._io.reading import read_units
 from fabnb.config.settings import PAPER, HnTransformer, Selection
 from fabnb.models.blend import Blend
-from fabnb.models.network import HNSparseTransformerModel
 from fabnb.study.history import with_history
-from fabnb.study.study import Study
 
 
 def export(path: Path, units: int, columns: int, seed: int) -> None:

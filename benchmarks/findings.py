@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fabnb import Study
 from fabnb._io.reading import read_study
 from fabnb.config.options import Data
 from fabnb.config.settings import Split
@@ -22,7 +23,6 @@ from fabnb.simulate import deposition, scenarios
 from fabnb.study.encoding import measured
 from fabnb.study.history import with_history
 from fabnb.study.splits import folds, split
-from fabnb.study.study import Study
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from studies import evaluate, notebook_methods

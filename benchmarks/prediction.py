@@ -19,20 +19,18 @@ from scipy.io import loadmat
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import KFold, StratifiedKFold
 
+from fabnb import ConFormerModel, HNSparseTransformerModel, Study, metrics
 from fabnb._io.reading import read_study
 from fabnb._project.commands.fetch import fetch
 from fabnb.config.options import Data
 from fabnb.config.params import read_params
 from fabnb.config.settings import Conformer, HnTransformer, Selection, Split
-from fabnb.decisions import metrics
 from fabnb.decisions.champion import choose_champion
 from fabnb.decisions.intake import screen
 from fabnb.decisions.predictions import predict_forward
 from fabnb.models.baselines import baselines
-from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.study.history import history_name, with_history
 from fabnb.study.splits import Fold, folds, split
-from fabnb.study.study import Study
 
 SEED = 0
 Line = tuple[str, str, pd.Series]

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import fabnb
+from fabnb._project import TEMPLATE
 from fabnb.errors import InputError
 
 COPIED = (
@@ -55,8 +55,6 @@ GITIGNORE = """\
 
 
 def init_project(folder: Path) -> str:
-    package = Path(fabnb.__file__).parent
-    template = package / "project" if (package / "project").is_dir() else package.parent
     if not shutil.which("git"):
         raise InputError("DVC needs git, which is not on the PATH. Install it and try again.")
     if taken := [name for name in (*COPIED, ".dvc") if (folder / name).exists()]:
@@ -72,11 +70,11 @@ def init_project(folder: Path) -> str:
     with (folder / ".gitignore").open("a", encoding="utf-8", newline="\n") as ignored:
         ignored.write("\n" * bool(ignored.tell()) + GITIGNORE)
     for name in COPIED:
-        if (template / name).is_dir():
+        if (TEMPLATE / name).is_dir():
             clutter = shutil.ignore_patterns("__pycache__", ".ipynb_checkpoints")
-            shutil.copytree(template / name, folder / name, ignore=clutter)
+            shutil.copytree(TEMPLATE / name, folder / name, ignore=clutter)
         else:
-            shutil.copyfile(template / name, folder / name)
+            shutil.copyfile(TEMPLATE / name, folder / name)
     return (
         f"Made a project in {folder}. Go there, then run `dvc repro` for the simulated studies, "
         "or `fabnb add --help` for your own data."

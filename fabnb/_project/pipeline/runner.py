@@ -78,17 +78,14 @@ def _execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path
         )
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
+        cause = re.sub(r"\x1b\[[0-9;]*m", "", cause)  # Colour codes.
         first_line = error.source.strip().splitlines()[0]
         raise InputError(
-            f"{_plain(cause)}\n"
+            f"{cause}\n"
             f"  notebook: {source.relative_to(root)}, for study {parameters['study_name']}\n"
             f"  cell:     In [{error.exec_count}], which starts `{first_line}`\n"
             f"  partial:  {partial.relative_to(root)}"
         ) from None
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"\x1b\[[0-9;]*m", "", text)
 
 
 def _strip_run_details(path: Path) -> None:
