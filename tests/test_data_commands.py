@@ -20,8 +20,8 @@ from fabnb._io.reading import read_study
 from fabnb._project.cli import app
 from fabnb._project.public import DATA_SETS
 from fabnb.config.params import read_params
+from fabnb.decisions.intake import screen
 from fabnb.errors import InputError
-from fabnb.study.leaks import find_leaks
 from fabnb.study.splits import split
 
 PARAMS = """\
@@ -61,7 +61,7 @@ def test_add_keeps_comments_and_reports_leaks(project, monkeypatch):
     assert printed.startswith(fabnb("check etch").strip())
     params = read_params(project)
     assert params.run == ["old", "etch"]
-    assert params.studies["etch"].data.format.date_order == "day_first"
+    assert "day first" in printed
     monkeypatch.chdir("my exports")
     assert "left out" not in fabnb(
         ADD.replace("my exports/", "") + " --fail Fail --keep Bin --only"
@@ -123,12 +123,12 @@ def test_init_makes_a_project_that_commits_no_data(tmp_path):
 
 
 def test_fetch_downloads_and_verifies(project, monkeypatch):
-    files = {"secom.data": b"1.5 NaN\r\n", "secom_labels.data": b'1 "03/04/2008 11:55:00"\r\n'}
+    files = {"secom.data": b"1.5 NaN\n", "secom_labels.data": b'1 "03/04/2008 11:55:00"\n'}
     sums = "".join(f"{hashlib.sha256(c).hexdigest()}  {name}\n" for name, c in files.items())
-    for archive, extra in (("good", b""), ("bad", b" ")):
+    for archive, ending in (("good", b"\n"), ("windows", b"\r\n"), ("bad", b" \n")):
         with zipfile.ZipFile(project / f"{archive}.zip", "w") as packed:
             for name, content in files.items():
-                packed.writestr(f"deep/{name}", content + extra)
+                packed.writestr(f"deep/{name}", content.replace(b"\n", ending))
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=project))
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -146,6 +146,7 @@ def test_fetch_downloads_and_verifies(project, monkeypatch):
                 fetch(archive)
         assert not (project / "data").exists()
         fetch("good")
+        fetch("windows")
     finally:
         server.shutdown()
         server.server_close()
@@ -158,10 +159,11 @@ def test_fetch_downloads_and_verifies(project, monkeypatch):
 def test_public_studies_have_their_published_sizes(project, name, fitted, tested):
     fabnb(f"fetch {name} --from {shlex.quote(str(public_data()))}")
     settings = read_params(project).studies[name]
-    study = split(read_study(settings.data, project)[0], settings.split, 0)
+    study, audit = read_study(settings.data, project)
+    study, intake = screen(split(study, settings.split, 0), settings.data, audit)
     test, measured = study.units["split"] == "test", study.targets.iloc[:, 0].notna()
     assert ((measured & ~test).sum(), (measured & test).sum()) == (fitted, tested)
-    assert find_leaks(study.take(~test), []) == {}
+    assert intake.left_out == []
     if name == "secom":
         assert study.units["unit"][test].astype(int).min() == 941
         assert study.targets["result"][test].sum() == 28

@@ -256,7 +256,7 @@ def test_thousands_points_follow_the_files_decimal_commas(tmp_path):
         (CSV.replace("Fail", "Pass"), r"'Pass' \(40\).*none is"),
         (CSV.replace("Pass", "Fail"), "none passes"),
         (CSV.replace("Pass", "Rework", 2), r"'Rework' \(2\).*passing"),
-        (CSV.replace("2026-03-02", "Monday"), "MONDAY.*not a date"),
+        (CSV.replace("2026-03-02", "Monday"), "Monday.*not a date"),
         (
             "\n".join([HEADER, *LINES[:35], LINES[35].replace("Pass", '"Pass'), *LINES[36:]]),
             "not closed",
@@ -343,16 +343,14 @@ def test_new_units_keep_their_order_and_take_the_saved_layout(tmp_path):
 
 def test_what_training_proved_settles_a_one_row_file(tmp_path):
     written = TABLE.to_csv(index=False, sep=";", decimal=",", date_format="%d/%m/%Y")
-    trained, audit = read(tmp_path, written)
+    trained, _ = read(tmp_path, written)
     (tmp_path / "new.csv").write_text("Time;Temp\n03/04/2026;1,234\n")
     new = [str(tmp_path / "new.csv")]
-    with pytest.raises(InputError, match="format"):
-        read_units(options(), trained.layout, new)
-    study = read_units(options(format=audit.format), trained.layout, new)
+    study = read_units(options(), trained.layout, new)
     assert study.units["time"].tolist() == seconds(["2026-04-03"])
     assert study.table[0, 0] == pytest.approx(1.234)
     (tmp_path / "new.csv").write_text("Time,Temp\n03/14/2026,1.234\n")  # Its own proof.
-    study = read_units(options(format=audit.format), trained.layout, new)
+    study = read_units(options(), trained.layout, new)
     assert study.units["time"].tolist() == seconds(["2026-03-14"])
     assert study.table[0, 0] == pytest.approx(1.234)
 

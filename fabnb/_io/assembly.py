@@ -1,85 +1,113 @@
-"""Put a table's units and their traces together as a `Study` of a given layout."""
+"""Join tables and traces by id, as a `Study` of a given layout."""
 
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from fabnb._io.columns import ID_JOIN, Columns, joined, without_zeros
-from fabnb._io.rows import Rows
+from fabnb._io.columns import ID_JOIN, Columns
+from fabnb._io.schema import Schema
 from fabnb._io.values import key
-from fabnb.study.study import UNIT_STEP, Layout, Study, check_size
+from fabnb.errors import InputError
+from fabnb.study.study import Layout, Study, check_size
 
-if TYPE_CHECKING:
-    from fabnb._io.traces import Traced
-
-
-def match(listed: np.ndarray, traced: np.ndarray) -> np.ndarray:
-    """Each listed id's position among the traced (-1 for none), then those of the rest."""
-    bare = [without_zeros(listed), without_zeros(traced)]
-    left, right = bare if all(side.is_unique for side in bare) else map(pd.Index, (listed, traced))
-    found = right.get_indexer(left)
-    return np.concatenate([found, np.setdiff1d(np.arange(len(traced)), found)])
+LEADING_ZEROS = re.compile(f"(^|{ID_JOIN})0+(?=\\d+(?:$|{ID_JOIN}))")
 
 
-def assemble(
-    rows: Rows, traced: "Traced | None", layout: Layout, columns: Columns
-) -> tuple[Study, np.ndarray]:
-    """The table's units, then those that only the traces have; and which of them have a trace."""
-    data, ids, in_trace = columns.data, rows.ids, np.full(len(rows.ids), -1)
-    if traced:
-        in_trace = match(rows.ids, traced.ids)
-        ids = np.concatenate([ids, traced.ids[in_trace[len(ids) :]]])
-        if len(lacking := ids[in_trace < 0]):
-            example = lacking[0].replace(ID_JOIN, "/")
-            columns.audit.note(f"Units without a trace: {len(lacking):,}, such as '{example}'.")
-    size = len(ids)
+@dataclass
+class Part:
+    """One table, or the traces, with a row for each id."""
 
-    def padded(column: np.ndarray | None, blank: float | str = np.nan) -> np.ndarray:
-        whole = np.full(size, blank, object if blank == "" else float)
-        if column is not None:
-            whole[: len(column)] = column
+    schema: Schema
+    ids: np.ndarray
+    labels: dict[str, np.ndarray]
+    targets: dict[str, np.ndarray]
+    facts: dict[str, np.ndarray]  # A table's `time`, `arrival` and `runs`, or `start` and `end`.
+    steps: list[str]
+    features: list[tuple[str, str]]  # The sensor and the statistic.
+    values: np.ndarray
+
+
+def joined(labels: list[np.ndarray], size: int, separator: str = "/") -> np.ndarray:
+    """Labels joined row by row; empty where all of them are."""
+    if len(labels) < 2:
+        return labels[0] if labels else np.full(size, "", object)
+    rows = zip(*labels, strict=True)
+    return np.array([separator.join(row) if any(row) else "" for row in rows], object)
+
+
+def places(parts: list[Part]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Every id, in the order of first appearance, and the place among them of each part's rows."""
+    if len(parts) == 1:
+        return parts[0].ids, [np.arange(len(parts[0].ids))]
+    ids = np.concatenate([part.ids for part in parts])
+    # Spreadsheets strip leading zeros, so they are overlooked unless they tell units apart.
+    bare = [[LEADING_ZEROS.sub(r"\1", text) for text in part.ids] for part in parts]
+    distinct = all(len(set(own)) == len(own) for own in bare)
+    codes = pd.factorize(np.array(sum(bare, []), object) if distinct else ids)[0]
+    ends = np.cumsum([len(part.ids) for part in parts])
+    return ids[np.unique(codes, return_index=True)[1]], np.split(codes, ends[:-1])
+
+
+def assemble(parts: list[Part], layout: Layout, columns: Columns) -> Study:
+    data, (ids, rows) = columns.data, places(parts)
+
+    def gathered(kind: str, name: str, pick: Callable[..., np.ndarray] = np.fmax) -> np.ndarray:
+        whole = np.full(len(ids), "", object) if kind == "labels" else np.full(len(ids), np.nan)
+        for part, own in zip(parts, rows, strict=True):
+            if name in getattr(part, kind):
+                whole[own] = pick(whole[own], getattr(part, kind)[name])
         return whole
 
-    def label(name: str) -> np.ndarray:
-        own = padded(rows.labels.get(name), "")
-        if traced and name in traced.labels:
-            return np.where((own == "") & (in_trace >= 0), traced.labels[name][in_trace], own)
-        return own
+    def text(names: list[str]) -> np.ndarray:
+        return joined([gathered("labels", name, _first) for name in names], len(ids))
 
-    def text(names: list[str]) -> pd.api.extensions.ExtensionArray:
-        return pd.array(joined(list(map(label, names)), size), "str")
-
-    time = end = padded(rows.times.get("time"))
-    if traced and traced.timed:
-        time, end = _timed_by_traces(time, traced, in_trace, layout, columns)
-    measured_at = padded(rows.times.get("arrival"))
+    time = end = gathered("facts", "time", np.fmin)
+    if "start" in parts[-1].facts:
+        first, last = gathered("facts", "start"), gathered("facts", "end")
+        if len(lacking := ids[np.isnan(first)]):
+            example = lacking[0].replace(ID_JOIN, "/")
+            columns.audit.note(f"Units without a trace: {len(lacking):,}, such as '{example}'.")
+        time, end = _timed_by_traces(time, first, last, parts[-1].schema.clock, layout, columns)
+    measured_at = gathered("facts", "arrival")
     delay = np.nan if data.delay_hours is None else data.delay_hours * 3600
-    units = {
-        "unit": pd.array([name.replace(ID_JOIN, "/") for name in ids], "str"),
+    texts = {
+        "unit": [name.replace(ID_JOIN, "/") for name in ids],
         "lot": text([data.lot] if data.lot else []),
         "domain": text(data.domain),
         "chamber": text(data.chamber or data.domain),
-        "named": np.all([label(name) != "" for name in data.id or [""]], axis=0),
-        "listed": np.arange(size) < len(rows.ids),
-        "runs": padded(rows.runs, 1).astype(int),
+    }
+    units = {name: pd.array(cells, "str") for name, cells in texts.items()} | {
+        "named": np.all([text([name]) != "" for name in data.id or [""]], axis=0),
+        "runs": np.fmax(gathered("facts", "runs"), 1).astype(int),
         "time": time,
         # No result is known before its unit ends, whatever a date without a time of day says.
         "arrival": np.where(np.isnan(measured_at), end + delay, np.fmax(measured_at, end)),
     }
-    context = {name: text([name]) for name in layout.context}
-    targets = {name: padded(rows.targets.get(name)) for name in layout.targets}
-    frames = (pd.DataFrame(part, range(size), copy=False) for part in (units, context, targets))
-    return Study(*frames, _values(layout, rows, traced, in_trace), layout), in_trace >= 0
+    context = {name: pd.array(text([name]), "str") for name in layout.context}
+    targets = {name: gathered("targets", name) for name in layout.targets}
+    frames = [pd.DataFrame(own, range(len(ids)), copy=False) for own in (units, context, targets)]
+    return Study(frames[0], frames[1], frames[2], _values(parts, rows, len(ids), layout), layout)
+
+
+def _first(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    return np.where(earlier == "", later, earlier)
 
 
 def _timed_by_traces(
-    time: np.ndarray, traced: "Traced", in_trace: np.ndarray, layout: Layout, columns: Columns
+    time: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    clock: str | None,
+    layout: Layout,
+    columns: Columns,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each unit's start and end. Traces may keep the table's clock, or count from their start."""
-    first, last = (np.where(in_trace >= 0, t[in_trace], np.nan) for t in (traced.start, traced.end))
-    clock, span = traced.schema.clock or "dates", np.median(traced.end - traced.start)
-    restarts = clock != "dates" and np.median(np.abs(traced.start)) <= span / 2
+    if not clock:
+        return time, time
+    restarts = clock != "dates" and np.nanmedian(np.abs(first)) <= np.nanmedian(last - first) / 2
     if restarts or clock != ("dates" if layout.dated else "seconds"):
         columns.audit.note("Trace times are not on the units' clock; they only order the samples.")
         return time, time + np.nan_to_num(last - first)
@@ -87,22 +115,19 @@ def _timed_by_traces(
     return time, np.fmax(time, last)
 
 
-def _values(
-    layout: Layout, rows: Rows, traced: "Traced | None", in_trace: np.ndarray
-) -> np.ndarray:
-    shape = (len(in_trace), len(layout.steps), len(layout.features))
-    check_size(*shape)
-    values = np.full(shape, np.nan, np.float32)
+def _values(parts: list[Part], rows: list[np.ndarray], size: int, layout: Layout) -> np.ndarray:
+    check_size(size, len(layout.steps), len(layout.features))
+    values = np.full((size, len(layout.steps), len(layout.features)), np.nan, np.float32)
     position = {(f.sensor, f.statistic): i for i, f in enumerate(layout.features)}
-    if rows.sensors:
-        features = [position[name, ""] for name in rows.sensors]
-        values[: len(rows.ids), layout.steps.index(UNIT_STEP), features] = rows.values
-    if traced:
-        steps = {key(step): i for i, step in enumerate(layout.steps)}
-        target = np.array([position.get((f.sensor, f.statistic), -1) for f in traced.features])
-        units = np.flatnonzero(in_trace >= 0)
-        for i, step in enumerate(traced.steps):
-            if key(step) in steps:
-                block = traced.values[in_trace[units], i][:, target >= 0]
-                values[units[:, None], steps[key(step)], target[target >= 0]] = block
+    steps = {key(step): i for i, step in enumerate(layout.steps)}
+    for part, own in zip(parts, rows, strict=True):
+        target = np.array([position.get(feature, -1) for feature in part.features], int)
+        for i, step in enumerate(map(key, part.steps)):
+            if step in steps:
+                place = own[:, None], steps[step], target[target >= 0]
+                block, before = part.values[:, i, target >= 0], values[place]
+                for clash in place[2][(np.abs(block - before) > 0).any(axis=0)]:
+                    name = layout.features[clash].name
+                    raise InputError(f"Two tables differ in '{name}'. Rename one of the columns.")
+                values[place] = np.fmax(before, block)
     return values

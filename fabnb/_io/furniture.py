@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fabnb._io.batch import Batch
-from fabnb._io.values import as_text, fits, key
-from fabnb.config.options import Data
-from fabnb.study.audit import Audit
+from fabnb._io.headers import Headers
+from fabnb._io.values import TEXT, as_text, fits, key
 
 LIMITS = {
     "lower": r"lsl|(lower|low|lo|min)[ _]?(spec[ _]?limit|spec|limit)|下限",
@@ -25,12 +24,13 @@ SUMMARY = "|".join([STATISTICS, *LIMITS.values()])
 PROSE = r"(?i)^\s*([#*(=$`\[]|--|end\b|eof\b)|\pL.*[ :].|\d \pL"
 
 
-def cleared(batch: Batch, data: Data, audit: Audit, kind: str) -> Batch:
+def cleared(batch: Batch, headers: Headers) -> Batch:
     """Less the rows that are no unit's. They all show in the first column or in the id."""
+    data, audit = headers.data, headers.audit
     ids = [name for name in map(key, data.id) if name in batch.columns]
     odd, prose = np.zeros((2, batch.size), bool)
     for position, name in enumerate(dict.fromkeys([*list(batch.columns)[:1], *ids])):
-        if not isinstance(column := batch.columns[name], np.ndarray):
+        if (column := batch.columns[name]).type == TEXT:
             odd |= fits(column, WHOLE_CELL.format(f"|\\Q{batch.names[name]}\\E|{SUMMARY}"))
             if not position and fits(column[:50], PROSE).mean() < 0.5:
                 prose = fits(column, PROSE)
@@ -54,7 +54,7 @@ def cleared(batch: Batch, data: Data, audit: Audit, kind: str) -> Batch:
     }
     why = np.select(list(reasons.values()), list(reasons), "")
     for what in reasons:
-        audit.count(kind, f"dropped: {what}", (why == what).sum())
+        audit.count(headers.kind, f"dropped: {what}", (why == what).sum())
     for (name, target), (side, words) in product(data.targets.items(), LIMITS.items()):
         if key(name) in cells and not target.binary and getattr(target, side) is None:
             stated = fits(title, WHOLE_CELL.format(words)) & fits(cells[key(name)], r"\d")

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate, compress, zip_longest
+from itertools import accumulate, compress, pairwise, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
@@ -37,8 +37,8 @@ class Headers:
             return given.header_row - 1
         split = re.compile(f'[{DELIMITERS}"{re.escape(given.delimiter or "")}]').split
         wanted = {part.strip() for name in self.expected for part in split(name)} - {""}
-        best, is_wide = (-1, 0, 0), len(split(lines[-1])) > 2
-        for number, line in enumerate(lines):
+        best, is_wide = (-1, 0, 0), len(split(lines[:TOP_LINES][-1])) > 2
+        for number, line in enumerate(lines[:TOP_LINES]):
             cells = set(map(key, split(line))) - {""}
             words, named = sum(cell[0].isalpha() for cell in cells), len(cells & wanted)
             if best[0] > 1 and words < len(cells) / 2 and not named:
@@ -54,7 +54,7 @@ class Headers:
             self.audit.count(self.kind, what, leads)
         upper, lower = (header, rows[0]) if leads else (above[-1] if above else [], header)
         upper, lower = ((row + [""] * len(header))[: len(header)] for row in (upper, lower))
-        groups = list(accumulate(upper, lambda left, own: own or left))
+        groups: list[str] = list(accumulate(upper, lambda left, own: own or left, initial=""))[1:]
         counts = Counter(compress(groups, lower) if leads else lower)
         names = [
             f"{group} {name}".strip() if name and counts[group if leads else name] > 1 else own
@@ -64,19 +64,17 @@ class Headers:
 
     def details(self, table: pa.Table, above: list[list[str]], path: Path) -> pa.Table:
         """With the ids and labels that only the lines above the header or the file's name give."""
-        data, present, found = self.data, set(map(key, table.column_names)), {}
-        for row in above:
-            cells = re.split(r"\s*[\t:=]\s*", "\t".join(row).lstrip("# "))
-            found |= {key(name): v for name, v in zip(cells, cells[1:], strict=False) if v}
-        if (pattern := self.schema.file_name) and set(map(key, data.id)) - present - set(found):
-            parts = re.split(r"{(.*?)}", pattern)
+        data, present = self.data, set(map(key, table.column_names))
+        lines = [re.split(r"\s*[\t:=]\s*", "\t".join(row).lstrip("# ")) for row in above]
+        found = {key(name): value for cells in lines for name, value in pairwise(cells) if value}
+        if self.kind == "traces" and data.traces and set(map(key, data.id)) - present - set(found):
+            parts = re.split(r"{(.*?)}", data.traces.file_name or f"{{{data.id[0]}}}")
             form = "([^/]+?)".join(re.escape(part).replace(r"\*", "[^/]*") for part in parts[::2])
             stem = re.sub(r"(?i)\.\w+(\.(gz|bz2|xz|zip))?$", "", path.as_posix())
             if not (match := re.search(f"(?:^|/){form}$", stem)):
-                raise InputError(f"{path} does not fit `traces.file_name`, which is '{pattern}'.")
+                raise InputError(f"{path} does not fit `traces.file_name`.")
             found |= dict(zip(map(key, parts[1::2]), match.groups(), strict=True))
-            dialect = (table.schema.metadata or {}) | {"file_name": pattern}
-            table = table.replace_schema_metadata(dialect)
+            self.audit.note("The traces have no id column, so file names give the ids.")
         for name in data.labels:
             if key(name) in found and key(name) not in present:
                 table = table.append_column(name, pa.repeat(found[key(name)], len(table)))

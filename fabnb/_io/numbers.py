@@ -1,19 +1,27 @@
 """Turn cells into numbers. Given the decimal mark and the unit, each cell stands alone."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fabnb._io.schema import Schema, possible
-from fabnb._io.values import EITHER_MARK, MISSING, Column, fits, spread
+from fabnb._io.schema import Schema
+from fabnb._io.values import EITHER_MARK, TEXT, Column, blanked, spread
 from fabnb.errors import InputError
 
-OTHER_MARK = {".": ",", ",": "."}
+OTHER = {".": ",", ",": "."}
 WRITTEN = {
     mark: rf"^[+-]?(\d*|[1-9]\d{{0,2}}([{other}]\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?$"
-    for mark, other in OTHER_MARK.items()
+    for mark, other in OTHER.items()
 }
+RESPELLINGS = (
+    ("−", "-"),
+    (r"(\d)[ '’](\d{3})(?:[ '’](\d{3}))?(?:[ '’](\d{3}))?", r"\1\2\3\4"),
+    (r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$", r"-\1\2"),
+)
 READING = (
     r"^(?P<bound>[<>≤≥]?=?) ?(?P<number>[+-]?[\d.,]*\d\.?(?:e[+-]?\d+)?) ?"
     r"(?P<unit>(?:[%°\pL][\pL\d%°/^.]{0,11})?)$"
@@ -24,89 +32,78 @@ UNREAD = "read as missing (not numbers)"
 
 def plain_numbers(column: Column, mark: str = ".") -> np.ndarray | None:
     """The column's numbers, if every cell is blank or written as a program writes them."""
-    if isinstance(column, np.ndarray):
-        return column.astype(float, copy=False) if column.dtype.kind != "M" else None
+    if column.type != TEXT:
+        return None if pa.types.is_timestamp(column.type) else np.asarray(column.to_numpy(), float)
     if mark == ",":
         if pc.any(pc.match_substring(column, ".")).as_py():
             return None
         column = pc.replace_substring(column, ",", ".")
-    if len(column) and pc.min(pc.binary_length(column)).as_py() == 0:
+    if pc.min(pc.binary_length(column)).as_py() == 0:
         column = pc.if_else(pc.equal(column, ""), None, column)
-    try:
+    with suppress(pa.ArrowInvalid):
         column[:20].cast(pa.float64())  # Arrow is slow to refuse a long column of words.
         return column.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
+    return None
 
 
-def blanked(column: pa.ChunkedArray, missing: frozenset[str]) -> pa.ChunkedArray:
-    """Trimmed cells, empty where they say "no value"."""
-    column = pc.utf8_trim(column, " \t\0\xa0")
-    return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(list(missing))), "", column)
-
-
-def readings(column: pa.ChunkedArray) -> pd.DataFrame:
-    """Each cell's `bound`, `number` and `unit` as text, or its `seconds` if it is a duration."""
-    text = pc.utf8_lower(pc.utf8_normalize(blanked(column, MISSING), "NFKC"))
-    for pattern, replacement in (
-        ("−", "-"),
-        (r"(\d)[ '’](\d{3})(?:[ '’](\d{3}))?(?:[ '’](\d{3}))?", r"\1\2\3\4"),
-        (r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$", r"-\1\2"),
-    ):
+def parts_of(column: Column, respellings: Iterable[tuple[str, str]], form: str) -> pd.DataFrame:
+    """The named groups of `form` in each cell, empty where it does not fit."""
+    text = pc.utf8_lower(pc.utf8_normalize(column, "NFKC"))
+    for pattern, replacement in respellings:
         text = pc.replace_substring_regex(text, pattern, replacement)
-    parts = pa.Table.from_struct_array(pc.extract_regex(text, READING)).to_pandas().fillna("")
-    return parts.assign(seconds=durations(text.to_pandas()))
+    return pa.Table.from_struct_array(pc.extract_regex(text, form)).to_pandas().fillna("")
 
 
-def durations(text: pd.Series) -> pd.Series:
-    """Seconds for cells such as 0:03:20, which spreadsheets also cut to hours and minutes."""
-    cells = text[text.str.match(DURATION, case=False)].str.lower().str.replace(",", ".")
-    whole = cells.str.replace(". ", " ").mask(cells.str.count(":") == 1, cells + ":00")
-    return pd.to_timedelta(whole).dt.total_seconds().reindex(text.index)
+def readings(column: Column) -> pd.DataFrame:
+    """Each cell's `bound`, `number` and `unit` as text, or its `seconds` if it is a duration."""
+    column = blanked(column)
+    spans = column.to_pandas().loc[lambda text: text.str.match(DURATION)]
+    spans = spans.str.replace(", ", " ").str.replace(",", ".")
+    spans = spans.mask(spans.str.count(":") == 1, spans + ":00")  # Spreadsheets cut the seconds.
+    seconds = pd.to_timedelta(spans).dt.total_seconds()
+    return parts_of(column, RESPELLINGS, READING).assign(seconds=seconds)
 
 
-def decimal_marks(columns: list[pa.ChunkedArray], schema: Schema) -> list[str | None]:
-    """The mark of a file, then of each of these columns. None where it is in doubt."""
-    chunks = [chunk for column in columns for chunk in spread(column, 200).chunks]
-    text = pc.replace_substring_regex(
-        pa.chunked_array(chunks), r"^\D*?([\d.,])|\D+$|[\s\xa0]", r"\1"
-    )
-
-    def count(pattern: str) -> np.ndarray:
-        return fits(text, pattern).reshape(len(columns), -1).sum(axis=1)
-
-    doubtful = {mark: count(EITHER_MARK.replace("[.,]", f"[{mark}]")) for mark in OTHER_MARK}
-    votes = {}
-    for mark, other in OTHER_MARK.items():
-        fitting = count(WRITTEN[mark]) - count(r"^[+-]?\d*(e[+-]?\d+)?$") - doubtful[other]
-        # A few cells of a column are slips of the hand, and prove nothing.
-        votes[mark] = (fitting - doubtful[mark]) * (5 * fitting >= count(r"\d"))
-    votes["."] += doubtful["."] * (votes[","] > 0)
-    if not schema.decimal and not doubtful[","].any():
-        schema = schema.model_copy(update={"decimal": "."})
-    mark_of_file = schema.settle("decimal", {".": votes[","].sum(), ",": votes["."].sum()})
-    schema, marks = schema.model_copy(update={"decimal": mark_of_file}), [mark_of_file]
-    if not schema.firm:
-        schema = schema.model_copy(
-            update={"given": schema.given.model_copy(update={"decimal": None})}
-        )
-    for points, commas in zip(votes["."], votes[","], strict=True):
-        misfits = {".": commas, ",": points}
-        mark = schema.settle("decimal", misfits)
-        marks.append(mark if mark in possible(misfits) else None)
-    return marks
+def decimal_marks(columns: list[Column], schema: Schema) -> list[str | None]:
+    """The mark of a file, then of each of these columns of it. None where it is in doubt."""
+    given = schema.given.decimal
+    if given and schema.firm:
+        return [given] * (len(columns) + 1)
+    sample = pa.chunked_array([chunk for c in columns for chunk in spread(c, 200).chunks])
+    text = pc.replace_substring_regex(sample, r"^[^\d.,]+|\D+$|[\s\xa0]", "").to_pandas()
+    fit = {mark: text.str.match(form) for mark, form in WRITTEN.items()}
+    kinds = {mark: fit[mark] & ~fit[other] for mark, other in OTHER.items()}
+    kinds |= {f"{m}?": fit["."] & fit[","] & text.str.contains(m, regex=False) for m in OTHER}
+    votes = pd.DataFrame(kinds).groupby(text.index * len(columns) // len(text)).sum()
+    total, usual = votes.sum().to_dict(), given or schema.decimal or "."
+    # Unasked, a mark is taken to separate thousands only where other cells show that it does.
+    of_file = _mark(total, usual if given or not total[f"{OTHER[usual]}?"] else None)
+    return [of_file, *(_mark(own, of_file) for own in votes.to_dict("records"))]
 
 
-def read_numbers(cells: pd.DataFrame, mark: str | None, unit: str, where: str) -> pd.DataFrame:
-    """`value` for the `readings` of a column, and `odd`: what is unusual in a cell."""
+def _mark(votes: dict[str, int], usual: str | None) -> str | None:
+    """`votes` counts the cells that prove each mark, and under `.?` and `,?` those that cannot.
+
+    Between keeping the usual mark and changing it lies a band of doubt, so no cell can tip it.
+    """
+    for mark, other in OTHER.items():
+        against, undecided = votes[f"{other}?"], votes[f"{mark}?"]
+        bar = max(2, against + undecided / 4) if usual == other else max(1, against / 10)
+        if votes[mark] > max(bar, 4 * votes[other]):
+            return mark
+    return usual if usual and votes[OTHER[usual]] <= max(1, sum(votes.values()) / 10) else None
+
+
+def read_numbers(column: Column, mark: str | None, unit: str, where: str) -> pd.DataFrame:
+    """Each cell's `value`, and under `odd` what was unusual in it."""
+    cells = readings(column)
     text = cells["number"].where(cells["unit"].isin(["", unit]), "")
     if mark is None and (doubtful := text[text.str.match(EITHER_MARK)]).size:
         raise InputError(
             f"{where}: is the mark in '{doubtful.iloc[0]}' a decimal mark, or does it separate "
-            "thousands? Set `format.decimal` (--decimal) to the mark that this file uses, ',' "
-            "or '.'. If its columns differ in that, export them alike."
+            "thousands? Set `format.decimal` (--decimal) to this file's mark, ',' or '.'."
         )
-    mark, other = mark or ".", OTHER_MARK[mark or "."]
+    mark, other = mark or ".", OTHER[mark or "."]
     usual = text.str.match(WRITTEN[mark]) & (text != "")
     stray = ~usual & text.str.match(WRITTEN[other]) & text.str.contains(other, regex=False)
     digits = text.str.replace(other, "").where(usual, text.str.replace(mark, "").where(stray))
@@ -114,9 +111,9 @@ def read_numbers(cells: pd.DataFrame, mark: str | None, unit: str, where: str) -
     # A reading beyond a meter's range must fall beyond a spec limit of the same size.
     beyond = cells["bound"].map({"<": -np.inf, ">": np.inf}).astype(float).fillna(value)
     value = np.nextafter(value, beyond).fillna(cells["seconds"])
-    odd = np.select(
-        [value.isna(), cells["bound"] != "", stray],
-        [UNREAD, "read as the limit that they state", "read with the other decimal mark"],
-        "",
-    )
-    return pd.DataFrame({"value": value, "odd": odd})
+    kinds = {
+        UNREAD: value.isna() & (column.to_pandas() != ""),
+        "read as the limit that they state": cells["bound"] != "",
+        "read with the other decimal mark": stray,
+    }
+    return pd.DataFrame({"value": value, "odd": np.select(list(kinds.values()), list(kinds), "")})

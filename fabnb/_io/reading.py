@@ -1,30 +1,27 @@
 """From a study's options to a `Study`: for training, and for scoring new units alike."""
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from fabnb._io import units
 from fabnb._io.arrays import read_arrays
-from fabnb._io.assembly import assemble, match
+from fabnb._io.assembly import Part, assemble, places
 from fabnb._io.columns import ID_JOIN, Columns
 from fabnb._io.files import expand
-from fabnb._io.inference import NAMELESS
-from fabnb._io.rows import Rows
+from fabnb._io.inference import infer_columns, infer_times
+from fabnb._io.numbers import UNREAD
 from fabnb._io.schema import Schema
 from fabnb._io.tables import Source
+from fabnb._io.traces import read_traces
 from fabnb._io.values import BLANK, MISSING, key
-from fabnb._project.examples import example_ids
 from fabnb.config.options import Data, Target
 from fabnb.errors import InputError
 from fabnb.study.audit import Audit
 from fabnb.study.study import UNIT_STEP, Feature, Layout, Study
-
-if TYPE_CHECKING:
-    from fabnb._io.traces import Traced
 
 FEWEST_MEASURED = 30
 
@@ -37,12 +34,16 @@ def read_study(
     A data frame given as `table` or `traces` stands in for the files that `data` names.
     """
     audit, rows = Audit(), expand(data.files, root) if table is None else table
-    audit.format = data.format
     if isinstance(rows, list) and rows[0].suffix.lower() == ".npy":
         study = read_arrays(rows, data.targets, audit)
     else:
-        samples = expand(data.traces.files, root) if data.traces and traces is None else traces
-        study = _without_retired(_infer_and_read(rows, samples, Columns(data, audit)), data, audit)
+        columns = Columns(data, audit)
+        parts, targets = _infer_and_read(rows, columns)
+        if data.traces:
+            samples = expand(data.traces.files, root) if traces is None else traces
+            parts.append(read_traces(samples, columns, _schema(data, "traces"), None, parts))
+        study = _usable(assemble(parts, _layout(parts, columns, targets), columns), parts, columns)
+        _note_roles(study.layout, columns)
     for name in data.targets:
         _check_target(study, name, audit)
     return study, audit
@@ -58,178 +59,149 @@ def read_units(
     """New units in input order, with the steps, features and context of a saved layout.
 
     Any column may be absent, so a file of ids and results reads too. `units` also has `named`
-    (the id is the user's, not a row number), `listed` (it has a row in the table) and `runs`
-    (how many rows with other times and readings were merged into it).
+    (the id is the user's, not a row number) and `runs` (how many rows with other times and
+    readings were merged into it).
     """
-    audit = audit or Audit()
     if traces is not None and not data.traces:
         raise InputError("This model was trained without traces. Give it the table alone.")
-    rows, samples = (expand(s, Path()) if isinstance(s, list) else s for s in (table, traces))
-    if isinstance(rows, list) and rows and rows[0].suffix.lower() == ".npy":
-        return read_arrays(rows, layout.targets, audit, layout)
+    rows, samples = (
+        expand(s, Path()) or None if isinstance(s, list) else s for s in (table, traces)
+    )
     # A model that was saved without a schema learnt categories such as `None` as blank.
-    columns = Columns(data, audit, BLANK if layout.schemas else MISSING)
-    listed, traced = Rows(np.zeros(0, object)), None
-    has_table, has_traces = (isinstance(s, pd.DataFrame) or bool(s) for s in (rows, samples))
-    if has_table:
+    columns, parts = Columns(data, audit or Audit(), BLANK if layout.schemas else MISSING), []
+    if isinstance(rows, list) and rows[0].suffix.lower() == ".npy":
+        return read_arrays(rows, layout.targets, columns.audit, layout)
+    if rows is not None:
         schema = _saved_schema(layout, data, "table")
-        parts = list(columns.batches(rows, schema, "table"))
-        for batch in parts if has_traces else ():
-            columns.require(batch, data.id)
-        listed = units.read_table(parts, columns, schema, layout.targets)
-        for row in np.flatnonzero(listed.ids == ""):  # A unit to be scored may never be lost.
-            listed.ids[row] = f"row {row + 1}"
-        listed = units.as_units(listed, columns)
-    if has_traces:
-        from fabnb._io.traces import read_traces  # A table alone needs no query engine.
+        batches = list(columns.batches(rows, schema, "table"))
+        for batch in batches if samples is not None else ():
+            columns.require(data.id, batch.file, batch.names)
+        for part in units.read_tables(batches, columns, schema, layout.targets):
+            for row in np.flatnonzero(part.ids == ""):  # A unit to be scored may never be lost.
+                part.ids[row] = f"row {row + 1}"
+            parts.append(units.one_per_unit(part, columns))
+    if samples is not None:
+        schema = _saved_schema(layout, data, "traces")
+        parts.append(read_traces(samples, columns, schema, layout, []))
+    if not parts:
+        raise InputError("There are no units to score. Give a table, traces or both.")
+    return assemble(parts, layout, columns)
 
-        traced = read_traces(samples, columns, _saved_schema(layout, data, "traces"), layout)
-    study, _ = assemble(listed, traced, layout, columns)
-    return study
+
+def _schema(data: Data, kind: str) -> Schema:
+    """What the options say about the `table` or the `traces`, before any file is seen."""
+    own = data.traces.format if data.traces and kind == "traces" else data.format
+    inherited = data.format.model_copy(update={"header_row": None, "sheet": None})
+    return Schema(given=own or inherited, firm=bool(own))
 
 
 def _saved_schema(layout: Layout, data: Data, kind: str) -> Schema:
     """The saved schema with today's options, for the columns that the model went on to use."""
+    given, names = _schema(data, kind).given, [f.sensor for f in layout.features if f.statistic]
     clock = "seconds" if not layout.dated else "dates" if kind == "table" else None
-    saved = layout.schemas.get(kind) or Schema(clock=clock)
-    names = [f.sensor for f in layout.features if bool(f.statistic) == (kind == "traces")]
+    saved = layout.schemas.get(kind) or Schema(given=given, clock=clock)
     if kind == "table":
-        names = names * (UNIT_STEP in layout.steps) + [
-            n for n, t in layout.targets.items() if not t.binary
-        ]
+        names = [f.sensor for f in layout.features if not f.statistic and UNIT_STEP in layout.steps]
+        names += [name for name, target in layout.targets.items() if not target.binary]
     elif data.traces and data.traces.value:
         names = [data.traces.value]
-    own = {
-        "numbers": {name: saved.numbers.get(name, "") for name in names},
-        "texts": layout.context,
-    }
-    given = data.format if kind == "table" else _trace_schema(data).given
-    return saved.model_copy(update=own | {"given": given})
+    numbers = {name: saved.numbers.get(name, "") for name in names}
+    firm = (given.decimal, given.date_order) != (saved.given.decimal, saved.given.date_order)
+    own = {"given": given, "firm": firm, "numbers": numbers, "texts": layout.context}
+    return saved.model_copy(update=own)
 
 
-def _trace_schema(data: Data) -> Schema:
-    """What the options say about trace files, before any is seen."""
-    assert data.traces
-    inherited = data.format.model_copy(update={"header_row": None, "sheet": None})
-    file_name = data.traces.file_name or (f"{{{data.id[0]}}}" if len(data.id) == 1 else None)
-    return Schema(
-        given=data.traces.format or inherited, firm=bool(data.traces.format), file_name=file_name
-    )
-
-
-def _infer_and_read(files: Source, samples: Source | None, columns: Columns) -> Study:
-    data, audit, traced = columns.data, columns.audit, None
-    parts = list(columns.batches(files, Schema(given=data.format), "table"))
-    schema, targets = units.infer_table(parts, columns)
-    rows = units.as_units(units.read_table(parts, columns, schema, targets), columns)
-    units.refuse_unread_targets(parts, columns)
-    if schema.clock == "elapsed times" and np.nanmax(rows.times["time"], initial=0) < 86400:
-        raise InputError(
-            f"{parts[0].where(str(data.time))} has times of day but no dates. Join the column of "
-            f'dates to it, as in --time "Day+{data.time}".'
-        )
-    del parts  # The text takes far more room than its numbers.
-    schemas = {"table": schema}
-    if samples is not None:
-        from fabnb._io.traces import read_traces
-
-        shown = example_ids(rows.ids, next(iter(rows.targets.values())))
-        traced = read_traces(samples, columns, _trace_schema(data), None, shown)
-        schemas["traces"] = traced.schema
-        if len(rows.ids) and (match(rows.ids, traced.ids)[: len(rows.ids)] < 0).all():
-            hint = " Those are file names; `traces.file_name` (--file-name) picks a part."
+def _infer_and_read(source: Source, columns: Columns) -> tuple[list[Part], dict[str, Target]]:
+    """The tables, and the targets with their passing words."""
+    data, schema = columns.data, _schema(columns.data, "table")
+    batches = list(columns.batches(source, schema, "table"))
+    for batch in batches:
+        columns.require(data.id, batch.file, batch.names)
+    columns.require(list(data.targets), batches[0].file, columns.seen)
+    targets = {n: units.with_passing(batches, columns, n, t) for n, t in data.targets.items()}
+    schema = infer_columns(batches, columns, schema, [n for n in targets if not targets[n].binary])
+    for batch in batches:  # Any of the files may settle the date order.
+        schema = infer_times([batch], list(filter(None, [data.time, data.measured_at])), schema)
+    parts = units.read_tables(batches, columns, schema, targets)
+    for name in targets:
+        if cell := columns.audit.odd_cells.get((UNREAD, name)):
             raise InputError(
-                f"No id of the table, such as '{rows.ids[0]}', is in the traces, whose ids look "
-                f"like '{traced.ids[0]}'. Do the files belong together?".replace(ID_JOIN, "/")
-                + hint * bool(traced.schema.file_name)
+                f"{batches[0].where(name)}: the target holds '{cell}', which is not a number. If "
+                "it means a failure, name it with `fail` (--fail); if not measured, with `missing` "
+                f"(--missing). Values seen: {units.seen(units.words(batches, columns, name))}."
             )
-    for kind, found in schemas.items():
-        audit.note(f"Read the {kind} with {found}.")
-    study, has_trace = assemble(
-        rows, traced, _layout(columns, rows, traced, targets, schemas), columns
-    )
-    study = study.without([name for name in study.context if _is_free_text(study, name, columns)])
-    _note_roles(study.layout, columns)
-    return _usable(study, has_trace, columns)
+    if schema.clock == "elapsed times" and not any((p.facts["time"] > 86400).any() for p in parts):
+        raise InputError(
+            f"{batches[0].where(str(data.time))} has times of day but no dates. Join the column "
+            f'of dates to it, as in --time "Day+{data.time}".'
+        )
+    return [units.one_per_unit(part, columns) for part in parts], targets
 
 
-def _layout(
-    columns: Columns,
-    rows: Rows,
-    traced: "Traced | None",
-    targets: dict[str, Target],
-    schemas: dict[str, Schema],
-) -> Layout:
-    data = columns.data
-    for name in [*columns.names.values(), *data.valid, *data.keep]:
-        if key(name) not in columns.seen and name not in data.derive:
-            if columns.roles.get(key(name)) != "ignored":
-                raise columns.absent(name, ", ".join(data.files), columns.seen)
-            columns.audit.note(f"`ignore` names '{name}', which is in none of the files.")
-    features = [Feature(sensor=name) for name in rows.sensors] + (traced.features if traced else [])
+def _layout(parts: list[Part], columns: Columns, targets: dict[str, Target]) -> Layout:
+    data, files = columns.data, ", ".join(columns.data.files)
+    used = [name for name, role in data.roles.items() if role != "ignored"]
+    columns.require([*used, *data.valid, *data.keep], files, columns.seen)
+    steps, features, context = [], [], []
+    for part in parts:
+        # A table's blank column is no sensor. In traces, each sensor has every statistic.
+        filled = ~np.isnan(part.values).all(axis=(0, 1)) | ("start" in part.facts)
+        steps += part.steps * int(filled.any())
+        features += [Feature(sensor=s, statistic=t) for s, t in compress(part.features, filled)]
+        for name, cells in part.labels.items():
+            role, cells = columns.roles.get(key(name)), cells[cells != ""]
+            repeats = 0 < len(set(cells)) <= max(20, len(cells) / 2)
+            context += [name] * (role in ("context", "domain", "chamber") if role else repeats)
     if not features:
         raise InputError(
-            f"{', '.join(data.files)} has no column of numbers to predict from. Add sensor "
-            "columns, another table (--join) or traces (--traces)."
+            f"{files} has no column of numbers to predict from. Add sensor columns, another "
+            "table (--join) or traces (--traces)."
         )
-    texts = rows.labels | (traced.labels if traced else {})
-    roles = {name: columns.roles.get(key(name), "context") for name in texts}
+    schemas = {"traces" if "start" in part.facts else "table": part.schema for part in parts}
     return Layout(
-        steps=[UNIT_STEP] * bool(rows.sensors) + (traced.steps if traced else []),
+        steps=list(dict.fromkeys(steps)),
         features=list(dict.fromkeys(features)),
-        context=[name for name in texts if roles[name] in ("context", "domain", "chamber")],
+        context=list(dict.fromkeys(context)),
         targets=targets,
-        dated=(schemas["table"].clock or schemas.get("traces", Schema()).clock) == "dates",
+        dated=(parts[0].schema.clock or parts[-1].schema.clock) == "dates",
         schemas=schemas,
     )
-
-
-def _is_free_text(study: Study, name: str, columns: Columns) -> bool:
-    filled = study.context[name][study.context[name] != ""]
-    return filled.nunique() > max(20, len(filled) / 2) and key(name) not in columns.roles
 
 
 def _note_roles(layout: Layout, columns: Columns) -> None:
     roles = {key(feature.sensor): "sensor" for feature in layout.features}
     roles |= {key(name): "context" for name in layout.context} | columns.roles
     texts = {name for schema in layout.schemas.values() for name in schema.texts}
-    for own, name in (columns.seen | {key(name): name for name in columns.data.derive}).items():
+    for own, name in columns.seen.items():
         why = "holds no readings to use"
-        if NAMELESS.fullmatch(own):
+        if not columns.is_free(own):
             why = "has no name; give it a role by this one, or list it under `keep`"
         elif name in texts:
             why = "text that seldom repeats; list it under `context` to use it"
-        columns.audit.role(
-            columns.names.get(own, name), roles.get(own, "dropped"), why * (own not in roles)
-        )
+        columns.audit.role(name, roles.get(own, "dropped"), why * (own not in roles))
+    for name in columns.data.ignore:
+        if key(name) not in columns.seen:
+            columns.audit.note(f"`ignore` names '{name}', which is in none of the files.")
+    for kind, schema in layout.schemas.items():
+        columns.audit.note(f"Read the {kind} with {schema}.")
 
 
-def _without_retired(study: Study, data: Data, audit: Audit) -> Study:
-    """Less the sensors that have stopped reporting, since new units will lack them too."""
-    filled, recent = ~np.isnan(study.values), max(20, len(study) // 10)
-    expected = filled.any(axis=2) @ filled.any(axis=0)  # The unit took a step that logs it.
-    late = np.zeros(len(study), bool)
-    for rows in study.units.groupby("domain").indices.values():
-        late[rows[-recent:]] = study.units["time"].notna().all()
-    reports = filled.any(axis=1)
-    sensors = np.array([feature.sensor for feature in study.layout.features])
-    stopped = (expected[late].sum(axis=0) >= recent) & (
-        2 * reports.sum(axis=0) > expected.sum(axis=0)
-    )
-    retired = set(sensors[stopped]) - set(sensors[reports[late].any(axis=0)])
-    names = sorted(str(name) for name in retired if key(name) not in map(key, data.keep))
-    for name in names:
-        audit.role(name, "dropped", "blank for the newest units; list it under `keep` to use it")
-    return study.without(names)
-
-
-def _usable(study: Study, has_trace: np.ndarray, columns: Columns) -> Study:
+def _usable(study: Study, parts: list[Part], columns: Columns) -> Study:
     """The units that can be learnt from, in time order."""
     audit, time = columns.audit, study.units["time"].to_numpy()
-    timed = ~np.isnan(time)
+    timed, traced = ~np.isnan(time), bool(columns.data.traces)
     if columns.data.has_feedback and not timed.any():
         raise InputError("`measured_at` and `delay_hours` need each unit's `time` (--time).")
-    in_table = study.units["listed"].to_numpy()
+    has = np.array([np.isin(np.arange(len(study)), rows) for rows in places(parts)[1]])
+    for part, own in zip(parts, has, strict=True):
+        if not part.targets and not has[:, own].sum(axis=0).max(initial=2 * (not own.any())) > 1:
+            other = next(other for other in parts if other.targets)
+            raise InputError(
+                f"No id of the table, such as '{other.ids[0]}', is among those to be joined to it, "
+                f"such as '{part.ids[0]}'. Do the files belong together? If the ids are in file "
+                "names, `traces.file_name` (--file-name) picks them out.".replace(ID_JOIN, "/")
+            )
+    in_table, has_trace = has[: len(parts) - traced].any(axis=0), has[-1] & traced
     untraced = ~has_trace & (UNIT_STEP not in study.layout.steps)
     untimed = ~timed & timed.any() & ~untraced
     kept = ~untraced & ~untimed
@@ -238,23 +210,21 @@ def _usable(study: Study, has_trace: np.ndarray, columns: Columns) -> Study:
         "dropped: no trace": untraced,
         "dropped: no time": untimed,
         "kept: table row and trace": kept & in_table & has_trace,
-        "kept: table row only" if columns.data.traces else "kept": kept & ~has_trace,
+        "kept: table row only" if traced else "kept": kept & ~has_trace,
         "kept: trace only, so unmeasured": kept & ~in_table,
     }.items():
         audit.count("units", what, marked.sum())
-    if timed.any():
-        ends = [time[timed].min(), time[timed].max()]
-        if study.layout.dated:
-            ends = [f"{pd.Timestamp(end, unit='s'):%Y-%m-%d %H:%M}" for end in ends]
-            audit.note(f"Times run from {ends[0]} to {ends[1]}.")
-        else:
-            days = (ends[1] - ends[0]) / 86400
-            audit.note(f"Times have no dates, and span {days:.4g} days.")
-    else:
+    if not timed.any():
         audit.note("There is no time, so no test can show how the model does on later units.")
+    elif study.layout.dated:
+        first, last = pd.to_datetime([np.nanmin(time), np.nanmax(time)], unit="s")
+        audit.note(f"Times run from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M}.")
+    else:
+        audit.note(f"Times have no dates, and span {np.ptp(time[timed]) / 86400:.4g} days.")
     order = np.argsort(time, kind="stable")
-    study = replace(study, units=study.units.drop(columns=["named", "listed", "runs"]))
-    return study.take(order[kept[order]])
+    return replace(study, units=study.units.drop(columns=["named", "runs"])).take(
+        order[kept[order]]
+    )
 
 
 def _check_target(study: Study, name: str, audit: Audit) -> None:

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,105 +12,94 @@ import pyarrow.parquet
 
 from fabnb._io.batch import Batch
 from fabnb._io.columns import ID_JOIN, Columns
-from fabnb._io.inference import infer_columns, infer_decimal, infer_times
+from fabnb._io.inference import infer_columns, infer_times
 from fabnb._io.schema import Schema
 from fabnb._io.tables import Source
 from fabnb._io.values import key
 from fabnb.errors import InputError
 from fabnb.study.audit import Audit
 
-MOST_STEPS = 256
-MOST_SENSORS = 5_000
+MOST_STEPS, MOST_SENSORS = 256, 5_000
 
 
 class Staging:
     """Prepares samples for Parquet with numbered columns, so no user's text reaches a query."""
 
-    def __init__(self, columns: Columns, schema: Schema, folder: Path, known: list[str]) -> None:
+    def __init__(self, columns: Columns, schema: Schema, known: list[str]) -> None:
         """`known` are a saved model's sensors. Without any, the schema is inferred."""
         assert columns.data.traces
-        self.columns, self.schema, self.folder = columns, schema, folder
+        self.columns, self.schema = columns, schema
         self.options, self.known = columns.data.traces, {key(name): name for name in known}
         self.time = self.options.time or columns.data.time
         self.units: dict[str, int] = {}
         self.steps: dict[str, int] = {}
         self.sensors: dict[str, int] = {}
-        self.staged: set[str] = set()  # Not a sensor that had readings only in dropped rows.
+        self.files: list[str] = []
         self.edges: list[pd.DataFrame] = []  # The labels at each end of each unit's steps.
         self.counted = np.zeros(0)
 
-    def write(self, source: Source) -> None:
+    @property
+    def names(self) -> list[str]:
+        return [unit.replace(ID_JOIN, "/") for unit in self.units]
+
+    def write(self, source: Source, folder: Path) -> None:
         """While one batch is converted, the next is parsed and the last is written."""
         stream = self.columns.batches(source, self.schema, "traces")
         with ThreadPoolExecutor(2) as pool:
             upcoming, written = pool.submit(next, stream, None), pool.submit(lambda: None)
             while batch := upcoming.result():
                 upcoming = pool.submit(next, stream, None)
-                if not (self.edges or self.options.time or key(self.time or "") in batch.columns):
-                    self.time = None
-                if not self.known:
-                    self._infer(batch, source)
+                self._infer(batch, source)
                 if samples := self._samples(batch):
-                    self.staged |= set(samples)
                     written.result()
-                    path = self.folder / f"{len(self.edges):08}.parquet"
-                    written = pool.submit(write_samples, samples, path)
+                    self.files.append(str(folder / f"{len(self.files)}.parquet"))
+                    written = pool.submit(write_samples, samples, self.files[-1])
             written.result()
 
     def _infer(self, batch: Batch, source: Source) -> None:
         """The first batch settles the schema. Later ones only add the columns that it lacked."""
-        certain = [self.options.value] if self.options.value else []
-        schema = infer_decimal(batch, infer_columns([batch], self.columns, self.schema, certain))
-        if self.time and not schema.clock:
+        if not (self.files or self.options.time or self.time in batch):
+            self.time, self.schema = None, self.schema.model_copy(update={"clock": None})
+        if not self.known:
+            certain = [self.options.value] if self.options.value else []
+            self.schema = infer_columns([batch], self.columns, self.schema, certain)
+        if self.time and not self.schema.clock:
             again = Columns(self.columns.data, Audit()).batches(source, self.schema, "traces")
-            schema = infer_times(chain([batch], again), [self.time], schema, whole=False)
-        self.schema = schema
+            self.schema = infer_times(chain([batch], again), [self.time], self.schema)
 
     def _samples(self, batch: Batch) -> dict[str, np.ndarray]:
         columns, options = self.columns, self.options
-        needed = [options.step, options.sensor, options.value, self.time]
-        columns.require(batch, [*columns.data.id, *filter(None, needed)])
+        needed = [*columns.data.id, options.step, options.sensor, options.value, self.time]
+        columns.require(list(filter(None, needed)), batch.file, batch.names)
         unit = self._units(batch)
         step = np.zeros(batch.size, np.int32)
         if options.step:
             step = _numbered(*columns.coded(batch, options.step), self.steps)
         time = columns.seconds(batch, self.time, self.schema) if self.time else self._counts(unit)
+        lacking = {"id": unit < 0, "time": np.isnan(time), "step": step < 0}
         channel, signals = (self._long if options.sensor else self._wide)(batch)
-        for name, found, most in (
-            ("steps", self.steps, MOST_STEPS),
-            ("sensors", self.sensors, MOST_SENSORS),
-        ):
-            if len(found) > most:
-                raise InputError(
-                    f"{batch.file} brings the traces to {len(found):,} {name}; the limit is "
-                    f"{most:,}. Check `traces.step` and `traces.sensor`, or group with `derive`."
-                )
+        if len(self.steps) > MOST_STEPS or len(self.sensors) > MOST_SENSORS:
+            raise InputError(
+                f"{batch.file} brings the traces to {len(self.sensors):,} sensors and "
+                f"{len(self.steps):,} steps; the limit is {MOST_STEPS} steps and {MOST_SENSORS:,} "
+                "sensors. Check `traces.step` and `traces.sensor`, or group with `derive`."
+            )
         used = np.ones(batch.size, bool)
-        for why, rows in (
-            ("no id", unit < 0),
-            ("no time", np.isnan(time)),
-            ("no step", step < 0),
-            ("sensor unnamed or ignored", channel < 0),
-        ):
-            columns.audit.count("traces", f"dropped: {why}", np.count_nonzero(rows & used))
+        for what, rows in (lacking | {"sensor that is used": channel < 0}).items():
+            columns.audit.count("traces", f"dropped: no {what}", np.count_nonzero(rows & used))
             used &= ~rows
         columns.audit.count("traces", "summarised", np.count_nonzero(used))
-        if not used.any():
-            return {}
         staged = {"unit": unit, "step": step, "channel": channel, "time": time} | signals
         self._remember_labels(batch, staged, np.flatnonzero(used))
         return staged if used.all() else {name: column[used] for name, column in staged.items()}
 
     def _units(self, batch: Batch) -> np.ndarray:
         parts = [self.columns.coded(batch, name) for name in self.columns.data.id]
-        combined = np.zeros(batch.size, np.int64)
-        for codes, labels in parts:
-            combined = pd.factorize(combined * len(labels) + codes)[0]
-        example = np.zeros(combined.max(initial=-1) + 1, int)
-        example[combined] = np.arange(batch.size)
-        rows = zip(*(labels[codes[example]] for codes, labels in parts), strict=True)
-        ids = np.array([ID_JOIN.join(row) if all(row) else "" for row in rows], object)
-        return _numbered(combined, ids, self.units)
+        sizes = [len(labels) for _, labels in parts]
+        codes, found = pd.factorize(np.ravel_multi_index([own for own, _ in parts], sizes))
+        cells = (p[1][own] for p, own in zip(parts, np.unravel_index(found, sizes), strict=True))
+        ids = [ID_JOIN.join(row) if all(row) else "" for row in zip(*cells, strict=True)]
+        return _numbered(codes, ids, self.units)
 
     def _counts(self, unit: np.ndarray) -> np.ndarray:
         """Each sample's position in its own unit's trace, for traces that have no time."""
@@ -127,50 +117,35 @@ class Staging:
 
     def _long(self, batch: Batch) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         columns, value = self.columns, str(self.options.value)
-        codes, names = columns.coded(batch, str(self.options.sensor))
-        columns.seen |= {key(name): name for name in names if name}
-        if self.known:
-            names = np.array([self.known.get(key(name), "") for name in names], object)
-        names = np.array(["" if key(name) in columns.roles else name for name in names], object)
-        own = self.schema.model_copy(
-            update={"numbers": {value: self.schema.numbers.get(value, "")}}
-        )
-        numbers = columns.screened([value], columns.numbers(batch, own)[value][None])[0].copy()
-        limited = set(map(key, columns.data.valid))
+        codes, found = columns.coded(batch, str(self.options.sensor))
+        columns.seen |= {key(name): name for name in found if name}
+        names = [self.known.get(key(name), "") if self.known else name for name in found]
+        names = ["" if key(name) in columns.roles else name for name in names]
+        numbers = columns.screened([value], columns.numbers(batch, self.schema)[value][None]).copy()
         for code, name in enumerate(names):
-            if key(name) in limited:
-                numbers[codes == code] = columns.screened([name], numbers[None, codes == code])[0]
-        return _numbered(codes, names, self.sensors), {"s0": numbers}
+            if key(name) in columns.valid:
+                numbers[:, codes == code] = columns.screened([name], numbers[:, codes == code])
+        return _numbered(codes, names, self.sensors), {"s0": numbers[0]}
 
-    def _remember_labels(
-        self, batch: Batch, staged: dict[str, np.ndarray], rows: np.ndarray
-    ) -> None:
+    def _remember_labels(self, batch: Batch, staged: dict[str, Any], rows: np.ndarray) -> None:
         visit = staged["unit"][rows].astype(np.int64) * MOST_STEPS + staged["step"][rows]
         times = pd.Series(staged["time"][rows], rows).groupby(visit)
-        rows = np.concatenate([times.idxmin(), times.idxmax()])
+        rows = np.concatenate([times.idxmin(), times.idxmax()]).astype(int)
         ends, names = batch.take(rows), [*self.columns.data.labels, *self.schema.texts]
-        present = [name for name in names if self.columns.source(batch, name) is not None]
-        keys = {name: staged[name][rows] for name in ("unit", "time", "step")}
-        labels = {name: self.columns.labels(ends, name) for name in present}
-        self.edges.append(
-            pd.DataFrame(labels, pd.MultiIndex.from_frame(pd.DataFrame(keys)), dtype=object)
-        )
+        keys = pd.DataFrame({name: staged[name][rows] for name in ("unit", "time", "step")})
+        labels = {name: self.columns.labels(ends, name) for name in names}
+        self.edges.append(pd.DataFrame(labels, pd.MultiIndex.from_frame(keys), dtype=object))
 
 
-def write_samples(samples: dict[str, np.ndarray], path: Path) -> None:
-    arrays = [pa.array(column, from_pandas=True) for column in samples.values()]
+def write_samples(samples: dict[str, Any], path: str) -> None:
+    arrays = [pa.array(np.asarray(column), from_pandas=True) for column in samples.values()]
     # Columns that promise to have no gaps are written twice as fast.
     fields = [pa.field(n, a.type, a.null_count > 0) for n, a in zip(samples, arrays, strict=True)]
-    pyarrow.parquet.write_table(
-        pa.table(arrays, schema=pa.schema(fields)),
-        path,
-        compression="none",
-        use_dictionary=False,
-        write_statistics=["unit"],
-    )
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": ["unit"]}
+    pyarrow.parquet.write_table(pa.table(arrays, schema=pa.schema(fields)), path, **plain)
 
 
-def _numbered(codes: np.ndarray, labels: np.ndarray, known: dict[str, int]) -> np.ndarray:
+def _numbered(codes: np.ndarray, labels: Any, known: dict[str, int]) -> np.ndarray:
     """Each row's number in `known`, which grows; -1 for an empty label."""
     numbers = [known.setdefault(text, len(known)) if text else -1 for text in labels]
     return np.array(numbers, np.int32)[codes]

@@ -1,14 +1,13 @@
 """Reduce staged trace samples to statistics per step. One query serves DuckDB and Spark."""
 
 import os
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, TypeAlias
+from threading import get_ident
+from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 
@@ -18,115 +17,89 @@ STATISTICS = ("mean", "std", "min", "max", "trend", "active mean")
 KEYS = ["unit", "step", "channel"]  # `channel` numbers the sensor in the long layout.
 WORKERS = min(os.cpu_count() or 1, 4)
 SIGNALS_PER_QUERY = 10
-# `start` and `end`, sorted by `KEYS`, and for those rows `[row, signal, statistic]`.
-Summaries: TypeAlias = tuple[pd.DataFrame, np.ndarray]
+SEGMENTED = """(
+    SELECT unit, channel, time, {signals},
+        least(floor((time - start) * {count} / greatest(finish - start, 1e-9)), {count} - 1) AS step
+    FROM staged JOIN (SELECT unit, min(time) AS start, max(time) AS finish FROM staged GROUP BY 1)
+    USING (unit)
+)"""
+# Plain sums of deviations from the mean are much faster than `stddev` and conditional means.
+QUERY = """
+WITH levels AS (
+    SELECT unit, step, channel, min(time) AS start, max(time) AS finish, {levels}
+    FROM {samples} GROUP BY 1, 2, 3
+), deviations AS (
+    SELECT unit, step, channel, {deviations},
+        CASE WHEN 2 * time > start + finish THEN 0e0 END AS late
+    FROM {samples} JOIN (SELECT *, {slacks} FROM levels) USING (unit, step, channel)
+), shapes AS (SELECT unit, step, channel, {shapes} FROM deviations GROUP BY 1, 2, 3)
+SELECT * FROM levels JOIN shapes USING (unit, step, channel) ORDER BY 1, 2, 3
+"""
+FOR_EACH_SIGNAL = {
+    "levels": "avg({s}) AS {s}_mean, min({s}) AS {s}_min, max({s}) AS {s}_max",
+    # The slack keeps rounding in the mean from deciding about a sample that equals it.
+    "slacks": "-abs({s}_mean) * 1e-11 - ({s}_max - {s}_min) * 1e-13 AS {s}_slack",
+    "deviations": "{s} - {s}_mean AS {s}, {s}_slack",
+    "shapes": "sqrt(sum({s} * {s}) / nullif(count({s}) - 1, 0)), avg({s} + late), "
+    "sum(abs({s})) / 2 / sum(CAST({s} >= {s}_slack AS DOUBLE))",
+}
 
 
-def summarise(
-    samples: Any, signals: list[str], segments: int | None, keep: Callable[[Any], Any]
-) -> Summaries:
-    """Two passes over the samples: one for the levels, and one for the heights above them.
+def samples(signals: list[str], segments: int | None) -> str:
+    """The staged samples as a table in a query, cut into segments if they have no steps."""
+    return SEGMENTED.format(signals=", ".join(signals), count=segments) if segments else "staged"
 
-    `keep` is the engine's way to store the first pass, which is used twice.
+
+def on_duckdb(files: list[str], query: str) -> pd.DataFrame:
+    import duckdb  # A table alone needs no query engine.
+
+    config: dict[str, Any] = {
+        "threads": 1,  # It adds in a fixed order, so the same files give the same bits.
+        "memory_limit": f"{2400 // WORKERS}MB",
+        "temp_directory": f"{files[0]}.{get_ident()}",
+        "autoinstall_known_extensions": False,
+        # These would hash the samples and not their levels, which is slower and fills the memory.
+        "disabled_optimizers": "join_order,build_side_probe_side",
+    }
+    with duckdb.connect(config=config) as connection:
+        # In a notebook without ipywidgets the bar is already off, and DuckDB refuses this.
+        with suppress(duckdb.InvalidInputException):
+            connection.execute("SET enable_progress_bar = false")
+        connection.read_parquet(files, union_by_name=True).create_view("staged")
+        return connection.execute(query).df()
+
+
+def on_spark(files: list[str], query: str) -> pd.DataFrame:
+    if not find_spec("pyspark"):
+        raise InputError("`traces.engine: spark` needs Java and: pip install 'fabnb[spark]'")
+    from pyspark.sql import SparkSession
+
+    session = SparkSession.builder.appName("fabnb").getOrCreate()
+    staged = session.read.option("mergeSchema", True).parquet(*files)
+    return session.sql(query.replace("staged", "{staged}"), staged=staged).toPandas()
+
+
+def reduce(
+    files: list[str], signals: list[str], segments: int | None, engine: str
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """`KEYS`, `start` and `finish`, and for those rows `[row, signal, statistic]`.
+
+    `trend` is the mean of the step's second half less that of the step. `active mean` is the
+    mean of the samples at or above the step's mean: the plateau of a signal that switches on.
     """
-    time, col = nw.col("time"), nw.col
-    frame = nw.from_native(samples).select(*KEYS, "time", *signals)
-    span = [time.min().alias("start"), time.max().alias("end")]
-    if segments:
-        frame = frame.join(frame.group_by("unit").agg(span), on="unit")
-        position = (time - col("start")) * segments / (col("end") - col("start")).clip(1e-9)
-        step = position.floor().clip(0, segments - 1).cast(nw.Int32)
-        frame = frame.with_columns(step=step).drop("start", "end")
-    each = col(signals)
-    first = {"sum": each.sum(), "count": each.count(), "min": each.min(), "max": each.max()}
-    whole = nw.from_native(keep(frame.group_by(KEYS).agg(*span, *_named(first)).to_native()))
-    floors, heights, squares = [], [], []
-    for name in signals:
-        mean = col(f"{name}_sum") / col(f"{name}_count").clip(1)
-        # The slack keeps rounding in the mean from deciding about a sample that equals it.
-        slack = mean.abs() * 1e-11 + (col(f"{name}_max") - col(f"{name}_min")) * 1e-13
-        floors.append((mean - slack).alias(f"{name}_floor"))
-        heights.append(col(name) - col(f"{name}_floor"))
-        squares.append((col(name) * col(name)).sum().alias(f"{name}_squares"))
-    levels = whole.select(*KEYS, *floors, middle=(col("start") + col("end")) / 2)
-    frame = frame.join(levels, on=KEYS).select(*KEYS, *heights, late=time > col("middle"))
-    # Plain sums of heights above the floor are several times faster than `std` and `when`.
-    active = (each >= 0).cast(nw.Float64).sum()
-    second = {"sum": each.sum(), "count": each.count(), "size": each.abs().sum(), "active": active}
-    halves = frame.group_by(*KEYS, "late").agg(*_named(second), *squares)
-    found = whole.sort(KEYS).collect("pandas").to_native().set_index(KEYS)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistics = _statistics(found, halves.collect("pandas").to_native(), signals)
-    return found[["start", "end"]].copy(), statistics
-
-
-def _named(expressions: dict[str, nw.Expr]) -> list[nw.Expr]:
-    return [expression.name.suffix(f"_{name}") for name, expression in expressions.items()]
-
-
-def _statistics(whole: pd.DataFrame, halves: pd.DataFrame, signals: list[str]) -> np.ndarray:
-    """`trend` is the mean of the step's second half less that of the step. `active mean` is the
-    mean of the samples at or above the step's mean: the plateau of a signal that switches on."""
-    rows = whole.index.get_indexer(pd.MultiIndex.from_frame(halves[KEYS]))
-    is_late = halves["late"].to_numpy(bool)
-
-    def added(column: str, share: np.ndarray | int = 1) -> np.ndarray:
-        return np.bincount(rows, halves[column].to_numpy(float) * share, len(whole))
-
-    found = np.empty((len(whole), len(signals), len(STATISTICS)), np.float32)
-    for i, name in enumerate(signals):
-        total, count, low, high = (
-            whole[f"{name}_{part}"].to_numpy(float) for part in ("sum", "count", "min", "max")
-        )
-        height, squares, size, active = (
-            added(f"{name}_{part}") for part in ("sum", "squares", "size", "active")
-        )
-        late = added(f"{name}_sum", is_late) / added(f"{name}_count", is_late)
-        mean, slack = total / count, height / count
-        varies = low < high  # A constant signal must give exact zeros, which mark a dead sensor.
-        spread = np.sqrt(np.maximum(squares - slack * height, 0) * varies / (count - 1))
-        plateau = mean + ((size + height) / 2 / active - slack) * varies
-        found[:, i] = np.column_stack([mean, spread, low, high, (late - slack) * varies, plateau])
-        # What is left of a zero by rounding must not look like a signal.
-        found[:, i, -2:] *= np.abs(found[:, i, -2:]) >= 1e-12 * (high - low)[:, None]
-    return found
-
-
-def reduce(folder: Path, signals: list[str], segments: int | None, engine: str) -> Summaries:
-    """Summarise the Parquet files in `folder`, a few signals at a time to bound the memory."""
-    files = [str(path) for path in sorted(folder.glob("*.parquet"))]
-    fewest = 1 if engine == "spark" else min(WORKERS, len(signals), len(files))
-    queries = max(fewest, -(-len(signals) // SIGNALS_PER_QUERY))
-    groups = [part.tolist() for part in np.array_split(signals, queries)]
-
-    def on_duckdb(group: list[str]) -> Summaries:
-        import duckdb
-
-        # One thread a query adds in a fixed order, so the same files give the same bits.
-        limits = {"threads": 1, "memory_limit": f"{2400 // min(WORKERS, queries)}MB"}
-        spill = {"temp_directory": str(folder / group[0]), "autoinstall_known_extensions": False}
-        with duckdb.connect(config=limits | spill) as connection:  # type: ignore[arg-type]
-            # In a notebook without ipywidgets the bar is already off, and DuckDB refuses this.
-            with suppress(duckdb.InvalidInputException):
-                connection.execute("SET enable_progress_bar = false")
-
-            def keep(relation: Any) -> Any:
-                relation.create("kept")
-                return connection.table("kept")
-
-            samples = connection.read_parquet(files, union_by_name=True)
-            return summarise(samples, group, segments, keep)
-
-    def on_spark(group: list[str]) -> Summaries:
-        samples = session.read.option("mergeSchema", True).parquet(*files)
-        return summarise(samples, group, segments, lambda frame: frame.localCheckpoint())
-
-    if engine == "spark":
-        if not find_spec("pyspark"):
-            raise InputError("`traces.engine: spark` needs Java and: pip install 'fabnb[spark]'")
-        from pyspark.sql import SparkSession
-
-        session = SparkSession.builder.appName("fabnb").getOrCreate()
+    count = max(min(WORKERS, len(signals), len(files)), -(-len(signals) // SIGNALS_PER_QUERY))
+    queries = []
+    for group in np.array_split(signals, count):  # A few at a time, to bound the memory.
+        lists = {k: ", ".join(v.format(s=s) for s in group) for k, v in FOR_EACH_SIGNAL.items()}
+        queries.append(QUERY.format(samples=samples(list(group), segments), **lists))
     with ThreadPoolExecutor(WORKERS) as pool:
-        found = list(pool.map(on_spark if engine == "spark" else on_duckdb, groups))
-    return found[0][0], np.concatenate([statistics for _, statistics in found], axis=1)
+        found = list(
+            pool.map(partial(on_spark if engine == "spark" else on_duckdb, files), queries)
+        )
+    blocks = [f.iloc[:, 5:].to_numpy(float).reshape(len(f), 2, -1, 3) for f in found]
+    (mean, low, high), (std, trend, rise) = np.concatenate(blocks, 2).transpose(1, 3, 0, 2)
+    varies = low < high  # A constant signal must give exact zeros, which mark a dead sensor.
+    shapes = [trend * varies, mean + rise * varies]
+    # What is left of a zero by rounding must not look like a signal.
+    shapes = [shape * (np.abs(shape) >= 1e-12 * (high - low)) for shape in shapes]
+    return found[0].iloc[:, :5], np.stack([mean, std * varies, low, high, *shapes], axis=2)

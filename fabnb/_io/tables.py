@@ -29,27 +29,23 @@ DAMAGE = (OSError, EOFError, pa.ArrowException, CalamineError, zipfile.BadZipFil
 
 def batches(source: Source, headers: Headers) -> Iterator[Batch]:
     """The source's rows in order."""
-    audit, kind = headers.audit, headers.kind
     is_frame = isinstance(source, pd.DataFrame)
     for batch in [from_frame(source)] if is_frame else _gathered(source, headers):
-        audit.count(kind, "rows read", batch.size)
-        yield batch if is_frame else cleared(batch, headers.data, audit, kind)
+        headers.audit.count(headers.kind, "rows read", batch.size)
+        yield batch if is_frame else cleared(batch, headers)
 
 
 def _gathered(paths: list[Path], headers: Headers) -> Iterator[Batch]:
     """Small files that look alike are converted together, which is many times faster."""
     waiting: list[pa.Table] = []
-    size, file = 0, ""
-    for path in paths:
-        for table in _tables(path, headers):
-            if waiting and (size > BATCH_BYTES or not table.schema.equals(waiting[0].schema, True)):
-                yield from_table(file, pa.concat_tables(waiting))
-                waiting, size = [], 0
-            if not waiting:
-                first = path
-            file = str(path) if path == first else f"{first} to {path.name}"
-            waiting.append(table)
-            size += table.get_total_buffer_size()
+    size, file, first = 0, "", paths[0]
+    for path, table in ((p, table) for p in paths for table in _tables(p, headers)):
+        if waiting and (size > BATCH_BYTES or not table.schema.equals(waiting[0].schema, True)):
+            yield from_table(file, pa.concat_tables(waiting))
+            waiting, size, first = [], 0, path
+        file = str(path) if path == first else f"{first} to {path.name}"
+        waiting.append(table)
+        size += table.get_total_buffer_size()
     if not waiting:
         raise InputError(f"{paths[0]} has column names but no rows. Export it again.")
     yield from_table(file, pa.concat_tables(waiting))
@@ -57,30 +53,21 @@ def _gathered(paths: list[Path], headers: Headers) -> Iterator[Batch]:
 
 def _tables(path: Path, headers: Headers) -> Iterator[pa.Table]:
     try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            tables = _read_parquet(path, headers)
-        elif is_workbook(path):
-            tables = read_workbook(path, headers)
-        else:
-            tables = read_text(path, headers, BATCH_BYTES // 4)
-        for table in filter(len, tables):
+        read = read_workbook if is_workbook(path) else read_text
+        read = _read_parquet if path.suffix.lower() in (".parquet", ".pq") else read
+        for table in filter(len, read(path, headers, BATCH_BYTES // 4)):
             if table.num_columns > MOST_COLUMNS:
                 raise InputError(f"{path} has over {MOST_COLUMNS:,} columns. Export fewer.")
             yield table
     except (*DAMAGE, lzma.LZMAError, csv.Error, UnicodeError, LookupError) as error:
+        remedy = "If it is cut off or damaged, export it again; if it is open elsewhere, close it"
         if isinstance(error, UnicodeError | LookupError) or "UTF8" in str(error):
-            raise InputError(
-                f"{path} is not text in the expected encoding ({error}). "
-                "Set `format.encoding` (--encoding), such as cp1252, cp932 or gb18030."
-            ) from None
-        raise InputError(
-            f"{path} cannot be read ({error}). If it is cut off or damaged, export it "
-            "again; if another program has it open, close it."
-        ) from None
+            remedy = "Set `format.encoding` (--encoding), such as cp1252, cp932 or gb18030"
+        raise InputError(f"{path} cannot be read ({error}). {remedy}.") from None
 
 
-def _read_parquet(path: Path, headers: Headers) -> Iterator[pa.Table]:
+def _read_parquet(path: Path, headers: Headers, block_bytes: int) -> Iterator[pa.Table]:
     with pyarrow.parquet.ParquetFile(path) as file:
         names = [n for n in file.schema_arrow.names if not n.startswith("__index_level")]
-        for part in file.iter_batches(max(BATCH_BYTES // 8 // len(names), 1), columns=names):
+        for part in file.iter_batches(block_bytes // 2 // len(names) + 1, columns=names):
             yield headers.details(pa.Table.from_batches([part]), [], path)

@@ -8,7 +8,7 @@ import lzma
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -16,7 +16,7 @@ from typing import IO, Any
 import chardet
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, open_csv
 
 from fabnb._io.furniture import PROSE, SUMMARY, WHOLE_CELL
 from fabnb._io.headers import DELIMITERS, TOP_LINES, Headers, is_second_header
@@ -25,6 +25,7 @@ from fabnb.errors import InputError
 
 ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be"]
 ENCODINGS += ["cp1252", "cp932", "gb18030", "big5hkscs", "cp949"]
+_detect = lru_cache(partial(chardet.detect_all, ignore_threshold=True, include_encodings=ENCODINGS))
 MARGIN = 2  # How many times likelier than the next an encoding must be.
 MEND = "export it again; otherwise mend the row, or set `format.delimiter` or `format.header_row`."
 
@@ -61,24 +62,24 @@ def read_text(path: Path, headers: Headers, block_bytes: int) -> Iterator[pa.Tab
         return "skip"
 
     options = (
-        pyarrow.csv.ReadOptions(
+        ReadOptions(
             use_threads=False,
             block_size=block_bytes,
             skip_rows=skip + is_second_header(rows),
             column_names=names,
             encoding=encoding,
         ),
-        pyarrow.csv.ParseOptions(
+        ParseOptions(
             delimiter=delimiter,
             newlines_in_values=quoted,
             invalid_row_handler=judge,
             pad_short_rows=True,
         ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     dialect = {"delimiter": delimiter} | ({} if "utf" in encoding else {"encoding": encoding})
     whole = pa.BufferReader(head) if is_whole else _open(path)
-    with whole as stream, pyarrow.csv.open_csv(stream, *options) as parts:
+    with whole as stream, open_csv(stream, *options) as parts:
         for part in parts:
             table = pa.Table.from_batches([part]).replace_schema_metadata(dialect)
             if quoted and len(part):
@@ -107,29 +108,20 @@ def _open(path: Path) -> IO[bytes]:
 def _encoding(head: bytes, usual: str | None, path: Path) -> str:
     """Judged by the foreign words alone, since rows of digits would drown them."""
     sample = head[: min(len(head) // 2 * 2, 1024)]
-    if b"\0" not in sample or not re.search(rb"^\xff\xfe|^\xfe\xff|(?:[^\0]\0){4}", sample):
+    if not re.search(rb"^\xff\xfe|^\xfe\xff|\0[^\0]\0[^\0]\0[^\0]\0", sample):  # UTF-16
         if re.search(rb"[\x01-\x08\x0e-\x19]", sample):
             raise InputError(f"{path} is a binary file. Export it as text, Excel or Parquet.")
-        words = [] if head.isascii() else re.findall(rb"[\x80-\xff][^,;\t\r\n]*+(?!\Z)", head)
+        if head.isascii():
+            return "utf-8"
+        words = re.findall(rb"[\x80-\xff][^,;\t\r\n]*+(?!\Z)", head)
         sample = b" ".join(islice(dict.fromkeys(words), 500))
-    guesses = _guesses(sample)
-    if len(guesses) > 1 and usual not in guesses:
-        readings = " or ".join(f"'{sample[:20].decode(e, 'ignore')}' ({e})" for e in guesses)
+    found = _detect(sample)
+    near = [guess for guess in found if MARGIN * guess["confidence"] > found[0]["confidence"]]
+    names = [(guess["encoding"] or "utf-8").lower() for guess in near or found]
+    if len(names) > 1 and usual not in names and not re.search("utf|1252", names[0]):
+        readings = " or ".join(f"'{sample[:20].decode(e, 'ignore')}' ({e})" for e in names)
         raise InputError(f"{path} may read {readings}. Set `format.encoding` (--encoding).")
-    return usual if usual in guesses else guesses[0]
-
-
-@lru_cache(maxsize=16)
-def _guesses(sample: bytes) -> list[str]:
-    """The likeliest encoding, and any that come near it."""
-    found = chardet.detect_all(sample, ignore_threshold=True, include_encodings=ENCODINGS)
-    names = [(guess["encoding"] or "utf-8").lower() for guess in found]
-    near = [
-        n
-        for n, g in zip(names, found, strict=True)
-        if MARGIN * g["confidence"] > found[0]["confidence"]
-    ]
-    return names[:1] if re.search("utf|1252", names[0]) else near
+    return usual if usual in names and "utf" not in names[0] else names[0]
 
 
 def _delimiter(header: str, *rows: str) -> str:

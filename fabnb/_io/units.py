@@ -1,108 +1,146 @@
-"""Read the table of units."""
+"""Read tables of units, and make one row of a unit's sites and repeats."""
 
 from collections import Counter
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from fabnb._io.assembly import Part, joined
 from fabnb._io.batch import Batch
-from fabnb._io.columns import ID_JOIN, Columns, joined
-from fabnb._io.inference import infer_columns, infer_decimal, infer_times
-from fabnb._io.numbers import UNREAD
-from fabnb._io.rows import Rows, one_per_unit, table_numbers
+from fabnb._io.columns import ID_JOIN, Columns
 from fabnb._io.schema import Schema
 from fabnb._io.values import key, label
 from fabnb.config.options import Target
 from fabnb.errors import InputError
-from fabnb.study.study import check_size
+from fabnb.study.study import UNIT_STEP, check_size
 
 
-def infer_table(parts: list[Batch], columns: Columns) -> tuple[Schema, dict[str, Target]]:
-    """The table's schema, and its targets with the passing word filled in."""
-    data, kinds = columns.data, dict(columns.data.targets)
-    for batch in parts:
-        columns.require(batch, data.id)
-    for name, target in data.targets.items():
-        if key(name) not in columns.seen:
-            raise columns.absent(name, parts[0].file, columns.seen)
-        if target.binary and not target.passing:
-            kinds[name] = target.model_copy(update={"passing": _passing(parts, columns, name)})
-    measured = [name for name, target in kinds.items() if not target.binary]
-    schema = infer_columns(parts, columns, Schema(given=data.format, firm=True), measured)
-    times = [name for name in (data.time, data.measured_at) if name]
-    return infer_times(parts, times, infer_decimal(parts[0], schema), whole=True), kinds
+def read_tables(
+    batches: list[Batch], columns: Columns, schema: Schema, kinds: dict[str, Target]
+) -> list[Part]:
+    """Files that share most of their readings continue one table. Others are joined to it."""
+    shared = {name for name, role in columns.roles.items() if role != "target"}
+    tables: dict[frozenset[str], list[Batch]] = {}
+    for batch in batches:
+        own = frozenset(batch.names.keys() - shared if columns.data.id else ())
+        alike = (names for names in tables if 2 * len(own & names) > min(len(own), len(names)))
+        tables.setdefault(next(alike, own), []).append(batch)
+    return [_read_table(table, columns, schema, kinds) for table in tables.values()]
 
 
-def read_table(
-    parts: list[Batch], columns: Columns, schema: Schema, kinds: dict[str, Target]
-) -> Rows:
+def _read_table(
+    batches: list[Batch], columns: Columns, schema: Schema, kinds: dict[str, Target]
+) -> Part:
     """A row for each of the files' rows. Its id is empty if any part of it is."""
-    data, size = columns.data, sum(batch.size for batch in parts)
+    data, size = columns.data, sum(batch.size for batch in batches)
+    present = {name for batch in batches for name in batch.names}
     check_size(size, 1, len(schema.numbers))
-    numbers = [columns.numbers(batch, schema) for batch in parts]
+    numbers = [(columns.numbers(batch, schema), np.full(batch.size, np.nan)) for batch in batches]
 
-    def stacked(names: list[str], dtype: type) -> np.ndarray:
-        blocks: list[np.ndarray] = []
-        for batch, found in zip(parts, numbers, strict=True):
-            blank = np.full(batch.size, np.nan)
-            block = np.array([found.get(name, blank) for name in names]).reshape(
-                len(names), batch.size
-            )
-            blocks.append(columns.screened(names, block).astype(dtype))
-        return np.concatenate(blocks, axis=1).T
+    def stacked(names: list[str]) -> np.ndarray:
+        blocks = [
+            np.reshape([found.get(name, blank) for name in names], (len(names), len(blank)))
+            for found, blank in numbers
+        ]
+        return columns.screened(names, np.concatenate(blocks, axis=1))
 
-    def words(name: str) -> np.ndarray:
-        return np.concatenate([columns.labels(batch, name) for batch in parts])
-
-    labels = {
-        name: words(name)
-        for name in dict.fromkeys([*data.labels, *schema.texts])
-        if any(columns.source(batch, name) is not None for batch in parts)
-    }
+    labels = {name: words(batches, columns, name) for name in [*data.labels, *schema.texts]}
     ids = np.arange(1, size + 1).astype(str).astype(object)
-    if data.id and all(name in labels for name in data.id):
+    if data.id and present.issuperset(map(key, data.id)):
         whole = np.all([labels[name] != "" for name in data.id], axis=0)
         ids = np.where(whole, joined([labels[name] for name in data.id], size, ID_JOIN), "")
     targets = {
-        name: _failures(words(name), name, kind, columns)
-        if kind.binary
-        else stacked([name], float)[:, 0]
+        name: _failures(batches, columns, name, kind) if kind.binary else stacked([name])[0]
         for name, kind in kinds.items()
+        if key(name) in present
     }
     times = {
-        role: np.concatenate([columns.seconds(batch, name, schema) for batch in parts])
+        role: np.concatenate([columns.seconds(batch, name, schema) for batch in batches])
         for role, name in (("time", data.time), ("arrival", data.measured_at))
     }
-    sensors = [name for name in schema.numbers if name not in kinds and key(name) in columns.seen]
-    tables = np.repeat(table_numbers(parts, columns), [batch.size for batch in parts])
-    return Rows(ids, labels, times, targets, sensors, stacked(sensors, np.float32), tables)
+    sensors = [name for name in schema.numbers if name not in kinds and key(name) in present]
+    values, features = stacked(sensors).T[:, None].astype(np.float32), [(s, "") for s in sensors]
+    return Part(schema, ids, labels, targets, times, [UNIT_STEP], features, values)
 
 
-def as_units(rows: Rows, columns: Columns) -> Rows:
-    columns.audit.count("table", "dropped: no id", np.count_nonzero(rows.ids == ""))
-    rows = rows if rows.ids.all() else rows.take(rows.ids != "")
-    if rows.tables.any() or len(set(rows.ids)) < len(rows.ids):
-        rows = one_per_unit(rows, columns)
-    columns.audit.count("table", "became a unit", len(rows.ids))
-    return rows
+def one_per_unit(rows: Part, columns: Columns) -> Part:
+    """At each site the latest value counts; then sites are averaged, and any fail fails."""
+    data, audit, named = columns.data, columns.audit, rows.ids != ""
+    audit.count("table", "became a unit", len(set(rows.ids[named])))
+    if named.all() and len(set(rows.ids)) == len(rows.ids):
+        return rows
+    unit, ids = pd.factorize(np.where(named, rows.ids, np.nan))
+    site = pd.factorize(rows.labels.get(data.site or "", np.zeros(len(unit))))[0]
+    index = pd.MultiIndex.from_arrays([unit, site])
+    order = np.lexsort([np.nan_to_num(rows.facts[t], nan=-np.inf) for t in ("time", "arrival")])
+    texts, targets, times, values = (
+        pd.DataFrame(cells, index).iloc[order[named[order]]]
+        for cells in (rows.labels, rows.targets, rows.facts, rows.values[:, 0])
+    )
+    texts = texts.astype(object).replace("", None)
+    if data.lot and (lots := texts[data.lot].groupby(level=0).nunique()).max() > 1:
+        raise InputError(
+            f"The id '{ids[lots.idxmax()].replace(ID_JOIN, '/')}' is in several lots, so it "
+            f"names several units. Add '{data.lot}' to `id` (--id)."
+        )
+    readings = pd.util.hash_pandas_object(values)
+    copies = pd.concat([texts, targets, times, readings], axis=1).duplicated().sum()
+    sites = len(times.index.unique())
+    audit.count("table", "dropped: no id", len(unit) - len(times))
+    audit.count("table", "dropped: exact duplicate", copies)
+    audit.count("table", "replaced by a later row of the unit", len(times) - copies - sites)
+    audit.count("table", "merged: a further site", sites - len(ids))
+    if len(times) - copies - sites > len(ids) / 2:
+        audit.note(
+            "Many ids have several rows, and only the latest counts. If the rows are sites, set "
+            "`site` (--site); if they are different units, add a column to `id` (--id)."
+        )
+
+    def latest(frame: pd.DataFrame) -> Any:
+        return frame.groupby(level=[0, 1]).last().groupby(level=0)
+
+    times["arrival"] = times["arrival"].where(targets.notna().any(axis=1))
+    runs = pd.DataFrame({"time": times["time"], "readings": readings})[values.notna().any(axis=1)]
+    facts = latest(times).agg({"time": "min", "arrival": "max"})
+    facts["runs"] = runs.groupby(level=[0, 1]).nunique().min(axis=1).groupby(level=0).max()
+    how = {name: "max" if data.targets[name].binary else "mean" for name in targets}
+    return replace(
+        rows,
+        ids=ids,
+        labels={name: c.to_numpy(object) for name, c in latest(texts).first().fillna("").items()},
+        targets={name: latest(targets)[name].agg(how[name]).to_numpy() for name in targets},
+        facts={name: column.to_numpy() for name, column in facts.items()},
+        values=latest(values).mean().to_numpy(np.float32)[:, None],
+    )
 
 
-def refuse_unread_targets(parts: list[Batch], columns: Columns) -> None:
-    for name in columns.data.targets:
-        if cell := columns.audit.odd_cells.get((UNREAD, name)):
-            raise InputError(
-                f"{parts[0].where(name)}: the target holds '{cell}', which is not a number. If it "
-                "means a failure, name it with `fail` (--fail); if it means not measured, with "
-                f"`missing` (--missing). Values seen: {_seen(_words(parts, columns, name))}."
-            )
+def words(batches: list[Batch], columns: Columns, name: str) -> np.ndarray:
+    return np.concatenate([columns.labels(batch, name) for batch in batches])
 
 
-def _words(parts: list[Batch], columns: Columns, name: str) -> Counter[str]:
-    return Counter(word for batch in parts for word in columns.labels(batch, name) if word)
-
-
-def _seen(counts: Counter[str]) -> str:
+def seen(cells: np.ndarray) -> str:
+    counts = Counter(filter(None, cells))
     shown = ", ".join(f"'{word}' ({count:,})" for word, count in counts.most_common(8))
     return shown + ", ..." * (len(counts) > 8) or "no value"
+
+
+def with_passing(batches: list[Batch], columns: Columns, name: str, target: Target) -> Target:
+    """The target, with the one word that passes filled in."""
+    if not target.binary or target.passing:
+        return target
+    cells, meanings = words(batches, columns, name), _meanings(target, columns)
+    others = [word for word in dict.fromkeys(cells) if key(word) not in meanings]
+    if not any(meanings.get(key(word)) == 1 for word in set(cells)):
+        remedy = f"none is {target.fail}. Correct `fail` (--fail), or add data with failures"
+    elif len(others) > 1:
+        remedy = "which of them pass? List those under `passing` (--pass), or more under `fail`"
+    elif not others:
+        remedy = "none passes. Add data with passes, or name them under `passing` (--pass)"
+    else:
+        return target.model_copy(update={"passing": others})
+    raise InputError(f"{batches[0].where(name)} holds {seen(cells)}: {remedy}.")
 
 
 def _meanings(target: Target, columns: Columns) -> dict[str, float]:
@@ -110,23 +148,8 @@ def _meanings(target: Target, columns: Columns) -> dict[str, float]:
     return {key(label(word)): meaning for meaning in words for word in words[meaning]}
 
 
-def _passing(parts: list[Batch], columns: Columns, name: str) -> list[str]:
-    target, counts = columns.data.targets[name], _words(parts, columns, name)
-    meanings = _meanings(target, columns)
-    others = [word for word in counts if key(word) not in meanings]
-    if not any(meanings.get(key(word)) == 1 for word in counts):
-        remedy = f"none is {target.fail}. Correct `fail` (--fail), or add data with failures"
-    elif len(others) > 1:
-        remedy = "which of them pass? List those under `passing` (--pass), or more under `fail`"
-    elif not others:
-        remedy = "none passes. Add data with passes, or name them under `passing` (--pass)"
-    else:
-        return others
-    raise InputError(f"{parts[0].where(name)} holds {_seen(counts)}: {remedy}.")
-
-
-def _failures(words: np.ndarray, name: str, target: Target, columns: Columns) -> np.ndarray:
-    meanings = _meanings(target, columns)
-    if others := [word for word in dict.fromkeys(words) if key(word) not in meanings]:
+def _failures(batches: list[Batch], columns: Columns, name: str, target: Target) -> np.ndarray:
+    cells, meanings = words(batches, columns, name), _meanings(target, columns)
+    if others := [word for word in dict.fromkeys(cells) if key(word) not in meanings]:
         columns.audit.note(f"In '{name}', neither pass nor fail, so unmeasured: {others[:8]}.")
-    return np.array([meanings.get(key(word), np.nan) for word in words], float)
+    return np.array([meanings.get(key(word), np.nan) for word in cells], float)

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Text, or the numbers or dates of a typed source.
-Column: TypeAlias = pa.ChunkedArray | np.ndarray
+Column: TypeAlias = pa.ChunkedArray  # Text without nulls, or a typed source's numbers or dates.
+TEXT = pa.string()
 
 BLANK = frozenset({"", "-", "--", "---", "—", "–", "n/a", "#n/a", "nan", "nat", "<na>", "null"})
 # These mean no value among numbers, times and ids, but may be a category's name.
@@ -27,7 +27,7 @@ _WHOLE = re.compile(r"\+?(-?\d+)(?:\.0+|,00?)?")
 
 def tidy(text: str) -> str:
     """Text without stray spaces and invisible characters."""
-    if text.isascii() and text.isidentifier():
+    if text.isascii() and text.isalnum():
         return text
     visible = text.replace("\0", "").replace("\ufeff", "").replace("\u200b", "")
     return " ".join(unicodedata.normalize("NFC", visible).split())
@@ -58,13 +58,13 @@ def cell_text(cell: Any) -> str:
     return f"{cell}0" if re.match(EITHER_MARK, str(cell)) else str(cell)
 
 
-def as_text(column: Column) -> pa.ChunkedArray:
-    if isinstance(column, np.ndarray):
-        return pa.chunked_array([list(map(cell_text, pd.Series(column)))], pa.string())
-    return column
+def as_text(column: Column) -> Column:
+    if column.type == TEXT:
+        return column
+    return pa.chunked_array([list(map(cell_text, column.to_pylist()))], TEXT)
 
 
-def fits(column: pa.ChunkedArray, pattern: str) -> np.ndarray:
+def fits(column: Column, pattern: str) -> np.ndarray:
     """Which cells fit. Each distinct one is tried once, which is faster for traces."""
     cells = column.unique()
     return pc.is_in(column, cells.filter(pc.match_substring_regex(cells, pattern))).to_numpy()
@@ -75,10 +75,7 @@ def spread(column: Column, most: int) -> Column:
     return column.take(np.linspace(0, len(column) - 1, min(most, len(column))).astype(int))
 
 
-def distinct(column: Column) -> tuple[np.ndarray, list[str]]:
-    """Each cell's position in a list of the column's distinct labels."""
-    if isinstance(column, np.ndarray):
-        codes, found = pd.factorize(column, use_na_sentinel=False)
-        return codes, ["" if pd.isna(cell) else label(str(cell)) for cell in found]
-    encoded = column.combine_chunks().dictionary_encode()
-    return encoded.indices.to_numpy(), [label(text) for text in encoded.dictionary.to_pylist()]
+def blanked(column: Column, missing: frozenset[str] = MISSING) -> Column:
+    """Trimmed text, empty where it says "no value"."""
+    column = pc.utf8_trim(as_text(column), " \t\0\xa0\x1a\ufeff")
+    return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(list(missing))), "", column)

@@ -38,7 +38,7 @@ def _cmp_folders(files: Files) -> Files:
 def _cmp_study(title: str, **sections: Any) -> dict[str, Any]:
     note = (
         "Wafer polishing runs from the PHM Society 2016 Data Challenge (Propes and Rosca). No "
-        "licence is stated, so do not pass the files on. Four rates above 1000 count as unmeasured."
+        "licence is stated, so do not pass the files on. Four rates above 4000 are set aside."
     )
     tools = {"1-3": [1, 2, 3], "4-6": [4, 5, 6]}
     positions = {"first chamber": [1, 4], "second chamber": [2, 5], "third chamber": [3, 6]}
@@ -49,7 +49,6 @@ def _cmp_study(title: str, **sections: Any) -> dict[str, Any]:
         "time": "TIMESTAMP",
         "domain": ["TOOL_SET", "STAGE"],
         "ignore": ["MACHINE_ID", "MACHINE_DATA"],
-        "valid": {"AVG_REMOVAL_RATE": [0, 1000]},
         "derive": {
             "TOOL_SET": {"source": "CHAMBER", "groups": tools},
             "POSITION": {"source": "CHAMBER", "groups": positions},
@@ -66,7 +65,7 @@ DATA_SETS = {
         url="https://archive.ics.uci.edu/static/public/179/secom.zip",
         archives="secom",
         members=r"secom(_labels)?\.data",
-        digest="6e5c2081efe2820d3e0791086188d7853e09ccea3b33b174fbf909a883beb5ff",
+        digest="900d28fbb606bd74d14566f691af0be341559c8c31bcd31a45312579bef360ef",
         arrange=_secom_table,
         studies={
             "secom": {

@@ -1,5 +1,6 @@
 """The `data` section of a study: its files and the role of each column."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -118,6 +119,28 @@ class Data(Section):
             if low is not None and high is not None and low > high:
                 raise ValueError(f"`valid` for {name!r} must be [low, high]")
         return self
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The role of each column that is named. Of several, the one further down counts."""
+        traces = self.traces or Traces(files=[])
+        named: dict[str, Iterable[str | None]] = {
+            "ignored": self.ignore,
+            "grouped by `derive`": [derived.source for derived in self.derive.values()],
+            "context": [*self.derive, *self.context],
+            "step": [traces.step],
+            "sensor name": [traces.sensor],
+            "sensor value": [traces.value],
+            "site": [self.site],
+            "id": self.id,
+            "lot": [self.lot],
+            "chamber": self.chamber,
+            "domain": self.domain,
+            "time": [self.time, traces.time],
+            "measured at": [self.measured_at],
+            "target": self.targets,
+        }
+        return {name: role for role, names in named.items() for name in names if name}
 
     @property
     def labels(self) -> list[str]:

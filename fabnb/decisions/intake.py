@@ -57,7 +57,7 @@ def screen(study: Study, data: Data, audit: Audit, log: Path | None = None) -> t
     `<target>: set aside` with any gross results. The audit gains what was done.
     """
     early = (study.units["split"] != "test").to_numpy()
-    intake = Intake(data=data.model_copy(update={"format": audit.format}), layout=study.layout)
+    intake = Intake(data=data, layout=study.layout)
     chances = [f.sensor for f in study.layout.features if key(f.sensor) == CHANCE]
     study = replace(study, units=study.units.assign(weight=_weights(study, chances, log, audit)))
     study = _without_gross_results(study, early, intake, audit)

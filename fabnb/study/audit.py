@@ -5,17 +5,12 @@ from typing import SupportsInt
 
 import pandas as pd
 
-from fabnb.config.options import Format
-
-NO_EXAMPLES = pd.DataFrame()
-
 
 class Audit:
     """For `table`, `traces` and `units`, the first count is the sum of the others."""
 
     def __init__(self) -> None:
-        self.format = Format()  # The options that the study's files were read with.
-        self.examples: pd.DataFrame = NO_EXAMPLES  # Raw trace samples of a few units.
+        self.examples = pd.DataFrame()  # Raw trace samples of a few units.
         self._notes: dict[str, None] = {}
         self._cells: dict[str, Counter[str]] = {}  # By what became of them, then by column.
         self.odd_cells: dict[tuple[str, str], str] = {}  # An example of each.

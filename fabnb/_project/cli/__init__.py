@@ -21,6 +21,8 @@ for commands in (project, data, service):
 
 def main() -> None:
     gc.set_threshold(100_000)  # At Python's usual pace, collecting slows imports and long lists.
+    for stream in (sys.stdout, sys.stderr):  # Redirected on Windows, they lack most letters.
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         # On Windows a quoted glob would otherwise arrive as many arguments.
         app(prog_name="fabnb", windows_expand_args=False)

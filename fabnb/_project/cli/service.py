@@ -12,6 +12,7 @@ from fabnb._project.cli.flags import (
     Encoding,
     HeaderRow,
     Sheet,
+    TimeFormat,
     TimeUnit,
     flag,
 )
@@ -36,6 +37,7 @@ def score(
     sheet: Sheet = None,
     date_order: DateOrder = None,
     time_unit: TimeUnit = None,
+    time_format: TimeFormat = None,
 ) -> None:
     """Predict new units, and say whether to skip, measure or hold each."""
     given = dict(locals())
@@ -56,6 +58,7 @@ def record(
     sheet: Sheet = None,
     date_order: DateOrder = None,
     time_unit: TimeUnit = None,
+    time_format: TimeFormat = None,
 ) -> None:
     """Add results that have arrived to the log, for later scorings to learn from."""
     given = dict(locals())

@@ -7,7 +7,7 @@ from typing import Any
 
 from fabnb._io.reading import read_study
 from fabnb._io.values import key
-from fabnb._project.commands.check import Unsplittable, report
+from fabnb._project.commands.check import rehearse
 from fabnb._project.commands.params_file import ParamsFile
 from fabnb.config.options import Data, Format, Target, Traces
 from fabnb.errors import InputError
@@ -33,21 +33,16 @@ def add_study(root: Path, flags: dict[str, Any]) -> str:
                 f"'{column}' holds only {values[0]:g} and {values[1]:g}. Say which one is a "
                 "failure with --fail, or give spec limits with --lower or --upper."
             )
-    try:
-        text = report(study, audit, settings, params.seed)
-    except Unsplittable as error:
-        if settings.split.model_fields_set:
-            raise
-        # No flag sets the split, and a study that is refused has no place to set it by hand.
-        file.set_study(name, {"split": error.changes})
-        text = report(study, audit, file.params().studies[name], params.seed)
-        text += f"\nSet {error.remedy}, since the usual split fails: {error.cause}"
+    # No flag sets the split, and a study that is refused has no place to set it by hand.
+    is_unset = not settings.split.model_fields_set
+    if changes := rehearse(study, audit, settings, params.seed, adapt=is_unset):
+        file.set_study(name, {"split": changes})
     if dropped:
-        text += f"\nNo longer set, since this command did not repeat them: {', '.join(dropped)}."
+        audit.note(f"No longer set, since this command did not repeat them: {', '.join(dropped)}.")
     file.run([name], only=flags["only"])
     file.save()
     done = "Replaced the `data` of" if name in before else "Added"
-    return f"{text}\n\n{done} '{name}' in params.yaml. Next: dvc repro"
+    return f"{audit.text()}\n\n{done} '{name}' in params.yaml. Next: dvc repro"
 
 
 def _data_section(flags: dict[str, Any], root: Path) -> dict[str, Any]:
@@ -75,37 +70,28 @@ def _data_section(flags: dict[str, Any], root: Path) -> dict[str, Any]:
 
 
 def _targets(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each target's options. `--upper CD=48` is for one target, and `--upper 48` for the only one."""
+    """Each target's options. `--upper CD=48` is for one target, and so must a bare limit be."""
     targets: dict[str, dict[str, Any]] = {name: {} for name in flags["target"]}
-    by_key, unnamed = {key(name): own for name, own in targets.items()}, []
     for option in ("lower", "upper", "fail", "passing"):
         for text in flags[option] or []:
             column, _, value = text.rpartition("=")
-            if key(column) in by_key:
-                _set(by_key[key(column)], option, value, targets)
-            elif option in ("lower", "upper") and len(targets) > 1 and not column:
-                forms = " or ".join(f'--{option} "{name}={text}"' for name in targets)
+            named = [own for name, own in targets.items() if key(name) == key(column)]
+            is_limit, value = option in ("lower", "upper"), value if named else text
+            if is_limit and not named and (column or len(targets) > 1):
+                forms = " or ".join(f'--{option} "{name}=..."' for name in targets)
                 raise InputError(f"Which target is --{option} {text} for? Write {forms}.")
-            else:
-                unnamed.append((option, text))
-    # A word such as `Fail` may serve several targets, but not one that has options of its own.
-    plain = [own for own in targets.values() if len(targets) == 1 or not own.keys() - {"passing"}]
-    for option, text in unnamed:
-        for own in plain or targets.values():
-            _set(own, option, text, targets)
+            # A word such as `Fail` serves every target that has no limits.
+            unlimited = [own for own in targets.values() if not own.keys() & {"lower", "upper"}]
+            for own in named or unlimited or targets.values():
+                own[option] = _number(value) if is_limit else [*own.get(option, []), value]
     return targets
 
 
-def _set(target: dict[str, Any], option: str, text: str, names: Iterable[str]) -> None:
-    if option in ("fail", "passing"):
-        target.setdefault(option, []).append(text)
-        return
+def _number(text: str) -> float:
     try:
-        target[option] = float(text)
+        return float(text)
     except ValueError:
-        raise InputError(
-            f"--{option} takes a number, or COL=number for one of {', '.join(names)}; not '{text}'."
-        ) from None
+        raise InputError(f"A spec limit is a number such as 97.5, not '{text}'.") from None
 
 
 def _carry_over(old: dict[str, Any], new: dict[str, Any], flags: dict[str, Any]) -> list[str]:

@@ -26,6 +26,8 @@ def fetch(root: Path, name: str, source: Path | None) -> str:
             _download(data_set.url, Path(scratch), f"{name}.zip")
         folder = source or Path(scratch)
         found = _members(folder / name if (folder / name).is_dir() else folder, data_set)
+    # Git on Windows rewrites line ends as it checks the files out.
+    found = {name: content.replace(b"\r\n", b"\n") for name, content in found.items()}
     if digest(found) != data_set.digest:
         raise InputError(
             f"{source or data_set.url} does not hold the published {name} data: "

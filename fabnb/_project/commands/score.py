@@ -43,7 +43,7 @@ def score_file(
     if output.resolve() in {path.resolve() for path in inputs}:
         raise InputError(f"{output} is one of the input files. Choose another name for -o.")
     scored = scorer.predict(table, traces or None, log=log)
-    _write(scored, output)
+    write_table(scored, output)
 
     counts = scored["action"][: len(scored) // len(scorer.rules)].value_counts()
     actions = ", ".join(f"{count:,} {action}" for action, count in counts.items())
@@ -58,7 +58,7 @@ def score_file(
     return "\n".join(lines + [f"Logged in {log}."] * bool(log))
 
 
-def _write(scored: pd.DataFrame, output: Path) -> None:
+def write_table(scored: pd.DataFrame, output: Path) -> None:
     """Written in a folder of its own and then moved, so that a failure spares an earlier file
     and two scorings cannot mix."""
     kind = output.suffix.lower()
