@@ -94,16 +94,17 @@ def compiled(function: Callable[..., Any], *shapes: Any) -> Callable[..., Any]:
     executor = "" if gpu_name() else "SINGLE_THREADED_EXECUTOR"
 
     @cache
-    def graph() -> Callable[..., Any]:
+    def graph() -> Any:
         with TRACING:
             return traced.get_concrete_function()
 
     def with_own_options(*arrays: Tensor) -> Any:
-        run = graph()
+        # Called flat, since TensorFlow's check of the arguments takes as long as a small network.
+        run, flat = graph().inference_fn, [*tf.nest.flatten(arrays), *graph().captured_inputs]
         # The public switch for the optimiser is process-wide. This is for one call on one thread.
         with tf.experimental.function_executor_type(executor):
             context().function_call_options.config_proto_serialized = UNOPTIMISED
-            return run(*arrays)
+            return run.call_preflattened(flat)
 
     return with_own_options
 

@@ -1,6 +1,5 @@
 """What the training loop is given and what it returns. Importing this does not import Keras."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -47,9 +46,6 @@ class Schedule:
     patience: int
     warmup: float = 0.0
     literal: bool = False
-
-    def steps_per_epoch(self, rows: int) -> int:
-        return max(1, math.ceil(rows / self.batch_size))
 
     def rates(self, steps: np.ndarray, total: int) -> np.ndarray:
         """The learning rate at `steps`, which count from 1 to `total`."""

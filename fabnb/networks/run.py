@@ -39,8 +39,8 @@ class Run:
     def __init__(self, program: Program, job: Job, schedule: Schedule) -> None:
         self.program, self.job, self.schedule = program, job, schedule
         self.rng = np.random.default_rng(job.seed)
-        self.steps = schedule.steps_per_epoch(len(job.train.values))
-        self.batch_rows = max(1, math.ceil(len(job.train.values) / self.steps))
+        self.steps = math.ceil(len(job.train.values) / schedule.batch_size)
+        self.batch_rows = math.ceil(len(job.train.values) / self.steps)
         self.shares = self._shares(job.train.targets)
         labels = np.nan_to_num(job.train.targets).astype("float32")
         self.table = (job.train.values, job.train.mask, labels, self.shares * self.steps)

@@ -38,14 +38,12 @@ class Feed:
 
     def __init__(self, tables: list[Sequence[np.ndarray]], keys: list[Any]) -> None:
         self.tables = tables
-        distinct = dict(zip(keys, tables, strict=True))
-        lengths = [len(table[0]) for table in distinct.values()]
         self.row_bytes = sum(4 * column[0].size for column in tables[0])
+        distinct = dict(zip(keys, tables, strict=True))
         self.resident = None
-        if sum(lengths) * self.row_bytes <= memory_budget():
-            starts = dict(zip(distinct, np.cumsum([0, *lengths]), strict=False))
-            self.starts = np.array([starts[key] for key in keys], "int32")
-            self.resident = [_joined(parts) for parts in zip(*distinct.values(), strict=True)]
+        if sum(len(table[0]) for table in distinct.values()) * self.row_bytes <= memory_budget():
+            self.resident, starts = _joined(list(distinct.values()))
+            self.starts = starts[[list(distinct).index(key) for key in keys]]
 
     def pieces(self, rows: np.ndarray) -> Iterator[tuple[slice, Any, Any, Any]]:
         """Splits `[steps, jobs, batch]` row numbers into steps, table, rows and job offsets."""
@@ -57,17 +55,16 @@ class Feed:
         for start in range(0, len(rows), count):
             steps = slice(start, start + count)
             by_job = rows[steps].swapaxes(0, 1).reshape(jobs, -1)
-            table = [
-                _joined([column[wanted] for column, wanted in zip(columns, by_job, strict=True)])
-                for columns in zip(*self.tables, strict=True)
-            ]
+            pairs = zip(self.tables, by_job, strict=True)
+            table, starts = _joined([[column[wanted] for column in own] for own, wanted in pairs])
             places = np.arange(by_job.shape[1], dtype="int32").reshape(-1, 1, batch)
-            starts = np.arange(jobs, dtype="int32") * by_job.shape[1]
             yield steps, table, np.where(rows[steps] >= 0, places, -1), starts
 
 
-def _joined(parts: Sequence[np.ndarray]) -> jax.Array:
-    return jnp.concatenate([tensor(part) for part in parts])
+def _joined(tables: Sequence[Sequence[np.ndarray]]) -> tuple[list[jax.Array], np.ndarray]:
+    """The tables as one on the device, and the row at which each starts."""
+    joined = [jnp.concatenate(list(map(tensor, parts))) for parts in zip(*tables, strict=True)]
+    return joined, np.cumsum([0, *(len(table[0]) for table in tables[:-1])], dtype="int32")
 
 
 def _placed(rows: jax.Array, starts: jax.Array) -> jax.Array:

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 from scipy.optimize import brentq
 from scipy.special import expit
 
@@ -94,8 +95,7 @@ def simulate(
     for number, line in enumerate(LINES[scenario]):
         rng = np.random.default_rng([seed, list(LINES).index(scenario), number])
         lots = max(round(line.wafers * scale / LOT_SIZE), 2)
-        lot = np.arange(lots).repeat(LOT_SIZE)
-        slot = np.tile(np.arange(LOT_SIZE), lots)
+        lot, slot = np.divmod(np.arange(lots * LOT_SIZE), LOT_SIZE)
         day = np.sort(rng.uniform(line.first_day, DAYS, lots))[lot] + slot * 5 / (24 * 60)
         chamber = rng.integers(6, size=lots)[lot]
         chamber_name = np.array([f"{line.factory}-{letter}" for letter in "ABCDEF"])[chamber]
@@ -110,7 +110,7 @@ def simulate(
 
         score = _score(cause, state, arcs, build_up, _shared(seed, line.recipe))
         score += rng.normal(0, 0.6, lots)[lot] + 1.8 * (chamber_name == bad_chamber)
-        wafers = _metrology(line, lot, slot, day, chamber_name, _risk(score), rng)
+        wafers = _metrology(line, day, chamber_name, _risk(score), rng)
 
         # Instruments belong to the factory, so all its recipes see the same errors.
         instruments = _shared(seed, line.factory)
@@ -127,7 +127,7 @@ def simulate(
     return Fab(pd.concat(tables).sort_values(["Start Time", "Wafer"], ignore_index=True), traces)
 
 
-def _shared(seed: int, name: str) -> np.random.Generator:
+def _shared(seed: int, name: str) -> Generator:
     return np.random.default_rng([seed, *name.encode()])
 
 
@@ -136,11 +136,7 @@ def _at(sensor: str, step: str) -> tuple[slice, int, int]:
 
 
 def _score(
-    cause: Cause,
-    state: np.ndarray,
-    arcs: np.ndarray,
-    build_up: np.ndarray,
-    recipe: np.random.Generator,
+    cause: Cause, state: np.ndarray, arcs: np.ndarray, build_up: np.ndarray, recipe: Generator
 ) -> np.ndarray:
     """Log odds of failure, up to a constant."""
     if cause is None:
@@ -163,14 +159,9 @@ def _risk(score: np.ndarray) -> np.ndarray:
 
 
 def _metrology(
-    line: Line,
-    lot: np.ndarray,
-    slot: np.ndarray,
-    day: np.ndarray,
-    chamber: np.ndarray,
-    risk: np.ndarray,
-    rng: np.random.Generator,
+    line: Line, day: np.ndarray, chamber: np.ndarray, risk: np.ndarray, rng: Generator
 ) -> pd.DataFrame:
+    lot, slot = np.divmod(np.arange(len(day)), LOT_SIZE)
     lot_name = [f"{line.factory}{line.recipe}-{number + 1:04d}" for number in lot]
     start = pd.Series(START + pd.to_timedelta((day * 86400).round(), unit="s"))
     wait = pd.to_timedelta(rng.integers(4 * 60, 36 * 60, lot[-1] + 1)[lot], unit="min")
@@ -178,9 +169,7 @@ def _metrology(
     result = pd.Series(np.where(rng.random(len(lot)) < risk, "Fail", "Pass"))
     return pd.DataFrame(
         {
-            "Wafer": [
-                f"{name}-{place + 1:02d}" for name, place in zip(lot_name, slot, strict=True)
-            ],
+            "Wafer": [f"{name}-{n + 1:02d}" for name, n in zip(lot_name, slot, strict=True)],
             "Lot": lot_name,
             "Factory": line.factory,
             "Recipe": line.recipe,
@@ -194,11 +183,9 @@ def _metrology(
 
 
 def _traces(
-    wafers: pd.DataFrame, state: np.ndarray, arcs: np.ndarray, rng: np.random.Generator
+    wafers: pd.DataFrame, state: np.ndarray, arcs: np.ndarray, rng: Generator
 ) -> pd.DataFrame:
-    samples = state[:, :, None] + rng.normal(
-        0, 0.6, (len(state), len(STEPS), SAMPLES, len(SENSORS))
-    )
+    samples = rng.normal(state[:, :, None], 0.6, (len(state), len(STEPS), SAMPLES, len(SENSORS)))
     samples += (np.exp(-np.arange(SAMPLES)) * -2)[:, None]  # Each step settles from below.
     _, step, sensor = _at("Reflected Power", "Strike")
     samples[arcs, step, rng.integers(SAMPLES, size=arcs.sum()), sensor] += 12
