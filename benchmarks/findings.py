@@ -20,7 +20,6 @@ from fabnb.config.settings import Split
 from fabnb.decisions.reasons import Reasons
 from fabnb.models.baselines import baselines
 from fabnb.simulate import deposition, scenarios
-from fabnb.study.encoding import measured
 from fabnb.study.history import with_history
 from fabnb.study.splits import folds, split
 
@@ -49,9 +48,9 @@ def simulated(seed: int, **planted: Any) -> Study:
 def causes(study: Study, seed: int, models: list[str] | None = None) -> tuple[pd.DataFrame, ...]:
     recipes = {n: r for n, r in baselines(study, seed).items() if models is None or n in models}
     champion, test = evaluate(study, recipes)[0], folds(study)[-1]
-    earlier, held = measured(study.take(test.fit)), measured(study.take(test.held))
+    earlier, held = study.take(test.fit).measured(), study.take(test.held).measured()
     groups = EXPLAIN["nominate"](Reasons.fit(champion, earlier), earlier, "Result")
-    rng, known = np.random.default_rng(seed), measured(study)
+    rng, known = np.random.default_rng(seed), study.measured()
     return (
         EXPLAIN["rank_causes"](champion, groups, held, study, "Result", rng),
         EXPLAIN["commonality"](known, known.targets["Result"], rng),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from joblib import Parallel, delayed
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
@@ -119,6 +120,12 @@ def test_steps_cross_validate_by_lot():
         model, values, thickness, groups=lots, cv=GroupKFold(2), params={"groups": lots}
     )
     assert scores.min() > 0.7
+
+
+def test_a_fitted_network_predicts_alike_in_a_worker_process(readme):
+    source, values = readme["source"], traces(30, 4)[0]
+    (predicted,) = Parallel(n_jobs=2)([delayed(source.predict)(values)])
+    np.testing.assert_allclose(predicted, source.predict(values), rtol=1e-6)
 
 
 def test_transfer_matches_sensors_by_name(readme):

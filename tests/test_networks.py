@@ -198,3 +198,8 @@ def test_a_bad_spec_names_its_field(change):
 def test_an_unknown_architecture_is_named():
     with pytest.raises(ValueError, match="`architecture` must be in .* got 'lstm'"):
         build(small("lstm"))
+
+
+def test_a_table_is_refused_with_the_shape_that_it_needs(rng):
+    with pytest.raises(ValueError, match=r"shapes \(n, 6, 1\)"):
+        build(small("conformer"))(normal(rng, 5, 6))

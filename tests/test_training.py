@@ -302,7 +302,7 @@ def check_plain_fit():
         on_epoch_end=lambda *_: alphas.append(float(note.model.alpha()))
     )
     model.compile(keras.optimizers.Adam(0.01), keras.losses.BinaryCrossentropy(from_logits=True))
-    history = model.fit(TRAIN.values, labels, epochs=4, verbose=0, callbacks=[note]).history
+    history = model.fit(TRAIN.values, labels, epochs=4, verbose=0, callbacks=note).history
     assert alphas == [0.0] + [float(loss <= 0.5) for loss in history["label_loss"][:-1]]
     # The penalty alone keeps the total over the switch.
     assert alphas[-1] == 1 and min(history["loss"][:-1]) > 0.5

@@ -12,7 +12,7 @@ from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from fabnb.models.files import read_model, write_model
-from fabnb.study.encoding import Encoding, Outcome, measured
+from fabnb.study.encoding import Encoding, Outcome
 from fabnb.study.stored import Stored
 from fabnb.study.study import Study
 
@@ -77,7 +77,7 @@ class TableModel(EncodedModel):
 
     def prepare(self, study: Study) -> tuple[Self, Iterator[Lesson]]:
         """A copy that is scaled to the measured units, and what it is to learn for each target."""
-        study = measured(study)
+        study = study.measured()
         model = self.scaled_to(study, Encoding.fit(study))
         inputs = model.inputs(study)
         return model, (_known(inputs, o.learnt(study), o.binary) for o in model.outcomes)

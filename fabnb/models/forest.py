@@ -5,7 +5,6 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from fabnb.models.base import TableModel
-from fabnb.study.history import without_history
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
@@ -69,7 +68,7 @@ class Forest(TableModel):
         return self.encoding.filled(study)
 
     def fit(self, study: Study) -> Self:
-        model, lessons = self.prepare(study if self.feedback else without_history(study))
+        model, lessons = self.prepare(study if self.feedback else study.without_history())
         model.groves = [model._grow(*lesson) for lesson in lessons]
         return model
 

@@ -13,7 +13,7 @@ from fabnb.config.settings import Conformer, HnTransformer, Selection, Training
 from fabnb.models.base import EncodedModel, sigmoid
 from fabnb.networks.jobs import Examples, Job, Progress, Schedule
 from fabnb.networks.spec import Spec
-from fabnb.study.encoding import SAMPLE_ROWS, Encoding, measured
+from fabnb.study.encoding import SAMPLE_ROWS, Encoding
 from fabnb.study.selection import select
 from fabnb.study.stored import Array
 from fabnb.study.study import Study
@@ -51,7 +51,7 @@ class NetworkModel(EncodedModel):
 
     def job(self, study: Study, **rules: Any) -> Job:
         """Stops on whole lots spread over the period, so that the newest units are trained on."""
-        study = measured(study)
+        study = study.measured()
         labels = np.column_stack([o.learnt(study) for o in self.outcomes]).astype(np.float32)
         parts = (*self.tokens(study), labels)
         lots, names = study.units["lot"].factorize()

@@ -5,7 +5,7 @@ from typing import Literal, Self
 import numpy as np
 
 from fabnb.models.base import Model, TableModel, logit
-from fabnb.study.encoding import Outcome, measured
+from fabnb.study.encoding import Outcome
 from fabnb.study.history import history_name
 from fabnb.study.stored import Array
 from fabnb.study.study import Study
@@ -53,7 +53,7 @@ class Linear(TableModel):
         return np.hstack([inputs, np.minimum(inputs**2, 9) / 2]) if self.sparse else inputs
 
     def fit(self, study: Study) -> Self:
-        study = measured(study)
+        study = study.measured()
         model, lessons = self.prepare(study.take(np.arange(len(study))[-MOST_ROWS:]))
         model.weights = np.column_stack([self._regress(*lesson) for lesson in lessons])
         return model

@@ -133,7 +133,7 @@ class HNSparseTransformer(Transformer):
             self.switch.assign(alpha_after(loss))
 
     def fit(self, *data: Any, callbacks: Any = None, **options: Any) -> Any:
-        return super().fit(*data, callbacks=[self.switcher, *(callbacks or [])], **options)
+        return super().fit(*data, callbacks=[self.switcher, callbacks or []], **options)
 
 
 class Switcher(keras.callbacks.Callback):

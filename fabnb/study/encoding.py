@@ -3,7 +3,6 @@
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from fabnb.study.history import history_name, history_names
 from fabnb.study.stored import Array, Stored
@@ -147,9 +146,3 @@ class Outcome(Stored):
 
     def restore(self, study: Study, output: np.ndarray) -> np.ndarray:
         return self.offset(study) + self.scale * output
-
-
-def measured(study: Study) -> Study:
-    """The units with at least one label."""
-    labelled: pd.Series = study.targets.notna().any(axis=1)
-    return study if labelled.all() else study.take(labelled)

@@ -52,12 +52,6 @@ def with_history(study: Study, every: int = 1) -> Study:
     return replace(study, units=study.units.assign(**added))
 
 
-def without_history(study: Study) -> Study:
-    return replace(
-        study, units=study.units.drop(columns=history_names(study)).assign(feedback=False)
-    )
-
-
 def _signals(
     labels: np.ndarray, time: np.ndarray, arrived: np.ndarray, stream: np.ndarray
 ) -> np.ndarray:

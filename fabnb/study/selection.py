@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.settings import Selection
-from fabnb.study.encoding import SAMPLE_ROWS, Encoding, Outcome, measured
+from fabnb.study.encoding import SAMPLE_ROWS, Encoding, Outcome
 from fabnb.study.study import Study
 
 CLOCK = 0.97
@@ -91,7 +91,7 @@ def screen(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.
 
 def rank_and_select(study: Study, options: Selection, seed: int) -> tuple[pd.DataFrame, Encoding]:
     """Every column that varies, most important first and with its fate, and the kept ones."""
-    study = measured(study)
+    study = study.measured()
     encoding = Encoding.fit(study)
     ranking = rank(study, encoding, seed).rename_axis("feature")
     ranking["dropped because"] = screen(ranking, encoding.filled(study), options)
@@ -106,7 +106,7 @@ def select(study: Study, options: Selection, seed: int) -> Encoding:
 
 def strongest(study: Study, most: int, seed: int, **changes: Any) -> Encoding:
     """Every column that varies, or a selection if there are more than `most`."""
-    encoding = Encoding.fit(measured(study))
+    encoding = Encoding.fit(study.measured())
     if len(encoding.names) <= most:
         return encoding
     return select(study, Selection(importance=0, most=most, **changes), seed)

@@ -116,9 +116,10 @@ class Study:
         return folds(self)
 
     def without_history(self) -> Study:
-        from fabnb.study.history import without_history
+        from fabnb.study.history import history_names
 
-        return without_history(self)
+        units = self.units.drop(columns=history_names(self))
+        return replace(self, units=units.assign(feedback=False))
 
     def without(self, names: list[str]) -> Study:
         """The study less some of the user's columns."""
