@@ -64,3 +64,15 @@ def counts(audit, source: str) -> dict[str, int]:
     rows = audit.rows[audit.rows["source"] == source]
     assert rows["count"].iloc[0] == rows["count"].iloc[1:].sum()
     return dict(zip(rows["what"], rows["count"], strict=True))
+
+
+def assert_holds(study, table=None):
+    table = wafers() if table is None else table
+    assert study.units["unit"].tolist() == table["Wafer"].tolist()
+    assert study.units["lot"].tolist() == table["Lot"].tolist()
+    assert study.units["time"].tolist() == seconds(table["Time"])
+    assert study.targets["Result"].tolist() == (table["Result"] == "Fail").tolist()
+    assert study.context.to_numpy().ravel().tolist() == table["Tool"].tolist()
+    found = study.frame().rename(columns=str.title)
+    assert sorted(found) == ["Bias", "Temp"]
+    np.testing.assert_allclose(found[["Temp", "Bias"]], table[["Temp", "Bias"]], rtol=1e-6)

@@ -2,16 +2,21 @@
 
 import dataclasses
 import hashlib
+import os
 import re
 import shlex
+import sqlite3
 import subprocess
+import sys
 import threading
 import zipfile
+from contextlib import closing
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from exports import public_data, samples, wafers
 from typer.testing import CliRunner
@@ -24,6 +29,7 @@ from fabnb.decisions.intake import screen
 from fabnb.errors import InputError
 from fabnb.study.splits import split
 
+ROOT = Path(__file__).parents[1]
 PARAMS = """\
 # Mine.
 seed: 3  # Lucky.
@@ -93,7 +99,7 @@ def test_a_failed_command_leaves_params_alone(project, line, message):
 
 
 def test_the_walk_through_adds_its_studies(project):
-    page = (Path(__file__).parents[1] / "docs/your-data.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/your-data.md").read_text(encoding="utf-8")
     table = wafers(120).assign(Thickness=np.random.default_rng(0).normal(100, 2, 120))
     (project / "data/traces").mkdir(parents=True)
     table.drop(columns="Thickness").to_csv("data/wafers.csv", index=False)
@@ -101,7 +107,7 @@ def test_the_walk_through_adds_its_studies(project):
     samples(table).to_csv("data/traces/march.csv", index=False)
     for line in re.findall(r"^fabnb ((?:add|check) .*)", page, re.MULTILINE):
         assert "rows read" in fabnb(line)
-    assert set(read_params(project).studies) == {"old", "etch", "film"}
+    assert set(read_params(project).studies) == {"old", "etch", "film", "line"}
 
 
 def test_init_makes_a_project_that_commits_no_data(tmp_path):
@@ -170,3 +176,98 @@ def test_public_studies_have_their_published_sizes(project, name, fitted, tested
     else:
         assert set(study.units["domain"]) == {"1-3/A", "4-6/A", "4-6/B"}
         assert study.values.shape == (2829, 3, 19 * 6 + 1)
+
+
+def rewrite(table: pd.DataFrame) -> None:
+    table.to_csv("my exports/table.csv", index=False)
+
+
+def test_check_writes_the_study_as_read(project):
+    fabnb(f"{ADD} --fail Fail")
+    fabnb("check etch -o read/etch.parquet")
+    found, table = pd.read_parquet("read/etch.parquet"), wafers(120)
+    assert found["unit"].tolist() == table["Wafer"].tolist()
+    assert found["time"].tolist() == table["Time"].tolist()
+    assert found["Result"].tolist() == (table["Result"] == "Fail").tolist()
+    np.testing.assert_allclose(found[["Temp", "Bias"]], table[["Temp", "Bias"]], rtol=1e-6)
+    with pytest.raises(InputError, match="one of the study's files"):
+        fabnb("check etch -o 'my exports/table.csv'")
+
+
+def test_limits_are_for_one_target_each(project):
+    several = f"{ADD} --target Temp --target Bias"
+    with pytest.raises(InputError, match='--upper "Temp='):
+        fabnb(f"{several} --upper 5")
+    fabnb(f"{several} --fail Fail --lower Temp=700 --upper temp=1700 --lower Bias=-5")
+    targets = read_params(project).studies["etch"].data.targets
+    assert {name: (t.fail, t.lower, t.upper) for name, t in targets.items()} == {
+        "Result": (["Fail"], None, None),
+        "Temp": ([], 700, 1700),
+        "Bias": ([], -5, None),
+    }
+
+
+def test_add_again_keeps_what_was_written_by_hand(project):
+    fabnb(f"{ADD} --fail Fail --ignore Flag")
+    params = project / "params.yaml"
+    params.write_text(params.read_text() + "      valid:\n        Temp: [0, 1700]  # Melts.\n")
+    printed = fabnb(f"{ADD} --fail Fail")
+    assert "outside `valid`" in printed and "repeat them: `ignore`" in printed
+    assert "Temp: [0, 1700]  # Melts." in params.read_text()
+
+
+def test_what_the_build_would_find_is_said_at_once(project):
+    table = wafers(60).assign(Depth=np.random.default_rng(0).normal(100, 2, 60))
+    table.loc[3, "Depth"] = 1040.58
+    rewrite(table)
+    printed = fabnb(f"{ADD} --fail Fail --target Depth --upper Depth=105")
+    assert "set aside as far from all others: 0004 (1040.58)" in printed
+    assert "Too few lots of 'Result'" in printed and "Too few failures of 'Result'" in printed
+
+
+def test_advice_on_a_transfer_that_cannot_be_split_works(project):
+    rewrite(
+        wafers(120).assign(Fab=np.where((np.arange(120) > 35) & (np.arange(120) % 2), "B", "A"))
+    )
+    fabnb(f"{ADD} --fail Fail --domain Fab")
+    params = project / "params.yaml"
+    params.write_text(params.read_text() + "    domains:\n      sources: {B: A}\n")
+    with pytest.raises(InputError, match="Domain 'B' has 0 .* works with `split.folds: 1`"):
+        fabnb("check etch")
+    params.write_text(
+        params.read_text() + "    split:\n      folds: 1\n      test_start: 2026-04-16\n"
+    )
+    assert re.search(r"35  test", fabnb("check etch"))
+
+
+def test_add_sets_a_split_that_works(project):
+    table = wafers(120)
+    table.loc[:95, "Result"] = "Pass"
+    rewrite(table)
+    assert "Set `split.test_share: 0.1`" in fabnb(f"{ADD} --fail Fail")
+    assert "rows read" in fabnb("check etch")
+
+
+def test_any_name_prints_to_redirected_windows_output(project):
+    rewrite(wafers(120).rename(columns={"Temp": "ΔP"}))
+    command = [sys.executable, "-m", "fabnb", *shlex.split(f"{ADD} --fail Fail")]
+    western = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPATH": str(ROOT)}
+    assert rb"\u0394P" in subprocess.check_output(command, env=western)
+
+
+def test_a_database_is_imported_and_its_address_stays_out_of_git(tmp_path, monkeypatch):
+    fabnb(f"init '{tmp_path}'")
+    monkeypatch.chdir(tmp_path)
+    with closing(sqlite3.connect("fab.db")) as database:
+        wafers(120).to_sql("wafers", database, index=False)
+    page = (ROOT / "docs/your-data.md").read_text(encoding="utf-8")
+    commands = page[page.index("## A database") :].split("```sh")[1].split("```")[0]
+    for program, *arguments in map(shlex.split, commands.strip().splitlines()):
+        if program == "fabnb":
+            assert re.search("120  became a unit", fabnb(shlex.join(arguments)))
+        else:
+            subprocess.run([sys.executable, "-m", program, *arguments], check=True)
+    git = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
+    visible = subprocess.check_output(git, text=True).splitlines()
+    assert [name for name in visible if name.startswith("data/")] == ["data/wafers.csv.dvc"]
+    assert not any(b"sqlite:///" in Path(name).read_bytes() for name in visible)

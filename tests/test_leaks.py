@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from exports import read
+from exports import read, samples, wafers
 
 from fabnb.study.leaks import find_leaks
 
@@ -72,3 +72,24 @@ def test_few_failures_among_many_columns(tmp_path, failures):
 def test_one_bad_lot_does_not_convict_its_settings(tmp_path):
     lot = np.arange(SIZE) // 25
     assert not leaks(tmp_path, lot == 7, {"Lot": lot, "Card": lot % 20 * 3}, lot="Lot")
+
+
+@pytest.mark.parametrize(
+    "names", [["Site1", "Site2", "Site3", "Site4"], ["Top", "Centre", "Left", "Right"]]
+)
+def test_sites_whose_average_is_the_target(tmp_path, names):
+    sites = DEPTH[:, None] + np.random.default_rng(4).normal(0, 2, (SIZE, 4))
+    columns = dict(zip(names, sites.T, strict=True)) | {"Range": np.ptp(sites, axis=1)}
+    honest = {"Strong": DEPTH + np.random.default_rng(5).normal(0, 1, SIZE)}
+    found = leaks(tmp_path, sites.mean(axis=1).round(2), columns | honest)
+    assert set(names) <= set(found) <= set(columns)
+
+
+def test_a_trace_sensor_that_separates_failures_is_kept(tmp_path):
+    table = wafers(120)
+    traces = samples(table).merge(table[["Wafer", "Result"]])
+    failed = traces.pop("Result") == "Fail"
+    traces = traces.assign(Power=traces["Power"] + 1000 * failed, Bin=1 + 6 * failed)
+    traces.to_csv(tmp_path / "trace.csv", index=False)
+    study, _ = read(tmp_path, table, traces={"files": "trace.csv", "step": "Step"})
+    assert set(find_leaks(study, [])) == {"Bin"}

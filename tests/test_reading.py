@@ -7,7 +7,7 @@ import unicodedata
 import numpy as np
 import pandas as pd
 import pytest
-from exports import counts, options, public_data, read, seconds, wafers
+from exports import assert_holds, counts, options, public_data, read, seconds, wafers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,17 +19,6 @@ TABLE = wafers()
 CSV = TABLE.to_csv(index=False, lineterminator="\n")
 HEADER, *LINES = CSV.splitlines()
 SEEDED = settings(derandomize=True, deadline=None, max_examples=40, database=None)
-
-
-def assert_holds(study, table=TABLE):
-    assert study.units["unit"].tolist() == table["Wafer"].tolist()
-    assert study.units["lot"].tolist() == table["Lot"].tolist()
-    assert study.units["time"].tolist() == seconds(table["Time"])
-    assert study.targets["Result"].tolist() == (table["Result"] == "Fail").tolist()
-    assert study.context.to_numpy().ravel().tolist() == table["Tool"].tolist()
-    found = study.frame().rename(columns=str.title)
-    assert sorted(found) == ["Bias", "Temp"]
-    np.testing.assert_allclose(found[["Temp", "Bias"]], table[["Temp", "Bias"]], rtol=1e-6)
 
 
 def dated(form):

@@ -1,6 +1,7 @@
 """Trace summaries, against the same statistics worked out one step at a time."""
 
 import shutil
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -196,3 +197,111 @@ def test_spark_agrees_with_duckdb(tmp_path):
         session.stop()
     assert spark.layout == embedded.layout
     np.testing.assert_allclose(spark.values, embedded.values, rtol=1e-6, atol=1e-9)
+
+
+FIRST = SAMPLES["Wafer"] == "0001"
+
+
+@pytest.mark.parametrize("clock", ["%Y-%m-%d %H:%M", "%Y-%m-%d"])
+def test_row_order_settles_tied_times(tmp_path, clock):
+    table = TABLE[["Wafer", "Lot", "Result"]]
+    study, audit = traced(tmp_path, SAMPLES, table=table, how={"date_format": clock})
+    assert study.layout.steps == ["Heat", "Etch"] and "too coarse" in audit.text()
+    found = study.frame().set_axis(study.units["unit"]).filter(like="trend")
+    np.testing.assert_allclose(found, TRUTH.loc[found.index, list(found)], rtol=1e-5, atol=1e-6)
+
+
+def restarted(frame):
+    return frame.assign(Time=frame.groupby("Wafer").cumcount())
+
+
+EARLIER = SAMPLES[FIRST].assign(Power=1.0, Time=SAMPLES["Time"] - pd.Timedelta(days=9))
+SET_BACK = pd.to_timedelta((FIRST & (SAMPLES.index > 1)) * 3600, unit="s")
+MENDED = {
+    "clock goes back": [SAMPLES.assign(Time=SAMPLES["Time"] - SET_BACK)],
+    "several runs": [EARLIER, SAMPLES],
+    "of which the last counts": [restarted(EARLIER), restarted(SAMPLES)],
+    "'Haet' is read as 'Heat'": [
+        SAMPLES.assign(Step=SAMPLES["Step"].mask(SAMPLES.index == 1, "Haet"))
+    ],
+    "3  dropped: repeated sample": [pd.concat([SAMPLES, SAMPLES[2:5]]).sort_index()],
+    "dropped: repeated sample": [SAMPLES[:300], SAMPLES[200:]],
+}
+
+
+@pytest.mark.parametrize("note", MENDED)
+def test_irregular_traces_are_mended_and_pointed_out(tmp_path, note):
+    study, audit = traced(tmp_path, *MENDED[note], table=TABLE[["Wafer", "Lot", "Time", "Result"]])
+    assert_summaries(study)
+    assert note in audit.text()
+    assert counts(audit, "traces")["summarised"] == len(SAMPLES)
+
+
+def test_a_rare_step_of_its_own_is_kept(tmp_path):
+    extra = SAMPLES[FIRST][-2:].assign(Step="Etch 2", Time=SAMPLES["Time"] + pd.Timedelta("9s"))
+    assert traced(tmp_path, SAMPLES, extra)[0].layout.steps == ["Heat", "Etch", "Etch 2"]
+
+
+TICK = SAMPLES.groupby("Wafer").cumcount()
+CLOCKS = {
+    "milliseconds": {"Time": SAMPLES["Time"].dt.as_unit("ms").astype("int64")},
+    "date and time": {"Date": SAMPLES["Time"].dt.date, "Time": SAMPLES["Time"].dt.time},
+    "elapsed": {"Time": TICK.map("00:00:{:02}".format)},
+}
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_trace_clocks(tmp_path, clock):
+    table = TABLE[["Wafer", "Lot", "Time", "Result"]]
+    study, _ = traced(tmp_path, SAMPLES.assign(**CLOCKS[clock]), table=table)
+    assert_summaries(study)
+    assert study.units["time"].tolist() == seconds(TABLE["Time"])
+
+
+def test_a_closing_count_row_is_dropped(tmp_path):
+    (tmp_path / "trace.csv").write_text(SAMPLES.to_csv(index=False) + "$COUNT$,460\n")
+    study, audit = traced(tmp_path)
+    assert_summaries(study)
+    assert counts(audit, "traces")["dropped: footer or remark"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "above", "pattern"),
+    [
+        ("{wafer}.csv", "", None),
+        ("etch_{wafer}_{number}.csv", "", "etch_{Wafer}_*"),
+        ("{wafer}/log.csv", "", "{Wafer}/log"),
+        ("run{number}.csv", "Wafer,{wafer}\nRecipe,R1\n\n", None),
+        ("run{number}.csv", "# Tool: A\n# Wafer: {wafer}\n", None),
+    ],
+)
+def test_one_file_for_each_wafer(tmp_path, name, above, pattern):
+    for number, (wafer, rows) in enumerate(SAMPLES.groupby("Wafer")):
+        path = tmp_path / "logs" / name.format(wafer=wafer, number=number)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(above.format(wafer=wafer) + rows.drop(columns="Wafer").to_csv(index=False))
+    traces = {"files": "logs/**/*.csv", "step": "Step", "file_name": pattern}
+    study, _ = traced(tmp_path, traces=traces)
+    assert_summaries(study)
+    new = read_units(options(traces=traces), study.layout, None, [str(path)])
+    assert new.units["unit"].tolist() == ["0040"]
+
+
+def test_examples_hold_the_raw_samples(tmp_path):
+    examples = traced(tmp_path, SAMPLES)[1].examples
+    own = examples.query("unit == '0002' and step == 'Etch' and sensor == 'Flow'")
+    written = SAMPLES.query("Wafer == '0002' and Step == 'Etch'")["Flow"]
+    assert own.sort_values("sample")["value"].tolist() == written.tolist()
+
+
+def test_an_interrupt_leaves_no_staged_traces(tmp_path, monkeypatch):
+    def interrupted(*_, **__):
+        assert list((tmp_path / "staged").rglob("*.parquet"))
+        raise KeyboardInterrupt
+
+    (tmp_path / "staged").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "staged"))
+    monkeypatch.setattr("duckdb.connect", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        traced(tmp_path, SAMPLES)
+    assert not list((tmp_path / "staged").iterdir())

@@ -88,7 +88,7 @@ def _mark(votes: dict[str, int], usual: str | None) -> str | None:
     """
     for mark, other in OTHER.items():
         against, undecided = votes[f"{other}?"], votes[f"{mark}?"]
-        bar = max(2, against + undecided / 4) if usual == other else max(1, against / 10)
+        bar = max(2, against + undecided / 4) if usual == other else max(1, against - 2 * undecided)
         if votes[mark] > max(bar, 4 * votes[other]):
             return mark
     return usual if usual and votes[OTHER[usual]] <= max(1, sum(votes.values()) / 10) else None

@@ -60,7 +60,7 @@ def init_project(folder: Path) -> str:
     if taken := [name for name in (*COPIED, ".dvc") if (folder / name).exists()]:
         raise InputError(f"{folder} already has {', '.join(taken)}. Choose another folder.")
     try:
-        (folder / "book").mkdir(parents=True, exist_ok=True)
+        (folder / "data").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder} cannot be made a project folder: {error}") from None
     _run(folder, "git", "init", "--quiet")
