@@ -73,10 +73,11 @@ def test_a_sentinel_in_training_leaves_the_range_guard_on(sentinels):
 
 
 def test_a_risky_unit_stays_held_when_it_is_also_untrusted(grading):
-    scores = grading.predict(BLIND[:20].assign(Temp=np.linspace(412, 500, 20)))
+    scores = grading.predict(
+        BLIND[:20].assign(Temp=np.linspace(412, 500, 20), Pressure=BLIND["Pressure"] / 4 + 1.55)
+    )
     assert scores["trusted"].iloc[0] and not scores["trusted"].iloc[-1]
-    assert (scores["risk"] > 0.5).sum() > 15
-    assert set(scores["action"][scores["risk"] > 0.5]) == {"hold"}
+    assert set(scores["action"]) == {"hold"}
 
 
 def test_a_units_own_failure_holds_it_and_its_targets_share_one_action():

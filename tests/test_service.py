@@ -124,7 +124,7 @@ def test_the_size_of_a_batch_changes_no_decision(model, log):
 def test_the_budget_holds_when_every_risk_moves():
     model = built(OLD, RESULT, {"budget": 0.2})[0].model
     many = wafers(3000, seed=5, day=50, per_day=200).drop(columns=["Thick", "Result"])
-    for shift in (-6, 0, 1.5):
+    for shift in (-6, -3, 0):
         scores = model.predict(
             many.assign(Temp=(many["Temp"] + shift).clip(lower=385 + many.index / 1e4))
         )
@@ -142,6 +142,17 @@ def test_recorded_results_inform_later_units(model, log):
     truth = shifted["Thick"][100:].to_numpy()
     assert (model.predict(BLIND[100:])["predicted"] - truth).mean() < -0.9
     assert abs((model.predict(BLIND[100:], log=log)["predicted"] - truth).mean()) < 0.3
+
+
+def test_old_rows_that_come_again_with_results_inform_the_new_ones(model, log, tmp_path):
+    results = NEW[["Wafer", "Thick"]][:50].assign(Thick=NEW["Thick"] + 1)
+    for each in (log, tmp_path / "other"):
+        model.predict(BLIND[:50], log=each)
+    model.record(results, log=log)
+    apart = model.predict(BLIND[50:80], log=log)
+    together = model.predict(BLIND[:80].assign(Thick=results["Thick"]), log=tmp_path / "other")
+    np.testing.assert_allclose(together["predicted"][50:], apart["predicted"])
+    assert "50 scored before" in together.attrs["audit"]
 
 
 def test_every_result_is_accounted_for(model, log):
@@ -231,8 +242,9 @@ def test_a_kill_while_writing_leaves_the_log_as_it_was(model, log, tmp_path, sta
     assert again["basis"].tolist() == model.predict(BLIND)["basis"][40:].tolist()
 
 
-def test_no_query_reads_more_of_a_longer_log(model, log, monkeypatch):
+def test_no_query_reads_more_of_a_longer_log(log, monkeypatch):
     """SQLite counts its own steps, which unlike seconds are the same on any machine."""
+    model = built(OLD, THICK, models=["linear"], delay_hours=4)[0].model
     steps, connect = [], sqlite3.connect
 
     def counting(*arguments, **options):

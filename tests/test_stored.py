@@ -13,16 +13,32 @@ from fabnb.config.params import read_params
 STORED = ROOT / "tests" / "stored"
 
 
-def test_a_format_1_model_scores_as_it_did(tmp_path):
-    (tmp_path / "model.json").write_bytes(
-        lzma.decompress((STORED / "model_1.json.xz").read_bytes())
-    )
+@pytest.fixture(scope="module")
+def first_model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("stored") / "model.json"
+    path.write_bytes(lzma.decompress((STORED / "model_1.json.xz").read_bytes()))
+    return fabnb.load(path)
+
+
+def test_a_format_1_model_scores_as_it_did(first_model):
     expected = pd.read_csv(STORED / "scores_1.csv")
-    scored = fabnb.load(tmp_path).predict(STORED / "units.csv")[expected.columns]
+    scored = first_model.predict(STORED / "units.csv")[expected.columns]
     same = ["unit", "target", "predicted", "trusted"]
     pd.testing.assert_frame_equal(scored[same], expected[same], check_dtype=False, atol=1e-4)
     # The errors of untrusted units no longer widen later intervals.
     assert scored["risk"].to_numpy() == pytest.approx(expected["risk"], abs=1e-3)
+
+
+def test_a_format_1_model_gets_the_guards_and_the_log(first_model, tmp_path):
+    units, log = pd.read_csv(STORED / "units.csv"), tmp_path / "log"
+    blind = units.drop(columns=["fail", "depth"])
+    years_later = first_model.predict(blind.assign(time=units["time"] + 1e8))
+    assert years_later["doubts"].str.contains("days old").all()
+    first_model.predict(blind[:9], log=log)
+    assert "set aside" in first_model.record(units[["wafer"]][:1].assign(depth=999), log=log)
+    scored = first_model.predict(blind, log=log)
+    assert scored["basis"][0] == "failed result" and scored["predicted"].max() < 20
+    assert scored.groupby("unit")["action"].nunique().max() == 1
 
 
 def test_the_first_releases_parameters_still_validate(tmp_path):

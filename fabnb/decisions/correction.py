@@ -7,6 +7,7 @@ import pandas as pd
 
 from fabnb.models.base import logit, sigmoid
 from fabnb.study.stored import Stored
+from fabnb.study.study import Columns, take
 
 WINDOWS = (5, 15, 45, 135)  # Newest results. A large shift shows in few, a small one in many.
 FAIL_WINDOWS = (50, 150, 450)
@@ -17,7 +18,7 @@ PRIOR_PRECISION = 4.0  # Log odds are expected to be off by about a half.
 class Correction(Stored):
     """A measurement is not corrected until its bias is beyond chance.
 
-    `errors` frames have `arrival`, `stream`, `raw` (the champion's answer) and `actual`.
+    Tables of errors have `arrival`, `stream`, `raw` (the champion's answer) and `actual`.
     """
 
     binary: bool
@@ -37,18 +38,16 @@ class Correction(Stored):
         fitted.wander = np.fmax(fitted.wander, seen).tolist()
         return fitted
 
-    def shifts(self, units: pd.DataFrame, errors: pd.DataFrame) -> np.ndarray:
+    def shifts(self, units: Columns, known: Columns) -> np.ndarray:
         """For each unit, from the errors that arrived before it. In log odds for pass/fail."""
-        shifts, time = np.zeros(len(units)), units["time"].to_numpy()
-        if len(errors) < WINDOWS[0]:
-            return shifts
-        errors = errors.sort_values("arrival", kind="stable")
+        usable = np.flatnonzero(~np.isnan(known["actual"] - known["raw"] + known["arrival"]))
+        errors = take(known, usable[np.argsort(known["arrival"][usable], kind="stable")])
         if self.binary:
-            return _odds(errors)[np.searchsorted(errors["arrival"], time)]
-        stream, streams = units["stream"].to_numpy(), errors["stream"].to_numpy()
-        for name in set(stream) & set(streams):
-            own, rows = errors[streams == name], stream == name
-            shifts[rows] = self._levels(own)[np.searchsorted(own["arrival"], time[rows])]
+            return _odds(errors)[np.searchsorted(errors["arrival"], units["time"])]
+        shifts = np.zeros(len(units["time"]))
+        for name in set(units["stream"]) & set(errors["stream"]):
+            own, rows = take(errors, errors["stream"] == name), units["stream"] == name
+            shifts[rows] = self._levels(own)[np.searchsorted(own["arrival"], units["time"][rows])]
         return shifts
 
     def apply(self, raw: np.ndarray, shifts: np.ndarray) -> np.ndarray:
@@ -56,11 +55,11 @@ class Correction(Stored):
             return raw + shifts
         return np.where(shifts == 0, raw, sigmoid(logit(raw) + shifts))
 
-    def _levels(self, errors: pd.DataFrame) -> np.ndarray:
+    def _levels(self, errors: Columns) -> np.ndarray:
         """The bias after none, one, two... of the results, in medians that no typo can move."""
-        error = pd.Series(errors["actual"].to_numpy() - errors["raw"].to_numpy())
-        spread = self.spreads.get(errors["domain"].iat[0], max(self.spreads.values()))
-        bias = np.array([error.rolling(size).median().fillna(0) for size in WINDOWS])
+        error = pd.Series(errors["actual"] - errors["raw"])
+        spread = self.spreads.get(errors["domain"][0], max(self.spreads.values()))
+        bias = np.nan_to_num([error.rolling(size).median() for size in WINDOWS])
         evidence = np.abs(bias) / (spread * np.array(self.wander)[:, None])
         best = evidence.argmax(axis=0), np.arange(len(error))
         # Fading in avoids a jump at the threshold.
@@ -69,12 +68,12 @@ class Correction(Stored):
         return np.append(0, (1 - self.follows) * fade * bias[best])
 
 
-def _odds(errors: pd.DataFrame) -> np.ndarray:
+def _odds(errors: Columns) -> np.ndarray:
     """The shift after none, one, two... of the results, shrunk by how little they say."""
-    raw = errors["raw"].to_numpy()
-    parts = pd.DataFrame(np.column_stack([errors["actual"], raw, raw * (1 - raw), raw**0]))
-    sums = np.array([parts.rolling(size, min_periods=1).sum() for size in FAIL_WINDOWS])
-    seen, expected, variance, count = sums.transpose(2, 0, 1)
+    raw = errors["raw"]
+    sums = np.cumsum(np.column_stack([errors["actual"], raw, raw * (1 - raw), raw**0]), axis=0)
+    within = [sums - np.pad(sums, [(size, 0), (0, 0)])[: len(raw)] for size in FAIL_WINDOWS]
+    seen, expected, variance, count = np.transpose(within, (2, 0, 1))
     rate = expected / count
     moved = rate + (seen - expected) / count * variance / (variance + PRIOR_PRECISION)
     # Units that are nearly certain hardly move, so the others must move further.

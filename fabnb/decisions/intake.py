@@ -1,5 +1,6 @@
 """What is kept from the models before they learn: giveaway columns and gross results."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,7 @@ from fabnb._io.values import key
 from fabnb.config.options import Data
 from fabnb.decisions.log import Log
 from fabnb.decisions.plausible import Ranges, gross, result_ranges
-from fabnb.decisions.uncertainty import failed
+from fabnb.decisions.uncertainty import has_failed
 from fabnb.errors import InputError
 from fabnb.study.audit import Audit
 from fabnb.study.leaks import find_leaks
@@ -98,7 +99,7 @@ def _without_gross_results(study: Study, early: np.ndarray, intake: Intake, audi
     return replace(study, units=units, targets=targets)
 
 
-def set_aside(target: str, units: pd.Series, values: np.ndarray) -> str:
+def set_aside(target: str, units: Iterable[str], values: np.ndarray) -> str:
     named = [f"{unit} ({value:g})" for unit, value in zip(units, values, strict=True)]
     more = f" and {len(named) - NAMED:,} more" * (len(named) > NAMED)
     shown = ", ".join(named[:NAMED])
@@ -109,9 +110,7 @@ def _watch(study: Study, names: list[str], intake: Intake) -> None:
     """A column that is left out may be a real sensor after all, so scoring still looks at it."""
     if not names:
         return
-    specs = study.layout.targets.items()
-    failing = np.any([failed(study.targets[name].to_numpy(), spec) for name, spec in specs], axis=0)
-    passing = study.take(study.targets.notna().any(axis=1) & ~failing)
+    passing = study.take(study.targets.notna().any(axis=1) & ~has_failed(study))
     for name in sorted(set(names) & set(study.layout.context)):
         intake.passing_words[name] = sorted(set(passing.context[name].map(key)))
     for column in study.columns.index[study.columns["sensor"].isin(names)]:

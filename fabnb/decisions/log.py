@@ -3,8 +3,8 @@
 import json
 import re
 import sqlite3
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ import pandas as pd
 
 from fabnb._io.values import key
 from fabnb.errors import InputError
-from fabnb.study.study import Study
+from fabnb.study.study import Columns, Study, take
 
 FORMAT = 1
 APPLICATION = int.from_bytes(b"fabn")
@@ -44,6 +44,8 @@ CREATE INDEX results_of_run ON results (run, key) WHERE current;
 CREATE INDEX results_in_time ON results (arrival) WHERE current AND run IS NOT NULL;
 """
 AMONG = "IN (SELECT value FROM json_each(?))"
+NUMBERS = {"run", "time", "due", "arrival", "actual", "miss", "priority", "chance_measured"}
+NUMBERS |= {"raw", "scale", "predicted", "low", "high", "risk"}
 NEARBY = 101  # Units around an audit, which show how many of the skipped went unmeasured.
 
 
@@ -58,16 +60,13 @@ class Log:
     def __init__(self, path: Path | None, study: str | None = None) -> None:
         """Without a path, the log lives in memory. Without a study, it must exist already."""
         self.path, self.study = path, study
-        self._connection: sqlite3.Connection | None = None
+        self._connection = sqlite3.connect(":memory:", isolation_level=None)
 
     def __enter__(self) -> Self:
         try:
-            if self._connection is None:
-                if self.path:
-                    self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._connection = sqlite3.connect(
-                    self.path or ":memory:", timeout=WAIT_SECONDS, isolation_level=None
-                )
+            if self.path:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._connection = sqlite3.connect(self.path, WAIT_SECONDS, isolation_level=None)
             self.run("BEGIN IMMEDIATE")
             self._check()
         except (sqlite3.Error, OSError, InputError) as error:
@@ -81,9 +80,8 @@ class Log:
                 self.run("COMMIT")
         except sqlite3.Error as failure:
             error = failure
-        if self.path and self._connection:
+        if self.path:
             self._connection.close()  # Rolls back what was not committed.
-            self._connection = None
         if isinstance(error, sqlite3.Error | OSError):
             raise InputError(f"The log {self.path} cannot be used, and is unchanged: {error}.")
 
@@ -107,48 +105,65 @@ class Log:
             )
 
     def run(self, query: str, *values: Any) -> list[tuple]:
-        assert self._connection is not None
         return self._connection.execute(query, _bound(values)).fetchall()
 
-    def frame(self, query: str, *values: Any) -> pd.DataFrame:
-        assert self._connection is not None
+    def columns(self, query: str, *values: Any) -> Columns:
+        """Columns of `NUMBERS` are floats, with NaN for NULL."""
         cursor = self._connection.execute(query, _bound(values))
         names = [column[0] for column in cursor.description]
-        return pd.DataFrame(cursor.fetchall(), columns=names)
+        table = np.array(cursor.fetchall(), object).reshape(-1, len(names))
+        pairs = zip(names, table.T, strict=True)
+        return {name: cells.astype(float) if name in NUMBERS else cells for name, cells in pairs}
 
-    def add(self, table: str, rows: pd.DataFrame) -> None:
-        assert self._connection is not None
+    def add(self, table: str, rows: Columns) -> None:
         self._connection.executemany(  # SQLite stores NaN as NULL.
-            f"INSERT INTO {table} ({', '.join(rows)}) VALUES ({', '.join('?' * rows.shape[1])})",
-            zip(*(column.tolist() for _, column in rows.items()), strict=True),
+            f"INSERT INTO {table} ({', '.join(rows)}) VALUES ({', '.join('?' * len(rows))})",
+            zip(*(column.tolist() for column in rows.values()), strict=True),
         )
 
-    def find(self, units: pd.DataFrame, any_time: np.ndarray) -> np.ndarray:
+    def decisions(self, numbers: np.ndarray) -> Columns:
+        """These decisions in this order, with a blank row for each 0."""
+        query = "SELECT d.* FROM json_each(?) n LEFT JOIN decisions d ON decision = n.value"
+        return self.columns(f"{query} ORDER BY n.key", numbers)
+
+    def find(self, units: Columns, any_time: np.ndarray) -> np.ndarray:
         """Each unit's current decision, or 0. An id at another time or in another lot is another
         run; where `any_time` allows, the id's latest run is taken."""
-        found, keys = np.zeros(len(units), int), units["key"]
+        found, sharing = np.zeros(len(any_time), int), Counter(units["key"])
         query = "SELECT decision, unit, lot FROM decisions WHERE current AND key = ?"
-        columns = (keys, units["unit"], units["lot"], units["time"], keys.duplicated(keep=False))
-        for row, (name, unit, lot, time, shared) in enumerate(zip(*columns, strict=True)):
+        columns = (units[name].tolist() for name in ("key", "unit", "lot", "time"))
+        for row, (name, unit, lot, time) in enumerate(zip(*columns, strict=True)):
             runs = self.run(f"{query} AND time = ?", name, time)
             if not runs and any_time[row]:
                 runs = self.run(f"{query} ORDER BY time DESC LIMIT 1000", name)
-            runs = [
-                run for run in runs if lot in ("", run[2]) or not run[2] or key(lot) == key(run[2])
-            ]
-            runs = [run for run in runs if run[1] == unit] or ([] if shared else runs)
+            runs = [run for run in runs if not (lot and run[2]) or key(lot) == key(run[2])]
+            runs = [run for run in runs if run[1] == unit] or (runs if sharing[name] == 1 else [])
             found[row] = runs[0][0] if runs else 0
         return found
+
+    def results(self, units: Columns, like: Study) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `[unit, target]`: each result's number or 0, its value, and whether it is attached to
+        the unit's run rather than waiting for it."""
+        query = "SELECT n.key AS row, r.* FROM json_each(?) n CROSS JOIN results r ON r.current"
+        found = self.columns(
+            f"{query} AND run IS NULL AND r.key = n.value UNION ALL {query} AND run = n.value",
+            *(units["key"], units["run"]),
+        )
+        column = target_columns(found, like)
+        found, column = take(found, column >= 0), column[column >= 0]
+        cells = np.full((3, *like.targets.shape), np.nan)
+        cells[:, found["row"].astype(int), column] = found["result"], found["actual"], found["run"]
+        return np.nan_to_num(cells[0]).astype(int), cells[1], cells[2] > 0
 
     def layout(self, study: Study) -> int:
         names = json.dumps(study.columns["name"].tolist())
         self.run("INSERT OR IGNORE INTO layouts (columns) VALUES (?)", names)
         return self.run("SELECT layout FROM layouts WHERE columns = ?", names)[0][0]
 
-    def study_of(self, rows: pd.DataFrame, like: Study) -> Study:
+    def study_of(self, rows: Columns, like: Study) -> Study:
         """Rows of `decisions` as a study. Inputs are matched by name, as models change."""
-        table = np.full((len(rows), like.table.shape[1]), np.nan, np.float32)
-        layouts, inputs = rows["layout"].to_numpy(), rows["inputs"].to_numpy()
+        layouts, inputs = rows["layout"], rows["inputs"]
+        table = np.full((len(inputs), like.table.shape[1]), np.nan, np.float32)
         for layout in set(layouts.tolist()):
             names = json.loads(
                 self.run("SELECT columns FROM layouts WHERE layout = ?", layout)[0][0]
@@ -160,33 +175,23 @@ class Log:
             )
             table[np.ix_(layouts == layout, source >= 0)] = stored[:, source[source >= 0]]
         texts = json.loads(f"[{','.join(rows['context'].tolist())}]")
-        context = {name: [text.get(name, "") for text in texts] for name in like.layout.context}
-        return replace(
-            like,
-            units=rows.reset_index(drop=True),
-            context=pd.DataFrame(context, pd.RangeIndex(len(rows)), dtype=str),
-            targets=like.targets[:0].reindex(range(len(rows))),
-            values=table.reshape(len(rows), *like.values.shape[1:]),
-        )
+        words = {name: [text.get(name, "") for text in texts] for name in like.layout.context}
+        units = pd.DataFrame({name: rows[name] for name in ("domain", "chamber", "time")})
+        values = table.reshape(len(units), *like.values.shape[1:])
+        context = pd.DataFrame(words, units.index, dtype=str)
+        return Study(units, context, units[[]], values, like.layout)
 
     def weights(self, units: pd.DataFrame, measured: np.ndarray) -> np.ndarray:
         """How many units each of an export's stands for; NaN where it was never scored.
 
         An audit stands for the skipped units around it, except those measured all the same.
         """
-        units = units.assign(key=units["unit"].map(loose))
         dealt = units["lot"].str.match(r"(block|unit) ")  # Stand-ins, which the log does not have.
-        found = self.find(
-            units.assign(lot=units["lot"].mask(dealt, "")), units["time"].isna().to_numpy()
-        )
-        runs = dict(self.run(f"SELECT decision, run FROM decisions WHERE decision {AMONG}", found))
-        run = pd.Series(found).map(runs)
-        first = self.frame(
-            "SELECT run, basis, chance_measured FROM decisions "
-            "WHERE decision = run AND decision BETWEEN ? AND ?",
-            run.min(),
-            run.max(),
-        ).set_index("run")
+        units = units.assign(key=units["unit"].map(loose), lot=units["lot"].mask(dealt, ""))
+        run = pd.Series(self.decisions(self.find(units, units["time"].isna().to_numpy()))["run"])
+        query = "SELECT run, basis, chance_measured FROM decisions WHERE decision = run"
+        first = self.columns(f"{query} AND decision BETWEEN ? AND ?", run.min(), run.max())
+        first = pd.DataFrame(first).set_index("run")
         skipped = first["basis"] == "low risk"
         unseen = skipped & ~first.index.isin(run[measured])
         counts = [side.rolling(NEARBY, 1, center=True).sum() for side in (unseen, skipped)]
@@ -194,13 +199,13 @@ class Log:
         return run.map(1 + others.where(first["basis"] == "random audit", 0)).to_numpy(float)
 
 
-def _bound(values: Iterable[Any]) -> Sequence[Any]:
-    """Arrays travel as JSON, for `AMONG`."""
-    return [
-        json.dumps(value.tolist())
-        if isinstance(value, np.ndarray | pd.Series)
-        else value.item()
-        if isinstance(value, np.generic)
-        else value
-        for value in values
-    ]
+def target_columns(results: Columns, like: Study) -> np.ndarray:
+    """Each result's place among the study's targets, or -1 if it has no target of that kind."""
+    places = {(name, spec.binary): i for i, (name, spec) in enumerate(like.layout.targets.items())}
+    kinds = zip(results["target"], results["pass_fail"], strict=True)
+    return np.array([places.get(kind, -1) for kind in kinds], int)
+
+
+def _bound(values: Iterable[Any]) -> list[Any]:
+    """Arrays travel as JSON, for `json_each`."""
+    return [json.dumps(v.tolist()) if isinstance(v, np.ndarray) else v for v in values]

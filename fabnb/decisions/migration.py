@@ -32,12 +32,12 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     }
     blank = np.full(ARRAY.validate_python(saved["targets"]).shape, np.nan)
     recent = old["recent"] = Recent(**saved, raw=blank)
-    if len(recent.units):
-        old["shelf"] = Shelf.fit(recent.units["time"], recent.units, old["champion"], follows=0)
+    if len(recent.times):
+        old["shelf"] = Shelf.fit(recent.results["time"], recent, old["champion"], follows=0)
     for (name, rule), labels in zip(old["rules"].items(), recent.targets.T, strict=True):
         if not targets[name]["fail"]:
             no_inputs = np.zeros((len(labels), 1))
-            ranges = result_ranges(labels, recent.units["domain"].to_numpy(), no_inputs)
+            ranges = result_ranges(labels, recent.results["domain"], no_inputs)
             old["intake"]["ranges"][name] = ranges
         # A model with feedback already answers to results, and must go on giving those answers.
         if not data.has_feedback:

@@ -11,9 +11,11 @@ from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 
 from fabnb.config.settings import Plan
+from fabnb.decisions.policy import Policy
+from fabnb.decisions.uncertainty import has_failed
+from fabnb.study.study import Columns, Study
 
 RANKED = 500  # A unit's risk is ranked among this many before it.
 REPAID_OVER = 150  # Units over which spending above or below the budget is evened out.
@@ -34,10 +36,10 @@ class Ledger:
 class Budget:
     """Picks the riskiest units, as many as the budget leaves room for."""
 
-    def __init__(self, share: float, audits: float, ledger: Ledger) -> None:
-        self.share, self.debt = share, ledger.debt
+    def __init__(self, share: float, audits: float, recent: list[float], debt: float) -> None:
+        self.share, self.debt = share, debt
         self.free = max(share - audits, 0) / (1 - audits) if audits < 1 else 0.0
-        self.recent = deque(ledger.priorities[-RANKED:])
+        self.recent = deque(recent[-RANKED:])
         self.ordered = sorted(self.recent)
 
     def picks(self, priority: float, draw: float) -> bool:
@@ -82,35 +84,68 @@ class Audits:
         return "random audit" if due else "low risk"
 
 
-def sample(units: pd.DataFrame, plan: Plan, ledger: Ledger, seed: int) -> dict[str, np.ndarray]:
-    """Each unit's `basis` and `chance_measured`, with the `skips` and `debt` after it.
+def act(
+    policy: Policy, batch: Study, units: Columns, targets: list[Columns], ledger: Ledger
+) -> Columns:
+    """One action for each unit, whatever its targets. The first basis that fits decides."""
+    plan, risks = policy.plan, np.array([rows["risk"] for rows in targets])
+    usable = np.array([rule.usable for rule in policy.rules.values()])
+    highest = np.nan_to_num(risks[usable]).max(axis=0, initial=0)
+    trusted = np.all([rows["doubts"] == "" for rows in targets], axis=0)
+    ranked = priority(risks, np.array([rows["high"] - rows["low"] for rows in targets]))
+    unskipped = "skipping not proven" if plan.budget or plan.measure_cost else "no skipping planned"
+    forced = {
+        "high risk": highest >= plan.hold_risk,
+        "no usable model": not usable.all(),
+        "not trusted": ~trusted,
+        unskipped: not policy.skipping,
+        "risk": (highest >= plan.skip_risk) | np.isin(units["sampled"], ["risk", "high risk"]),
+        "random audit": units["sampled"] == "random audit",
+    }
+    resulted = ~np.isnan(batch.targets.to_numpy()).all(axis=1)
+    decided = {
+        "basis": np.select(list(forced.values()), list(forced), "").astype(object),
+        "priority": np.where(trusted, ranked, np.nan),
+    }
+    # A row that only brings a result asks for no measurement.
+    counts = policy.skipping & (trusted | ~resulted)
+    decided |= _sample(units | decided | {"counts": counts}, policy, ledger)
+    decided["chance_measured"][resulted] = 1
+    decided["basis"][has_failed(batch)] = "failed result"  # Even if it is a typo.
+    return decided | {"action": actions(decided["basis"])}
 
-    `units` has `time`, `chamber`, `ticket`, `priority` (NaN if it is not to be ranked), `counts`
-    (against the budget) and `basis`, which is empty where the plan is free to choose.
-    """
+
+def priority(risks: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """From `[target, unit]`: the chance that any target fails or, if none can, the uncertainty."""
+    if np.isnan(risks).all():
+        return widths.prod(axis=0) ** (1 / len(widths))
+    return -np.expm1(np.nansum(np.log1p(-np.minimum(risks, 1 - 1e-12)), axis=0))
+
+
+def _sample(units: Columns, policy: Policy, ledger: Ledger) -> Columns:
+    """Fill in each empty `basis`, and give each unit's chance and the plan's state after it."""
+    plan, basis = policy.plan, units["basis"]
     audits = Audits(plan, ledger)
-    budget = Budget(plan.budget, audits.chance, ledger) if plan.budget else None
+    recent = [*policy.priorities, *ledger.priorities]
+    budget = Budget(plan.budget, audits.chance, recent, ledger.debt) if plan.budget else None
     costs = plan.measure_cost / plan.escape_cost if plan.measure_cost and plan.escape_cost else 1
-    basis = units["basis"].to_numpy(object, copy=True)
-    chance, skips, debt = np.ones(len(units)), np.zeros(len(units), int), np.zeros(len(units))
-    rows = list(
-        zip(*(units[n].tolist() for n in ("chamber", "ticket", "priority", "counts")), strict=True)
-    )
-    for row in np.argsort(units["time"].to_numpy(), kind="stable").tolist():
-        chamber, ticket, priority, counts = rows[row]
+    chance, skips, debt = np.ones(len(basis)), np.zeros(len(basis), int), np.zeros(len(basis))
+    priorities = units["priority"].tolist()
+    for row in np.argsort(units["time"], kind="stable").tolist():
+        chamber, rank = units["chamber"][row], priorities[row]
         if not basis[row]:
-            tie, audit = _lottery(ticket, seed)
-            risky = budget.picks(priority, tie) if budget else priority >= costs
+            tie, audit = _lottery(units["ticket"][row], policy.champion.seed)
+            risky = budget.picks(rank, tie) if budget else rank >= costs
             basis[row] = "risk" if risky else audits.basis(chamber, audit)
             chance[row] = audits.chance if basis[row] in ("low risk", "random audit") else 1
         skips[row] = audits.skips.setdefault(chamber, 0)
         if budget:
-            if not math.isnan(priority):
-                budget.rank(priority)
-            if counts:
+            if not math.isnan(rank):
+                budget.rank(rank)
+            if units["counts"][row]:
                 budget.spend(basis[row] != "low risk")
             debt[row] = budget.debt
-    return {"basis": basis, "chance_measured": chance, "skips": skips, "debt": debt}
+    return {"chance_measured": chance, "skips": skips, "debt": debt}
 
 
 def actions(basis: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.study.history import streams
-from fabnb.study.study import Study
+from fabnb.study.study import Columns, Study
 
 GAP = 1.5  # A value this many ranges beyond all nearer ones is not of their kind.
 LEAST_RESULTS = 12  # With fewer, chance alone leaves such gaps.
@@ -59,19 +59,20 @@ def _explained(inputs: np.ndarray, far: np.ndarray) -> bool:
     return bool(gamma.sf(evidence.max(), far.sum()) * len(evidence) < 1e-3)
 
 
-def gross(units: pd.DataFrame, labels: np.ndarray, ranges: Ranges) -> np.ndarray:
+def gross(units: pd.DataFrame | Columns, labels: np.ndarray, ranges: Ranges) -> np.ndarray:
     """Results outside their domain's range, unless the chamber's earlier ones had moved there."""
-    domains = units["domain"].to_numpy()
-    low, high = np.full(len(units), -np.inf), np.full(len(units), np.inf)
+    domains = np.asarray(units["domain"])
+    low, high = np.full(len(labels), -np.inf), np.full(len(labels), np.inf)
     for name, limits in ranges.items():
         low[domains == name], high[domains == name] = limits
     outside = (labels < low) | (labels > high)
     if not outside.any():
         return outside
-    results = pd.Series(labels)[units["arrival"].fillna(units["time"]).argsort(kind="stable")]
-    before = results.dropna().groupby(streams(units))
+    order = np.argsort(np.fmax(units["arrival"], units["time"]), kind="stable")
+    results = pd.Series(labels).iloc[order].dropna()
+    before = results.groupby(streams(units)[results.index])
     level = before.transform(lambda own: own.shift().rolling(NEIGHBOURS).median())
-    distance = np.abs(labels - level.reindex(range(len(units))).to_numpy())
+    distance = np.abs(labels - level.reindex(range(len(labels))).to_numpy())
     # A sentinel repeats exactly, which a real level does not.
     return outside & ~((distance > 0) & (distance < (high - low) / 3))
 

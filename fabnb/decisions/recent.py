@@ -9,7 +9,7 @@ import pandas as pd
 from fabnb.models.base import Model
 from fabnb.study.history import known_at, streams
 from fabnb.study.stored import Array, Stored
-from fabnb.study.study import Study
+from fabnb.study.study import Columns, Study
 
 NEWEST, NEWEST_PER_STREAM = 2500, 100
 PREDICTED = 450  # As many as recalibration looks back over.
@@ -45,6 +45,7 @@ class Recent(Stored):
         )
 
     @cached_property
-    def units(self) -> pd.DataFrame:
-        times = dict(zip(TIMES, self.times.T, strict=True))
-        return pd.DataFrame(self.text, columns=TEXT).assign(**times)
+    def results(self) -> Columns:
+        """`actual`, `raw` and `miss` (an error in the intervals' usual scale) are by target."""
+        units = dict(zip(TEXT + TIMES, [*self.text.T.astype(object), *self.times.T], strict=True))
+        return units | {"actual": self.targets, "raw": self.raw, "miss": self.raw * np.nan}

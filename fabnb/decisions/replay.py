@@ -93,8 +93,8 @@ def replay(
     for done, rows in enumerate(batches.values(), 1):
         batch = blind.take(rows)
         scores = service.score(policy, batch, log, Audit(), explain=False)
-        parts.append(scores.assign(row=np.tile(rows, len(policy.rules))))
-        measured = (scores["action"][: len(rows)] != "skip").to_numpy()
+        parts.append(pd.DataFrame(scores | {"row": np.tile(rows, len(policy.rules))}))
+        measured = scores["action"][: len(rows)] != "skip"
         results = replace(batch, targets=typed.iloc[rows].reset_index(drop=True))
         service.record(policy, results.take(measured), log, Audit())
         if progress:

@@ -23,16 +23,8 @@ from fabnb.study.study import Study
 
 MODEL_FILE = "model.json"
 COLUMNS = ["unit", "target", "predicted", "low", "high", "risk", "trusted", "doubts", "action"]
-COLUMNS += [
-    "basis",
-    "reasons",
-    "advice",
-    "chamber",
-    "actual",
-    "chance_measured",
-    "model",
-    "scored_at",
-]
+COLUMNS += ["basis", "reasons", "advice", "chamber", "actual", "chance_measured"]
+COLUMNS += ["model", "scored_at"]
 Source: TypeAlias = pd.DataFrame | str | Path | list[str] | None
 
 
@@ -73,8 +65,9 @@ class Scorer(Policy):
                 "or use `fabnb record` for a file of results."
             )
         opened = Log(Path(log), self.study) if log else None
-        scores = service.score(self, batch, opened, audit)[COLUMNS]
-        if not log and (results := batch.targets.notna().any(axis=1)).any():
+        rows = service.score(self, batch, opened, audit)
+        scores = pd.DataFrame({name: rows[name] for name in COLUMNS})
+        if not log and (results := ~np.isnan(batch.targets.to_numpy()).all(axis=1)).any():
             timed = results & batch.units[["time", "arrival"]].notna().all(axis=1)
             audit.count("results", "fed back within this file", timed.sum())
             audit.count(

@@ -2,211 +2,187 @@
 
 import hashlib
 import json
+from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
-import pandas as pd
 
-from fabnb.decisions.decide import Decisions, Memory, decide, with_failures
+from fabnb.decisions.decide import Memory, decide
 from fabnb.decisions.intake import set_aside
-from fabnb.decisions.log import AMONG, Log, loose
+from fabnb.decisions.log import AMONG, Log, loose, target_columns
 from fabnb.decisions.plan import RANKED, SAMPLED, Ledger, actions
 from fabnb.decisions.policy import Policy
-from fabnb.decisions.recent import NEWEST
+from fabnb.decisions.recent import NEWEST, TEXT, TIMES
 from fabnb.decisions.trust import LONGEST_RUN
+from fabnb.decisions.uncertainty import has_failed
 from fabnb.study.audit import Audit
-from fabnb.study.study import Study
+from fabnb.study.study import Columns, Study, take
 
 PREDICTED = ["raw", "scale", "predicted", "low", "high", "risk", "doubts", "reasons", "advice"]
-DECIDED = ["action", "basis", "chance_measured", "model", "scored_at"]
+DECIDED = ["action", "basis", "chance_measured", "model", "scored_at", "priority", "skips", "debt"]
 PLACES = ["lot", "domain", "chamber"]
 
 
 def score(
     policy: Policy, batch: Study, log: Log | None, audit: Audit, explain: bool = True
-) -> pd.DataFrame:
+) -> Columns:
     """A row for each target and unit. A unit that this model has decided keeps its decision."""
-    batch = _keyed(batch)
+    units = _keyed(batch)
     if log is None:
-        batch = _timed(policy, batch, -np.inf)
-        return _rows(batch, _decided(policy, batch, Memory.empty(batch), audit, explain))
-    with log:
-        given = batch.targets
-        batch, settled = _recalled(policy, batch, log)
-        clock = log.run("SELECT time FROM decisions ORDER BY decision DESC LIMIT 1")
-        batch = _timed(policy, batch, clock[0][0] if clock else -np.inf)
-        fresh, decision = ~settled, batch.units["decision"].to_numpy(copy=True)
+        rows = _decided(policy, batch, _timed(policy, units, 0), Memory(), audit, explain)
+    else:
+        with log:
+            batch, rows = _with_log(policy, batch, units, log, audit, explain)
+    shared = {name: np.tile(units[name], len(policy.rules)) for name in ("unit", "chamber")}
+    actual = batch.targets.to_numpy().T.ravel()
+    return rows | shared | {"actual": actual, "trusted": rows["doubts"] == ""}
+
+
+def _with_log(
+    policy: Policy, batch: Study, units: Columns, log: Log, audit: Audit, explain: bool
+) -> tuple[Study, Columns]:
+    given = batch.targets.notna().to_numpy()
+    batch, settled = _recalled(policy, batch, units, log)
+    clock = log.run("SELECT time FROM decisions ORDER BY decision DESC LIMIT 1")
+    units |= _timed(policy, units, clock[0][0] if clock else 0)
+    if settled.any():  # Their results go in first, to inform the new units.
         audit.count("units", "scored before, and left as decided", settled.sum())
-        log.run(f"UPDATE decisions SET current = 0 WHERE decision {AMONG}", decision[fresh])
-        _keep_results(batch.take(settled), given[settled], log, audit)
-        if fresh.any():
-            new = batch.take(fresh)
-            decided = _decided(policy, new, _memory(policy, new, log), audit, explain)
-            decision[fresh] = new.units["decision"] = _write(new, decided, log)
-            new.units["run"] = new.units["run"].where(new.units["run"] > 0, new.units["decision"])
-            _keep_results(new, given[fresh], log, audit)
-        return _rows(batch, _read(decision, batch, log))
+        _keep_results(batch.take(settled), take(units, settled), given[settled], log, audit)
+    if (fresh := ~settled).any():
+        new, own = batch.take(fresh), take(units, fresh)
+        log.run(f"UPDATE decisions SET current = 0 WHERE decision {AMONG}", own["decision"])
+        decided = _decided(policy, new, own, _memory(policy, new, own, log), audit, explain)
+        units["decision"][fresh], own["run"] = _write(new, own, decided, log)
+        _keep_results(new, own, given[fresh], log, audit)
+    return batch, _read(units["decision"], batch, log)
 
 
 def record(policy: Policy, batch: Study, log: Log, audit: Audit) -> None:
     """Add results to the log. One whose unit has not been scored waits for it."""
-    batch = _keyed(batch)
+    units = _keyed(batch)
     with log:
-        found = log.find(batch.units, np.ones(len(batch), bool))
-        logged = _logged(found, log)
-        units = batch.units.assign(
-            run=logged["run"].fillna(0).astype(int),
-            time=logged["time"],
-            arrival=batch.units["arrival"].fillna(logged["due"]),
-        )
-        _keep_results(replace(batch, units=units), batch.targets, log, audit)
+        logged = log.decisions(log.find(units, np.ones(len(batch), bool)))
+        units |= {"run": np.nan_to_num(logged["run"]).astype(int), "time": logged["time"]}
+        units["arrival"] = np.where(np.isnan(units["arrival"]), logged["due"], units["arrival"])
+        _keep_results(batch, units, batch.targets.notna().to_numpy(), log, audit)
     for name, ranges in policy.intake.ranges.items():
         limits = [ranges.get(domain, (np.nan, np.nan)) for domain in logged["domain"]]
         (low, high), values = np.reshape(limits, (-1, 2)).T, batch.targets[name].to_numpy()
-        if (wild := (values < low) | (values > high)).any():
-            audit.note(_set_aside(name, units["unit"][wild], values[wild]))
-    if (failing := with_failures(np.full(len(batch), ""), batch) != "").any():
-        audit.note(f"Failing results: {failing.sum():,}, such as {units['unit'][failing].iat[0]}.")
+        _note_gross(name, units["unit"], values, (values < low) | (values > high), audit)
+    if len(failing := units["unit"][has_failed(batch)]):
+        audit.note(f"Failing results: {len(failing):,}, such as {failing[0]}.")
 
 
-def _set_aside(name: str, units: pd.Series, values: np.ndarray) -> str:
-    return f"{set_aside(name, units, values)} They count only if later results stay there."
+def _note_gross(
+    name: str, units: np.ndarray, values: np.ndarray, gross: np.ndarray, audit: Audit
+) -> None:
+    if gross.any():
+        named = set_aside(name, units[gross], values[gross])
+        audit.note(f"{named} They count only if later results stay there.")
 
 
-def _keyed(batch: Study) -> Study:
+def _keyed(batch: Study) -> Columns:
     """A unit without an id is known by its time and readings."""
-    units = batch.units
-    keys = pd.Series([loose(unit) for unit in units["unit"].tolist()], dtype=str)
-    if len(rows := np.flatnonzero(~units["named"])):
-        contents = np.nan_to_num(np.column_stack([units["time"], batch.table])[rows], nan=np.inf)
-        marks = pd.Series([hashlib.sha1(row.tobytes()).hexdigest() for row in contents], rows)
-        keys[rows] = "#" + marks + "-" + marks.groupby(marks).cumcount().astype(str)
-    return replace(batch, units=units.assign(key=keys, sampled=""))
+    units = {name: column.to_numpy(copy=True) for name, column in batch.units.items()}
+    keys, seen = np.array([loose(unit) for unit in units["unit"]], object), Counter[str]()
+    for row in np.flatnonzero(~units["named"]):
+        contents = np.nan_to_num(np.append(units["time"][row], batch.table[row]), nan=np.inf)
+        mark = hashlib.sha1(contents.tobytes()).hexdigest()
+        keys[row] = f"#{mark}-{seen[mark]}"
+        seen[mark] += 1
+    return units | {"key": keys, "sampled": np.full(len(batch), "", object)}
 
 
-def _timed(policy: Policy, batch: Study, clock: float) -> Study:
+def _timed(policy: Policy, units: Columns, clock: float) -> Columns:
     """A unit without a time is taken to be running now, with its own result still to come."""
-    units = batch.units
-    untimed = units["time"].isna()
-    now = np.nanmax([clock, policy.recent.times.max(initial=0), *units[["time", "arrival"]].max()])
-    time = units["time"].mask(untimed, now + untimed.cumsum())
-    tickets = [f"{key}/{time}" for key, time in zip(units["key"].tolist(), time, strict=True)]
-    added = {"time": time, "arrival": units["arrival"].mask(untimed), "ticket": tickets}
-    return replace(batch, units=units.assign(**added, untimed=untimed))
+    untimed = np.isnan(units["time"])
+    now = np.nanmax(
+        np.hstack([clock, policy.recent.times.ravel(), units["time"], units["arrival"]])
+    )
+    time = np.where(untimed, now + untimed.cumsum(), units["time"])
+    tickets = [f"{key}/{when}" for key, when in zip(units["key"], time.tolist(), strict=True)]
+    added = {"time": time, "arrival": np.where(untimed, np.nan, units["arrival"])}
+    return units | added | {"ticket": np.array(tickets, object), "untimed": untimed}
 
 
-def _logged(decisions: np.ndarray, log: Log) -> pd.DataFrame:
-    rows = log.frame(f"SELECT * FROM decisions WHERE decision {AMONG}", decisions[decisions > 0])
-    rows = rows.astype(dict.fromkeys(("run", "time", "due", "chance_measured"), float))
-    return rows.set_index("decision").reindex(decisions).reset_index(drop=True)
-
-
-def _recalled(policy: Policy, batch: Study, log: Log) -> tuple[Study, np.ndarray]:
-    """The batch with its gaps filled from the log, and which units need no new decision."""
+def _recalled(policy: Policy, batch: Study, units: Columns, log: Log) -> tuple[Study, np.ndarray]:
+    """Fill the gaps of `batch` and `units` from the log, and say which need no new decision."""
     bare = np.isnan(batch.table).all(axis=1)
-    found = log.find(batch.units, bare | batch.units["time"].isna().to_numpy())
-    units, context = batch.units.assign(decision=found, run=0), batch.context.copy()
-    settled, values = np.zeros(len(batch), bool), batch.values
-    if len(rows := np.flatnonzero(found)):
-        old = log.study_of(_logged(found[rows], log), batch)
-        values = np.array(batch.values)
+    units["decision"] = log.find(units, bare | np.isnan(units["time"]))
+    units["run"], settled = np.zeros(len(batch), int), np.zeros(len(batch), bool)
+    if len(rows := np.flatnonzero(units["decision"])):
+        logged = log.decisions(units["decision"][rows])
+        old, values = log.study_of(logged, batch), np.array(batch.values)
         values[rows] = np.where(np.isnan(values[rows]), old.values, values[rows])
-        texts = [(units, old.units, name) for name in [*PLACES, "warning"]]
         same = np.isclose(values[rows], old.values, 0, 0, equal_nan=True).all(axis=(1, 2))
-        for own, logged, name in texts + [(context, old.context, name) for name in context]:
-            was, now = logged[name].to_numpy(), own[name].to_numpy()[rows]
-            own.loc[rows, name] = np.where(now == "", was, now)
-            same &= (now == "") | (now == was)
-        this_model = (old.units["model"] == policy.version).to_numpy()
+        context = {name: column.to_numpy(copy=True) for name, column in batch.context.items()}
+        texts = [(units[name], logged[name]) for name in [*PLACES, "warning"]]
+        for now, was in texts + [(context[name], old.context[name].to_numpy()) for name in context]:
+            now[rows] = np.where(now[rows] == "", was, now[rows])
+            same &= now[rows] == was
+        this_model = logged["model"] == policy.version
         settled[rows] = bare[rows] | same & this_model
-        units.loc[rows, "run"] = old.units["run"].to_numpy(int)
-        units.loc[rows, "time"] = old.units["time"].to_numpy()
-        units["arrival"] = units["arrival"].fillna(old.units["due"].set_axis(rows))
-        sampled = this_model & old.units["basis"].isin(SAMPLED).to_numpy()
-        units.loc[rows[sampled], "sampled"] = old.units["basis"].to_numpy()[sampled]
-    results = _results(units, batch, log).pivot(index="row", columns="target", values="actual")
-    targets = batch.targets.fillna(results.astype(float))
-    return replace(batch, units=units, context=context, targets=targets, values=values), settled
+        units["run"][rows], units["time"][rows] = logged["run"], logged["time"]
+        arrival = units["arrival"][rows]
+        units["arrival"][rows] = np.where(np.isnan(arrival), logged["due"], arrival)
+        sampled = this_model & np.isin(logged["basis"], SAMPLED)
+        units["sampled"][rows[sampled]] = logged["basis"][sampled]
+        batch = replace(batch, context=batch.context.assign(**context), values=values)
+    results = log.results(units, batch)[1]
+    return replace(batch, targets=batch.targets.where(batch.targets.notna(), results)), settled
 
 
-def _results(units: pd.DataFrame, like: Study, log: Log) -> pd.DataFrame:
-    """The logged results of these units, by `row`, with those that were waiting for them."""
-    columns = (
-        "SELECT result, run, key, target, pass_fail, actual, arrival FROM results WHERE current"
-    )
-    own = log.frame(f"{columns} AND run {AMONG}", units["run"][units["run"] > 0])
-    waiting = log.frame(f"{columns} AND run IS NULL AND key {AMONG}", units["key"])
-    rows = units[["run", "key"]].reset_index(names="row")
-    matched = pd.concat(
-        [
-            waiting.astype({"key": str}).merge(rows[["row", "key"]], on="key"),
-            own.astype({"run": int}).merge(rows[["row", "run"]], on="run"),
-        ]
-    )
-    return matched[_of_targets(matched, like)].drop_duplicates(["row", "target"], keep="last")
-
-
-def _of_targets(results: pd.DataFrame, like: Study) -> pd.Series:
-    kinds = {name: int(spec.binary) for name, spec in like.layout.targets.items()}
-    return results["target"].map(kinds) == results["pass_fail"]
-
-
-def _keep_results(batch: Study, given: pd.DataFrame, log: Log, audit: Audit) -> None:
-    """Write the results that are new or changed. `given` are those that the user just sent."""
-    row, column = np.nonzero(batch.targets.notna().to_numpy())
-    if not len(row):
-        return
-    units = batch.units.iloc[row].reset_index(drop=True)
-    new = units[["unit", "key"]].assign(
-        run=units["run"].where(units["run"] > 0),
-        target=batch.targets.columns[column],
-        pass_fail=np.array([int(spec.binary) for spec in batch.layout.targets.values()])[column],
-        actual=batch.targets.to_numpy()[row, column],
+def _keep_results(batch: Study, units: Columns, given: np.ndarray, log: Log, audit: Audit) -> None:
+    """Write the results that are new or changed. `given` marks those that the user just sent."""
+    actual, placed = batch.targets.to_numpy(), units["run"][:, None] > 0
+    result, before, attached = log.results(units, batch)
+    changed = ~np.isnan(actual) & ((actual != before) | placed & ~attached)
+    log.run(f"UPDATE results SET current = 0 WHERE result {AMONG}", result[changed])
+    row, column = np.nonzero(changed)
+    new = {
+        "unit": units["unit"][row],
+        "key": units["key"][row],
+        "run": np.where(placed[row, 0], units["run"][row], np.nan),
+        "target": batch.targets.columns[column],
+        "pass_fail": np.array([spec.binary for spec in batch.layout.targets.values()])[column],
+        "actual": actual[changed],
         # With no time of its own, a result is known to every later unit from now on.
-        arrival=np.fmax(units["arrival"], units["time"]),
-        recorded_at=_now(),
-    )
-    old = _results(batch.units, batch, log).set_index(["row", "target"])
-    old = old.reindex(pd.MultiIndex.from_arrays([row, new["target"]])).reset_index(drop=True)
-    repeated = (old["actual"] == new["actual"]).to_numpy()
-    unchanged = repeated & (old["run"].notna() | new["run"].isna()).to_numpy()
-    replaced = old["result"][~unchanged].dropna().astype(int)
-    log.run(f"UPDATE results SET current = 0 WHERE result {AMONG}", replaced)
-    log.add("results", new[~unchanged])
+        "arrival": np.fmax(units["arrival"], units["time"])[row],
+        "recorded_at": _now(len(row)),
+    }
+    log.add("results", new)
     fates = np.select(
-        [new["run"].isna(), repeated, old["result"].notna()],
+        [~placed, actual == before, result > 0],
         ["kept until their units are scored", "already in the log", "replaced an earlier value"],
         "added to the log",
     )
-    for fate in fates[given.notna().to_numpy()[row, column]].tolist():
-        audit.count("results", fate, 1)
+    for fate, count in Counter(fates[given].tolist()).items():
+        audit.count("results", fate, count)
 
 
-def _memory(policy: Policy, batch: Study, log: Log) -> Memory:
+def _memory(policy: Policy, batch: Study, units: Columns, log: Log) -> Memory:
     """Every query reads a bounded number of rows from an index, however long the log is."""
-    names, units = list(policy.rules), batch.units
-    results = log.frame(
+    found = log.columns(
         "SELECT d.decision, d.unit, lot, domain, chamber, time, arrival, context, layout, inputs, "
         "r.target, pass_fail, actual, raw, abs(actual - predicted) / scale AS miss "
         "FROM results r CROSS JOIN decisions d ON d.run = r.run AND d.current "
         "LEFT JOIN predictions p ON p.decision = d.decision AND p.target = r.target "
         "AND model = ? AND raw IS NOT NULL "
         "WHERE r.current AND r.run IS NOT NULL AND arrival < ? ORDER BY arrival DESC LIMIT ?",
-        policy.version,
-        units["time"].max(),
-        NEWEST * len(names),
+        *(policy.version, units["time"].max(), NEWEST * len(policy.rules)),
     )
-    results = results[_of_targets(results, batch)]
-    firsts = results.drop_duplicates("decision")[::-1]  # Each with its latest arrival.
-    row = pd.Index(firsts["decision"]).get_indexer(results["decision"])
-    actual, raw, misses = np.full((3, len(firsts), len(names)), np.nan)
-    for array, name in ((actual, "actual"), (raw, "raw"), (misses, "miss")):
-        array[row, pd.Index(names).get_indexer(results["target"])] = results[name].astype(float)
-    measured = log.study_of(firsts.astype({"time": float, "arrival": float}), batch)
+    column = target_columns(found, batch)
+    found, column = take(found, column >= 0), column[column >= 0]
+    _, firsts, row = np.unique(found["decision"], return_index=True, return_inverse=True)
+    results = take({name: found[name] for name in TEXT + TIMES}, firsts)  # With the last arrival.
+    for name in ("actual", "raw", "miss"):
+        results[name] = np.full((len(firsts), len(policy.rules)), np.nan)
+        results[name][row, column] = found[name]
 
     before, ledger = [], Ledger()
-    for (domain, chamber), start in units.groupby(["domain", "chamber"])["time"].min().items():
+    for domain, chamber in set(zip(units["domain"], units["chamber"], strict=True)):
+        start = units["time"][(units["domain"] == domain) & (units["chamber"] == chamber)].min()
         before += log.run(
             "SELECT decision FROM decisions WHERE current AND domain = ? AND chamber = ? "
             "AND time < ? ORDER BY time DESC LIMIT ?",
@@ -221,81 +197,57 @@ def _memory(policy: Policy, batch: Study, log: Log) -> Memory:
     )
     ledger.priorities = [rank for _, own, rank, _ in plans[::-1] if own and rank is not None]
     ledger.debt = plans[0][3] if plans else 0.0
-    earlier = log.frame(
+    earlier = log.columns(
         f"SELECT * FROM decisions WHERE current AND decision {AMONG}",
         np.array([row[0] for row in before + plans[:LONGEST_RUN]], int),
     )
-    return Memory(
-        replace(measured, targets=pd.DataFrame(actual, columns=names)),
-        raw,
-        misses,
-        log.study_of(earlier, batch),
-        ledger,
-    )
+    measured = log.study_of(take(found, firsts), batch)
+    return Memory(measured, results, log.study_of(earlier, batch), ledger)
 
 
 def _decided(
-    policy: Policy, batch: Study, memory: Memory, audit: Audit, explain: bool
-) -> Decisions:
-    decided = decide(policy, batch, memory, explain)
-    decided.units = decided.units.assign(model=policy.version, scored_at=_now())
+    policy: Policy, batch: Study, units: Columns, memory: Memory, audit: Audit, explain: bool
+) -> Columns:
+    rows = decide(policy, batch, units, memory, explain)
     audit.count("units", "decided", len(batch))
-    for name, rows in decided.targets.items():
-        if (wild := rows["set_aside"]).any():
-            audit.note(_set_aside(name, batch.units["unit"][wild], batch.targets[name][wild]))
-    return decided
+    for name, gross in zip(policy.rules, rows["gross"].reshape(-1, len(batch)), strict=True):
+        _note_gross(name, units["unit"], batch.targets[name].to_numpy(), gross, audit)
+    size = len(rows["target"])
+    return rows | {"model": np.full(size, policy.version, object), "scored_at": _now(size)}
 
 
-def _write(batch: Study, decided: Decisions, log: Log) -> np.ndarray:
-    """Rows go in in the plan's order, so that the last one holds its state."""
-    units, order = batch.units, np.argsort(batch.units["time"].to_numpy(), kind="stable")
+def _write(batch: Study, units: Columns, rows: Columns, log: Log) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's decision and run. The last row written is the newest, with the plan's state."""
+    order = np.argsort(units["time"], kind="stable")
     (last,) = log.run("SELECT coalesce(max(decision), 0) FROM decisions")[0]
     decision = last + 1 + np.argsort(order)
     context = batch.context.to_dict("records") or [{}] * len(batch)
-    rows = units[["unit", "key", *PLACES, "time", "warning"]].assign(
-        decision=decision,
-        run=np.where(units["run"] > 0, units["run"], decision),
-        due=units["arrival"],
-        context=[json.dumps(texts) for texts in context],
-        layout=log.layout(batch),
-        inputs=[row.tobytes() for row in batch.table.astype("<f4")],
+    new = {name: units[name] for name in ["unit", "key", *PLACES, "time", "warning"]} | {
+        "decision": decision,
+        "run": np.where(units["run"] > 0, units["run"], decision),
+        "due": units["arrival"],
+        "context": np.array([json.dumps(texts) for texts in context], object),
+        "layout": np.full(len(batch), log.layout(batch)),
+        "inputs": np.array([row.tobytes() for row in batch.table.astype("<f4")], object),
+    }
+    log.add("decisions", take(new | {name: rows[name] for name in DECIDED}, order))
+    predicted = {name: rows[name] for name in ["target", *PREDICTED] if name in rows}
+    log.add("predictions", predicted | {"decision": np.resize(decision, len(rows["target"]))})
+    return decision, new["run"]
+
+
+def _read(decisions: np.ndarray, batch: Study, log: Log) -> Columns:
+    rows = log.columns(
+        f"SELECT t.value AS target, {', '.join(DECIDED + PREDICTED)} "
+        "FROM json_each(?) t CROSS JOIN json_each(?) u CROSS JOIN decisions d "
+        "ON d.decision = u.value LEFT JOIN predictions p "
+        "ON p.decision = d.decision AND p.target = t.value ORDER BY t.key, u.key",
+        *(batch.targets.columns.to_numpy(), decisions),
     )
-    log.add("decisions", pd.concat([rows, decided.units], axis=1).iloc[order])
-    for name, rows in decided.targets.items():
-        log.add("predictions", rows[PREDICTED].assign(decision=decision, target=name))
-    return decision
+    rows["basis"][np.resize(has_failed(batch), len(rows["basis"]))] = "failed result"
+    rows["doubts"][np.isnan(rows["predicted"])] = "scored before this target was added"
+    return rows | {"action": actions(rows["basis"])}
 
 
-def _read(decisions: np.ndarray, batch: Study, log: Log) -> Decisions:
-    units = log.frame(
-        f"SELECT decision, priority, {', '.join(DECIDED)} FROM decisions WHERE decision {AMONG}",
-        decisions,
-    )
-    units = units.set_index("decision").loc[decisions].reset_index(drop=True)
-    units["basis"] = with_failures(units["basis"].to_numpy(), batch)
-    units["action"] = actions(units["basis"].to_numpy())
-    targets = {}
-    for name in batch.targets:
-        query = f"SELECT * FROM predictions WHERE target = ? AND decision {AMONG}"
-        rows = log.frame(query, name, decisions).set_index("decision").reindex(decisions)
-        rows = rows.astype(dict.fromkeys(PREDICTED[:6], float)).reset_index(drop=True)
-        targets[name] = rows.fillna({"doubts": "scored before this target was added"})
-    return Decisions(units, targets)
-
-
-def _rows(batch: Study, decided: Decisions) -> pd.DataFrame:
-    shared = {name: decided.units[name] for name in [*DECIDED, "priority"]}
-    shared |= {name: batch.units[name] for name in ("unit", "chamber")}
-    parts = [
-        pd.DataFrame(
-            shared
-            | {column: rows[column] for column in PREDICTED}
-            | {"target": name, "actual": batch.targets[name], "trusted": rows["doubts"] == ""}
-        )
-        for name, rows in decided.targets.items()
-    ]
-    return pd.concat(parts, ignore_index=True)
-
-
-def _now() -> str:
-    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+def _now(count: int) -> np.ndarray:
+    return np.full(count, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", object)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.settings import Plan
-from fabnb.decisions.recent import NEWEST
+from fabnb.decisions.recent import NEWEST, TIMES, Recent
 from fabnb.models.blend import Blend
 from fabnb.models.tracker import Tracker
 from fabnb.study.history import streams
@@ -26,13 +26,12 @@ class Shelf(Stored):
     known: float  # A chamber with no later result counts as measured at this time.
 
     @classmethod
-    def fit(
-        cls, time: pd.Series, remembered: pd.DataFrame, champion: Blend, follows: float | None
-    ) -> Self:
+    def fit(cls, time: np.ndarray, recent: Recent, champion: Blend, follows: float | None) -> Self:
         """`follows` says how far the champion follows feedback; it is None without any."""
-        since, until = time.min(), time.max()
+        since, until = np.nanmin(time), np.nanmax(time)
+        remembered = pd.DataFrame(recent.times, columns=TIMES)
         span, arrivals = until - since, remembered["arrival"].sort_values()
-        waits = arrivals.groupby(streams(remembered)).diff().fillna(0)
+        waits = arrivals.groupby(streams(recent.results)[arrivals.index]).diff().fillna(0)
         usual = 3 * (waits.quantile(0.99) + (arrivals - remembered["time"]).median())
         lasts = max(span, 365 * DAY)
         if follows is None:

@@ -13,9 +13,8 @@ from fabnb.config.settings import Advice, Evaluation, Plan
 from fabnb.decisions.advice import Adviser
 from fabnb.decisions.champion import Choice
 from fabnb.decisions.correction import Correction
-from fabnb.decisions.decide import priority
 from fabnb.decisions.intake import Intake
-from fabnb.decisions.plan import RANKED
+from fabnb.decisions.plan import RANKED, priority
 from fabnb.decisions.plausible import natural_limits
 from fabnb.decisions.policy import Rule
 from fabnb.decisions.reasons import Reasons
@@ -133,7 +132,7 @@ def _calibrated(
         errors = (rows["actual"] - rows["predicted"]).to_numpy()
         rule.uncertainty = Uncertainty.fit(units, errors, name, coverage)
         rule.correction = Correction.fit(
-            rows.assign(raw=rows["predicted"], stream=streams(units).to_numpy()),
+            rows.assign(raw=rows["predicted"], stream=streams(units)),
             rule.uncertainty.domain_spreads,
             follows=Outcome.fit(earlier, name).tracking,
         )
@@ -170,7 +169,7 @@ def _beside(champion: Blend, study: Study, domains: list[str], advice: Advice) -
     if study.units["feedback"].any():
         follows = max(outcome.tracking for outcome in Outcome.fit_all(study))
     if study.units["time"].notna().any():
-        shelf = Shelf.fit(study.units["time"], recent.units, champion, follows)
+        shelf = Shelf.fit(study.units["time"].to_numpy(), recent, champion, follows)
     return {
         "champion": champion,
         "reasons": reasons,

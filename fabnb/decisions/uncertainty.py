@@ -8,6 +8,7 @@ import pandas as pd
 from fabnb.config.options import Target
 from fabnb.study.history import history_name, known_at
 from fabnb.study.stored import Array, Stored
+from fabnb.study.study import Study
 
 RECENT_ERRORS = 100
 LARGEST_ERROR = 8.0  # In mean errors, so that one typo cannot widen every interval.
@@ -104,3 +105,9 @@ def failed(actual: np.ndarray, target: Target) -> np.ndarray:
         return actual == 1
     lower = -np.inf if target.lower is None else target.lower
     return (actual < lower) | (actual > (np.inf if target.upper is None else target.upper))
+
+
+def has_failed(study: Study) -> np.ndarray:
+    """Which units fail on any target."""
+    results = zip(study.targets.to_numpy().T, study.layout.targets.values(), strict=True)
+    return np.any([failed(*pair) for pair in results], axis=0)

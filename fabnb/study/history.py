@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fabnb.study.study import Study
+from fabnb.study.study import Columns, Study
 
 SMOOTHING = 0.3  # The usual run-to-run EWMA weight.
 LONG_RUN = 30
@@ -22,34 +22,39 @@ def history_names(study: Study) -> list[str]:
     return names if names[0] in study.units else []
 
 
-def known_at(units: pd.DataFrame) -> np.ndarray:
+def known_at(units: pd.DataFrame | Columns) -> np.ndarray:
     """When each label became usable. Never before its own unit began, whatever the file says."""
-    return np.maximum(units["arrival"].to_numpy(float), units["time"].to_numpy(float))
+    return np.maximum(np.asarray(units["arrival"], float), np.asarray(units["time"], float))
 
 
-def streams(units: pd.DataFrame) -> pd.Series:
+def streams(units: pd.DataFrame | Columns) -> np.ndarray:
     """Measurements are tracked per domain and chamber."""
-    return units["domain"] + "|" + units["chamber"]
+    return np.asarray(units["domain"], object) + "|" + np.asarray(units["chamber"], object)
 
 
 def with_history(study: Study, every: int = 1) -> Study:
-    """Add to `units` a `feedback` flag on the labels in use, and each unit's view of them.
+    added = history(study.units, study.targets.to_numpy(float), list(study.targets), every)
+    return replace(study, units=study.units.assign(**added))
+
+
+def history(
+    units: pd.DataFrame | Columns, labels: np.ndarray, targets: list[str], every: int = 1
+) -> Columns:
+    """A `feedback` flag on the labels in use, and each unit's view of them.
 
     Nothing here is fitted, and a unit sees only labels that arrived strictly before its time.
     """
-    arrived = known_at(study.units)
-    time = study.units["time"].to_numpy(float)
-    usable = np.flatnonzero(study.targets.notna().any(axis=1).to_numpy() & ~np.isnan(arrived))
-    feedback = np.zeros(len(study), bool)
+    arrived, time = known_at(units), np.asarray(units["time"], float)
+    usable = np.flatnonzero(~np.isnan(labels).all(axis=1) & ~np.isnan(arrived))
+    feedback = np.zeros(len(labels), bool)
     feedback[usable[np.argsort(time[usable], kind="stable")][::every]] = True
     added = {"feedback": feedback}
     if len(usable):
-        stream = pd.factorize(streams(study.units))[0]
-        for target, column in study.targets.items():
-            labels = np.where(feedback, column.to_numpy(float), np.nan)
-            signals = _signals(labels, np.nan_to_num(time, nan=-np.inf), arrived, stream)
+        stream, time = pd.factorize(streams(units))[0], np.nan_to_num(time, nan=-np.inf)
+        for target, column in zip(targets, labels.T, strict=True):
+            signals = _signals(np.where(feedback, column, np.nan), time, arrived, stream)
             added |= {history_name(target, s): signals[:, i] for i, s in enumerate(SIGNALS)}
-    return replace(study, units=study.units.assign(**added))
+    return added
 
 
 def _signals(
@@ -61,13 +66,13 @@ def _signals(
     surprise = np.zeros(len(labels))
     for code in np.unique(stream[known]):
         own = known[stream[known] == code]
-        series = pd.Series(labels[own])
-        level = series.ewm(alpha=SMOOTHING, adjust=False).mean()
-        long_run = series.rolling(LONG_RUN, min_periods=1).mean()
-        surprise[own] = (series - level.shift()).fillna(0)
+        results, series = labels[own], pd.Series(labels[own])
+        level = series.ewm(alpha=SMOOTHING, adjust=False).mean().to_numpy()
+        long_run = series.rolling(LONG_RUN, min_periods=1).mean().to_numpy()
+        surprise[own[1:]] = results[1:] - level[:-1]
         rows = np.flatnonzero((stream == code) & (time > arrived[own[0]]))
         last = np.searchsorted(arrived[own], time[rows]) - 1
-        signals[rows, :3] = np.column_stack([level, series - level, long_run - level])[last]
+        signals[rows, :3] = np.column_stack([level, results - level, long_run - level])[last]
         signals[rows, 3] = np.log1p((time[rows] - arrived[own][last]) / 3600)
     if len(known):
         # Streams share consumables and metrology, so a surprise in one is news for the others.

@@ -16,6 +16,11 @@ from fabnb.errors import InputError
 
 UNIT_STEP = "unit"  # The step that holds a table's own columns.
 MOST_VALUES = 10**9
+Columns = dict[str, np.ndarray]  # A table without a data frame's overhead.
+
+
+def take(columns: Columns, rows: np.ndarray | slice) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
 
 
 def check_size(units: int, steps: int, features: int) -> None:
