@@ -15,6 +15,9 @@ studies:
     about:
       title: Probe mark damage, room temperature
       note: Prober logs with needle wear, an overdrive window, cleaning cycles and thermal drift.
+      units:
+        Probing Overdrive: µm
+        Needle Tip Ave: µm
     simulator:
       scenario: prober_room
     data:
@@ -54,6 +57,9 @@ studies:
     about:
       title: Probe mark damage, high temperature
       note: Prober logs with needle wear, an overdrive window, cleaning cycles and thermal drift.
+      units:
+        Probing Overdrive: µm
+        Needle Tip Ave: µm
     simulator:
       scenario: prober_hot
     data:
@@ -85,6 +91,11 @@ studies:
     about:
       title: Deposition, factory to factory
       note: Five recipe groups, moved from an established factory to a new one.
+      units:
+        Gas Flow: sccm
+        Heater Temp: °C
+        Pressure: Torr
+        Reflected Power: W
     simulator:
       scenario: cross_factory
     data:
@@ -127,6 +138,11 @@ studies:
     about:
       title: Deposition, recipe to recipe
       note: Five new recipe groups beside an established one. Each logs its own set of sensors.
+      units:
+        Gas Flow: sccm
+        Heater Temp: °C
+        Pressure: Torr
+        Reflected Power: W
     simulator:
       scenario: cross_recipe
     data:

@@ -71,7 +71,7 @@ def evaluation_notebook():
         report.style.setup()
         figure, axis = plt.subplots(figsize=(7, 1))
         axis.set_xlabel("\U0010fff0")  # A private character, which no font has.
-        report.show(figure, AWKWARD)
+        report.show(figure, AWKWARD, lead=True)
         report.answer("The champion works.", **{"Transfer": AWKWARD, "Usable": "Yes"})
     return new_notebook(
         cells=[
@@ -143,6 +143,14 @@ def test_only_simulated_studies_are_marked_simulated(small_book):
 def test_cards_give_the_headline_in_a_fixed_order(small_book):
     card = article(small_book, "index").select_one(".fab-card")
     assert [cell.text for cell in card.select("dt, dd")] == ["Usable", "Yes", "Transfer", AWKWARD]
+
+
+def test_a_study_opens_with_its_headline_and_lead_figure_before_any_method(small_book):
+    page = article(small_book, "studies/line/index")
+    order = page.select(".fab-summary, img, h2")
+    assert [element.name for element in order] == ["div", "img", "h2"]
+    assert order[0].dd.text == "Yes" and order[2].text.startswith("Methods")
+    assert (small_book / "studies/line" / order[1]["src"]).is_file()
 
 
 def test_users_text_stays_text(small_book):

@@ -158,7 +158,12 @@ def test_without_signal_there_is_no_usable_model_and_no_skipping(project):
     result = project.results("etch")["Result"]
     assert not result["usable"] and result["measured_share"] == 1
     assert set(pd.read_csv(project.root / "scores.csv")["action"]) == {"measure"}
-    assert "No usable model" in (project.root / "book/_build/html/index.html").read_text("utf-8")
+    assert "Keep measuring" in (
+        project.root / "book/_build/html/studies/etch/index.html"
+    ).read_text("utf-8")
+    assert "has not earned any skipping" in (
+        project.root / "book/_build/html/index.html"
+    ).read_text("utf-8")
 
 
 def test_the_reloaded_model_gives_the_books_predictions(project):

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from dvc.repo import Repo
 from ruamel.yaml import YAML
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
@@ -93,6 +94,14 @@ def test_files_that_were_not_edited_are_replaced(project):
     assert not [*project.glob("before-upgrade"), *project.glob("notebooks/tour.ipynb")]
     command("configure")
     assert command("upgrade") == "The project is up to date.\n"
+
+
+def test_dvc_does_not_run_the_copy_of_an_edited_pipeline(project):
+    with (project / "dvc.yaml").open("a") as pipeline:
+        pipeline.write("# Mine.\n")
+    assert "EDITED    dvc.yaml" in command("upgrade")
+    with Repo.init(str(project), no_scm=True) as repo:
+        assert {stage.relpath for stage in repo.index.stages} == {"dvc.yaml"}
 
 
 def test_edits_are_shown_and_nothing_is_lost(project):
@@ -242,4 +251,4 @@ def test_a_saved_source_model_starts_every_domain_of_another_study(built):
 def test_trees_alone_claim_no_transfer(built):
     ((answer, note),) = shown(built, "trees", "transfer", "answer").items()
     assert dict(note["headline"])["Transfer"].startswith("Not checked")
-    assert "LightGBM against the target-only ConFormer" in answer and "transfer " not in answer
+    assert "LightGBM against the best local model" in answer and "transfer " not in answer

@@ -18,6 +18,7 @@ StudyName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,
 class About(Section):
     title: str = option("", "The study's heading in the book. Defaults to its name.")
     note: str = option("", "Where the data comes from, shown with the data.")
+    units: dict[str, str] = option({}, "Units of targets and sensors, such as `{Thickness: nm}`.")
 
 
 class Simulator(Section):

@@ -41,17 +41,20 @@ def table(frame: pd.DataFrame, name: str, index: bool = False) -> None:
     _publish("div", "table", as_html(frame, name), name, csv=as_csv(frame))
 
 
-def show(figure: Figure, title: str) -> None:
-    """Show and close a figure. `title` states the finding; it is text, so it wraps on a phone."""
+def show(figure: Figure, title: str, lead: bool = False) -> None:
+    """Show and close a figure. `title` states the finding; it is text, so it wraps on a phone.
+
+    A `lead` figure is also on the study's opening page.
+    """
     image = io.BytesIO()
     with warnings.catch_warnings(record=True, action="always") as warned:
         # An opaque white ground keeps one image legible on both themes.
         figure.savefig(image, format="png", facecolor="white", metadata={"Software": None})
     plt.close(figure)
-    _publish("p", "caption", f"<strong>{html.escape(title)}</strong>", title)
+    _publish("p", "caption", f"<strong>{html.escape(title)}</strong>", title, lead=lead)
     publish_display_data(
         {"image/png": base64.b64encode(image.getvalue()).decode(), "text/plain": title},
-        {"fabnb": {"kind": "figure"}},
+        {"fabnb": {"kind": "figure", "lead": lead}},
     )
     if any("missing from" in str(warning.message) for warning in warned):
         say("Boxes in this figure are characters that no installed font has. Try Noto Sans CJK.")

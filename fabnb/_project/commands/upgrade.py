@@ -46,6 +46,7 @@ def upgrade_project(root: Path) -> str:
     lines = [_upgrade(root, name, before.get(name, ""), backups / name) for name in changed]
     record_template(root)
     if backups.exists():
+        (backups / ".dvcignore").write_text("*\n")  # Or DVC would run a copy of dvc.yaml too.
         lines.append(f"Your versions, and how they differ, are in {backups.relative_to(root)}.")
     return "\n".join(filter(None, lines)) or "The project is up to date."
 

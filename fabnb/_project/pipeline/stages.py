@@ -14,8 +14,8 @@ STAGES = {  # Each with its sections of a study's settings.
     "hn_transformer": {"selection", "feedback", "domains", "hn_transformer"},
     "pretrain": {"feedback", "conformer", "domains"},
     "transfer": {"feedback", "conformer", "domains", "transfer"},
-    "evaluate": {"feedback", "evaluation", "plan", "advice"},
-    "explain": {"simulator", "feedback", "advice"},
+    "evaluate": {"about", "feedback", "evaluation", "plan", "advice"},
+    "explain": {"about", "simulator", "feedback", "advice"},
     "monitor": {"feedback"},
 }
 NETWORK_STAGES = {"hn_transformer", "pretrain", "transfer", "evaluate", "explain"}  # May use Keras.

@@ -21,6 +21,7 @@ class Chapter:
     answers: list[str] = field(default_factory=list)  # HTML.
     headline: list[tuple[str, str]] = field(default_factory=list)
     blocks: list[str] = field(default_factory=list)  # Markdown.
+    leads: list[str] = field(default_factory=list)  # Those blocks that open the study too.
     files: dict[str, bytes] = field(default_factory=dict)  # By address relative to the page.
 
     def attach(self, name: str, suffix: str, content: bytes) -> str:
@@ -56,6 +57,8 @@ def read_chapter(path: Path) -> Chapter:
             blocks = [source.replace("](../book/pages/", "](/pages/")]
         else:
             blocks = [_render(output, chapter) for output in cell.get("outputs", [])]
+            shown = zip(blocks, map(_about, cell.get("outputs", [])), strict=True)
+            chapter.leads += [block for block, about in shown if about.get("lead")]
         for block in filter(None, blocks):
             if block.startswith("## "):
                 chapter.blocks.append(_fold(code))
@@ -67,6 +70,10 @@ def read_chapter(path: Path) -> Chapter:
     return chapter
 
 
+def _about(output: dict[str, Any]) -> dict[str, Any]:
+    return output.get("metadata", {}).get("fabnb", {})
+
+
 def _render(output: dict[str, Any], chapter: Chapter) -> str:
     """An output as Markdown. Printed text, warnings and bare `repr`s give nothing."""
     data = {
@@ -74,7 +81,7 @@ def _render(output: dict[str, Any], chapter: Chapter) -> str:
         for kind, content in output.get("data", {}).items()
         if kind in ("text/plain", "text/html", "text/markdown", "image/png")
     }
-    about = output.get("metadata", {}).get("fabnb", {})
+    about = _about(output)
     kind, text = about.get("kind"), data.get("text/plain", "")
     if kind == "answer":
         chapter.answers.append(data["text/html"])
