@@ -11,7 +11,7 @@ from fabnb._io.columns import ID_JOIN, Columns
 from fabnb._io.schema import Schema
 from fabnb._io.values import key
 from fabnb.errors import InputError
-from fabnb.study.study import Layout, Study, check_size
+from fabnb.study.study import UNIT_STEP, Layout, Study, check_size
 
 LEADING_ZEROS = re.compile(f"(^|{ID_JOIN})0+(?=\\d+(?:$|{ID_JOIN}))")
 
@@ -70,7 +70,15 @@ def assemble(parts: list[Part], layout: Layout, columns: Columns) -> Study:
         if len(lacking := ids[np.isnan(first)]):
             example = lacking[0].replace(ID_JOIN, "/")
             columns.audit.note(f"Units without a trace: {len(lacking):,}, such as '{example}'.")
-        time, end = _timed_by_traces(time, first, last, parts[-1].schema.clock, layout, columns)
+        # Traces may keep the units' clock, or count from their own start.
+        clock, span = parts[-1].schema.clock, last - first
+        restarts = clock != "dates" and np.nanmedian(np.abs(first)) <= np.nanmedian(span) / 2
+        if clock == ("dates" if layout.dated else "seconds") and not restarts:
+            time = np.where(np.isnan(time), first, time)
+            end = np.fmax(time, last)
+        elif clock:
+            columns.audit.note("Trace times are not on the units' clock; they only order samples.")
+            end = time + np.nan_to_num(span)
     measured_at = gathered("facts", "arrival")
     delay = np.nan if data.delay_hours is None else data.delay_hours * 3600
     texts = {
@@ -96,25 +104,6 @@ def _first(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
     return np.where(earlier == "", later, earlier)
 
 
-def _timed_by_traces(
-    time: np.ndarray,
-    first: np.ndarray,
-    last: np.ndarray,
-    clock: str | None,
-    layout: Layout,
-    columns: Columns,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each unit's start and end. Traces may keep the table's clock, or count from their start."""
-    if not clock:
-        return time, time
-    restarts = clock != "dates" and np.nanmedian(np.abs(first)) <= np.nanmedian(last - first) / 2
-    if restarts or clock != ("dates" if layout.dated else "seconds"):
-        columns.audit.note("Trace times are not on the units' clock; they only order the samples.")
-        return time, time + np.nan_to_num(last - first)
-    time = np.where(np.isnan(time), first, time)
-    return time, np.fmax(time, last)
-
-
 def _values(parts: list[Part], rows: list[np.ndarray], size: int, layout: Layout) -> np.ndarray:
     check_size(size, len(layout.steps), len(layout.features))
     values = np.full((size, len(layout.steps), len(layout.features)), np.nan, np.float32)
@@ -125,9 +114,11 @@ def _values(parts: list[Part], rows: list[np.ndarray], size: int, layout: Layout
         for i, step in enumerate(map(key, part.steps)):
             if step in steps:
                 place = own[:, None], steps[step], target[target >= 0]
-                block, before = part.values[:, i, target >= 0], values[place]
-                for clash in place[2][(np.abs(block - before) > 0).any(axis=0)]:
-                    name = layout.features[clash].name
-                    raise InputError(f"Two tables differ in '{name}'. Rename one of the columns.")
-                values[place] = np.fmax(before, block)
+                block = part.values[:, i, target >= 0]
+                if part is not parts[0] and step == UNIT_STEP:
+                    for clash in place[2][(np.abs(block - values[place]) > 0).any(axis=0)]:
+                        name = layout.features[clash].name
+                        raise InputError(f"Two tables differ in '{name}'. Rename one of them.")
+                    block = np.fmax(block, values[place])
+                values[place] = block
     return values

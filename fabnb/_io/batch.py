@@ -73,16 +73,11 @@ def _simplified(column: pa.ChunkedArray) -> Column:
     if column.type == TEXT:
         return column.fill_null("") if column.null_count else column
     kind = str(column.type)
-    if kind.startswith(("double", "int", "uint", "timestamp")):
+    if kind.startswith(("double", "float", "int", "uint", "timestamp")):
         return column
     if kind.startswith("decimal"):
         with suppress(pa.ArrowInvalid):  # Whole numbers may be ids, which a float would round.
             return _simplified(column.cast(pa.decimal256(76)).cast(TEXT))
         return column.cast(pa.float64())
-    if kind.startswith("dictionary"):
-        return _simplified(column.cast(column.type.value_type))
-    if pa.types.is_nested(column.type):
-        return pa.chunked_array([pa.repeat("", len(column))])
-    if re.search("binary|extension|duration", kind):
-        return as_text(column)
-    return column if kind == "float" else _simplified(column.cast(TEXT))
+    is_castable = not re.search("binary|extension|duration|list|struct|map", kind)
+    return _simplified(column.cast(TEXT)) if is_castable else as_text(column)

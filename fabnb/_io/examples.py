@@ -16,11 +16,9 @@ def example_samples(
     """`unit`, `step`, `sensor`, `sample` and `value`, for failed units and a spread of others."""
     ids, results = next((t.ids, results) for t in tables for results in t.targets.values())
     failed, measured = ids[results == 1], ids[~np.isnan(results)]
-    shown = [
-        *failed[:: len(failed) // MOST_FAILED + 1],
-        *measured[:: len(measured) // MOST_OTHERS + 1],
-    ]
-    units = tuple(staging.units.get(unit, -1) for unit in ["", *shown])
+    shown = [*failed[:: len(failed) // MOST_FAILED + 1]]
+    shown += [*measured[:: len(measured) // MOST_OTHERS + 1]]
+    units = [staging.units.get(unit, -1) for unit in shown]
     query = f"SELECT * FROM {samples(signals, segments)} WHERE unit IN {units}"
     rows = on_duckdb(staging.files, query).sort_values("time", kind="stable")
     by_trace = rows.groupby(["unit", "step", "channel"])["time"]

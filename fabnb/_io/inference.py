@@ -14,6 +14,8 @@ from fabnb._io.times import AmbiguousDates, read_times
 from fabnb._io.values import TEXT, Column, blanked, fits, spread
 
 NUMERIC_SHARE = 0.8  # A column with fewer numbers among its cells, and its values, is text.
+FEW_NAMES = 8  # So few values, such as 1A and 2A, are names and not numbers with a unit.
+WRITTEN = "|".join(numbers.WRITTEN.values())
 
 
 def infer_columns(
@@ -45,12 +47,14 @@ def _unit(parts: list[Column], missing: frozenset[str]) -> tuple[str, float]:
         return "", 1
     cells = pa.chunked_array([chunk for part in parts for chunk in blanked(part, missing).chunks])
     cells = spread(cells.filter(pc.not_equal(cells, "")), 999)
-    if fits(cells, r"^-?[\d.,]*\d$").sum() >= NUMERIC_SHARE * len(cells):
+    if fits(cells, WRITTEN).sum() >= NUMERIC_SHARE * len(cells):
         return "", 1
-    found = numbers.readings(cells)
-    unit = next(iter(found["unit"][found["number"] != ""].mode()), "")
-    is_number = (found["number"] != "") & found["unit"].isin(["", unit]) | found["seconds"].notna()
-    return unit, max(is_number.mean(), is_number[~cells.to_pandas().duplicated()].mean())
+    found, first = numbers.readings(cells), ~cells.to_pandas().duplicated()
+    is_number = found["number"].str.match(WRITTEN) & (found["number"] != "")
+    unit = next(iter(found["unit"][is_number].mode()), "")
+    is_number &= found["unit"].isin(["", unit] if first.sum() > FEW_NAMES else [""])
+    is_number |= found["seconds"].notna()
+    return unit, max(is_number.mean(), is_number[first].mean())
 
 
 def infer_times(batches: Iterable[Batch], names: list[str], schema: Schema) -> Schema:

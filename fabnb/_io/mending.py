@@ -53,7 +53,7 @@ def mend(staging: Staging, known_steps: list[str]) -> None:
     sizes = on_duckdb(files, IRREGULAR.format([-1, *respelt]))
     found: dict[str, list[int]] = {}
     for number, units in sizes.groupby(sizes["size"].cumsum() // ROWS_AT_ONCE)["unit"]:
-        rows = on_duckdb(files, f"SELECT * FROM staged WHERE unit IN {tuple(units)}")
+        rows = on_duckdb(files, f"SELECT * FROM staged WHERE unit IN {list(units)}")
         rows = _mended(rows.replace({"step": respelt}), found, audit)
         staging.files.append(f"{files[0]}-{number}.parquet")
         write_samples(dict(rows.items()), staging.files[-1])

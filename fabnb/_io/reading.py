@@ -33,14 +33,14 @@ def read_study(
 
     A data frame given as `table` or `traces` stands in for the files that `data` names.
     """
-    audit, rows = Audit(), expand(data.files, root) if table is None else table
+    audit, rows = Audit(), _source(data.files if table is None else table, root)
     if isinstance(rows, list) and rows[0].suffix.lower() == ".npy":
         study = read_arrays(rows, data.targets, audit)
     else:
         columns = Columns(data, audit)
         parts, targets = _infer_and_read(rows, columns)
         if data.traces:
-            samples = expand(data.traces.files, root) if traces is None else traces
+            samples = _source(data.traces.files if traces is None else traces, root)
             parts.append(read_traces(samples, columns, _schema(data, "traces"), None, parts))
         study = _usable(assemble(parts, _layout(parts, columns, targets), columns), parts, columns)
         _note_roles(study.layout, columns)
@@ -64,9 +64,7 @@ def read_units(
     """
     if traces is not None and not data.traces:
         raise InputError("This model was trained without traces. Give it the table alone.")
-    rows, samples = (
-        expand(s, Path()) or None if isinstance(s, list) else s for s in (table, traces)
-    )
+    rows, samples = _source(table, Path()), _source(traces, Path())
     # A model that was saved without a schema learnt categories such as `None` as blank.
     columns, parts = Columns(data, audit or Audit(), BLANK if layout.schemas else MISSING), []
     if isinstance(rows, list) and rows[0].suffix.lower() == ".npy":
@@ -86,6 +84,10 @@ def read_units(
     if not parts:
         raise InputError("There are no units to score. Give a table, traces or both.")
     return assemble(parts, layout, columns)
+
+
+def _source(given: pd.DataFrame | list[str] | None, root: Path) -> Source:
+    return (expand(given, root) or None) if isinstance(given, list) else given
 
 
 def _schema(data: Data, kind: str) -> Schema:
@@ -155,7 +157,7 @@ def _layout(parts: list[Part], columns: Columns, targets: dict[str, Target]) -> 
     if not features:
         raise InputError(
             f"{files} has no column of numbers to predict from. Add sensor columns, another "
-            "table (--join) or traces (--traces)."
+            f"table (--join) or traces (--traces).\n{columns.audit.text()}"
         )
     schemas = {"traces" if "start" in part.facts else "table": part.schema for part in parts}
     return Layout(
@@ -194,7 +196,7 @@ def _usable(study: Study, parts: list[Part], columns: Columns) -> Study:
         raise InputError("`measured_at` and `delay_hours` need each unit's `time` (--time).")
     has = np.array([np.isin(np.arange(len(study)), rows) for rows in places(parts)[1]])
     for part, own in zip(parts, has, strict=True):
-        if not part.targets and not has[:, own].sum(axis=0).max(initial=2 * (not own.any())) > 1:
+        if not part.targets and set(has[:, own].sum(axis=0)) == {1}:  # Each is in no other part.
             other = next(other for other in parts if other.targets)
             raise InputError(
                 f"No id of the table, such as '{other.ids[0]}', is among those to be joined to it, "

@@ -23,25 +23,24 @@ SEGMENTED = """(
     FROM staged JOIN (SELECT unit, min(time) AS start, max(time) AS finish FROM staged GROUP BY 1)
     USING (unit)
 )"""
-# Plain sums of deviations from the mean are much faster than `stddev` and conditional means.
+# Plain sums of heights above the mean are much faster than `stddev` and conditional means.
 QUERY = """
 WITH levels AS (
     SELECT unit, step, channel, min(time) AS start, max(time) AS finish, {levels}
     FROM {samples} GROUP BY 1, 2, 3
-), deviations AS (
-    SELECT unit, step, channel, {deviations},
-        CASE WHEN 2 * time > start + finish THEN 0e0 END AS late
-    FROM {samples} JOIN (SELECT *, {slacks} FROM levels) USING (unit, step, channel)
-), shapes AS (SELECT unit, step, channel, {shapes} FROM deviations GROUP BY 1, 2, 3)
+), heights AS (
+    SELECT unit, step, channel, {heights}, CASE WHEN 2 * time > start + finish THEN 0e0 END AS late
+    FROM {samples} JOIN levels USING (unit, step, channel)
+), shapes AS (SELECT unit, step, channel, {shapes} FROM heights GROUP BY 1, 2, 3)
 SELECT * FROM levels JOIN shapes USING (unit, step, channel) ORDER BY 1, 2, 3
 """
 FOR_EACH_SIGNAL = {
-    "levels": "avg({s}) AS {s}_mean, min({s}) AS {s}_min, max({s}) AS {s}_max",
-    # The slack keeps rounding in the mean from deciding about a sample that equals it.
-    "slacks": "-abs({s}_mean) * 1e-11 - ({s}_max - {s}_min) * 1e-13 AS {s}_slack",
-    "deviations": "{s} - {s}_mean AS {s}, {s}_slack",
-    "shapes": "sqrt(sum({s} * {s}) / nullif(count({s}) - 1, 0)), avg({s} + late), "
-    "sum(abs({s})) / 2 / sum(CAST({s} >= {s}_slack AS DOUBLE))",
+    # The floor lies just under the mean, so that rounding cannot decide about an equal sample.
+    "levels": "avg({s}), min({s}), max({s}), "
+    "avg({s}) - abs(avg({s})) * 1e-11 - (max({s}) - min({s})) * 1e-13 AS {s}_floor",
+    "heights": "{s} - {s}_floor AS {s}",
+    "shapes": "sum({s} * {s}) / nullif(count({s}) - 1, 0), avg({s} + late), "
+    "sum(abs({s}) + {s}) / 2, sum(CAST({s} >= 0 AS DOUBLE))",
 }
 
 
@@ -96,10 +95,13 @@ def reduce(
         found = list(
             pool.map(partial(on_spark if engine == "spark" else on_duckdb, files), queries)
         )
-    blocks = [f.iloc[:, 5:].to_numpy(float).reshape(len(f), 2, -1, 3) for f in found]
-    (mean, low, high), (std, trend, rise) = np.concatenate(blocks, 2).transpose(1, 3, 0, 2)
+    blocks = [f.iloc[:, 5:].to_numpy(float).reshape(len(f), 2, -1, 4) for f in found]
+    levels, sums = np.concatenate(blocks, 2).transpose(1, 3, 0, 2)
+    (mean, low, high, floor), (variance, late, height, active) = levels, sums
     varies = low < high  # A constant signal must give exact zeros, which mark a dead sensor.
-    shapes = [trend * varies, mean + rise * varies]
+    shapes = [(late - (mean - floor)) * varies, np.where(varies, floor + height / active, mean)]
     # What is left of a zero by rounding must not look like a signal.
     shapes = [shape * (np.abs(shape) >= 1e-12 * (high - low)) for shape in shapes]
-    return found[0].iloc[:, :5], np.stack([mean, std * varies, low, high, *shapes], axis=2)
+    return found[0].iloc[:, :5], np.stack(
+        [mean, np.sqrt(variance) * varies, low, high, *shapes], axis=2
+    )

@@ -132,13 +132,14 @@ def _delimiter(header: str, *rows: str) -> str:
 
 
 def _refuse_short_rows(table: pa.Table, delimiter: str, path: Path) -> None:
-    """Some tools leave off empty last cells. A row or two alone are cut off, or lack a field."""
+    """Some tools leave off empty last cells. A few rows alone are cut off, or lack a field."""
     if table.columns[-1].null_count:
         first = table.column(0).fill_null("")
         is_remark = fits(first, PROSE) & table.columns[:3][-1].is_null().to_numpy()
         rows = table.filter(~is_remark & ~fits(first, WHOLE_CELL.format(f"|{SUMMARY}")))
+        few = max(3, len(rows) / 20)
         for column in rows.columns:
-            if 0 < column.null_count < 3 and fits(column.fill_null(""), ".").mean() > 0.5:
+            if 0 < column.null_count < few and fits(column.fill_null(""), ".").mean() > 0.5:
                 row = [cells[0].as_py() for cells in rows.filter(column.is_null()).columns]
                 raise InputError(
                     f"{path}: the row '{delimiter.join(filter(None, row))[:60]}' has fewer fields "

@@ -80,7 +80,7 @@ def _from_numbers(plain: np.ndarray, column: Column, schema: Schema, where: str)
     known = plain[~np.isnan(plain)]
     if not len(known) or (schema.clock == "seconds" and unit != "spreadsheet_days"):
         return plain / PER_SECOND.get(unit, 1), {}
-    digits = as_text(spread(pa.chunked_array([known]), 200))
+    digits = as_text(spread(column.filter(~np.isnan(plain)), 200))
     if not unit and fits(digits, PACKED).mean() > 0.8:
         return _from_text(as_text(column), schema, where)
     scaled = {name: plain / count for name, count in PER_SECOND.items()}
@@ -119,6 +119,8 @@ def _from_text(column: Column, schema: Schema, where: str) -> Times:
 
 def _midnights(days: list[str], cells: np.ndarray, schema: Schema, where: str) -> Times:
     """`cells` counts each day's rows. One row that fits another order proves nothing."""
+    if schema.given.date_order == "year_first":  # Otherwise 09-MAR-26 leads with the day.
+        days = [re.sub(r"^(\d\d\W?[a-z])", r"20\1", day) for day in days]
     found = pd.DataFrame({order: [_midnight(day, order) for day in days] for order in ORDERS})
     unfit = found.isna().mul(cells * found.notna().any(axis=1), axis=0)
     misfits, order = unfit.sum(), schema.given.date_order or schema.date_order
