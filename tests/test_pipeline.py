@@ -114,6 +114,7 @@ def built(tmp_path_factory):
     (project.folder / "watch").mkdir()
     (project.folder / "watch" / "sitecustomize.py").write_text(WATCHER)
     page = (ROOT / "docs" / "your-data.md").read_text(encoding="utf-8")
+    page = page.partition("## A database")[0]  # The data commands' tests run that part.
     for command in re.findall(r"^(?:fabnb|dvc) .*", page, re.MULTILINE):
         if command == "dvc repro":
             project.edit(small)
