@@ -17,19 +17,12 @@ ROWS_AT_ONCE = 1_000_000
 CLOCK_JUMPS = (3600, 43200, 86400)  # Summer time ends; a clock without a date starts over.
 IDLE_SECONDS, IDLE_INTERVALS = 300, 20  # A gap between runs is longer than both.
 TICK = 2.0**-20  # Orders tied samples, and adds exactly to any time.
-IRREGULAR = f"""
-SELECT unit, count(*) AS size FROM (
-    SELECT unit, step, time - lag(time) OVER (PARTITION BY unit, channel ORDER BY line) AS gap
-    FROM (SELECT *, row_number() OVER () AS line FROM staged)
-) GROUP BY unit HAVING min(gap) <= 0 OR bool_or(step IN {{}})
-    OR max(gap) > greatest({IDLE_SECONDS}, {IDLE_INTERVALS} * min(gap)) ORDER BY unit
-"""
 
 
-def _respelt_steps(staging: Staging, known: list[str]) -> dict[int, int]:
+def _respelt_steps(staging: Staging, visits: pd.DataFrame, known: list[str]) -> dict[int, int]:
     """The number of a usual step, for that of each rare one that is a slip of the hand away."""
     steps, respelt = staging.steps, {}
-    units = pd.concat(staging.edges).index.to_frame(False).groupby("step")["unit"].nunique()
+    units = visits.groupby("step")["unit"].nunique()
     common = units.index[units > max(1, units.max() / 50)]
     usual = {key(step): step for step in known or [s for s in steps if steps[s] in common]}
     for step in [step for step in steps if key(step) not in usual]:
@@ -43,23 +36,31 @@ def _respelt_steps(staging: Staging, known: list[str]) -> dict[int, int]:
     return respelt
 
 
+def _irregular(staging: Staging, misspelt: pd.Series) -> pd.Series:
+    """The number of samples of each unit that needs mending."""
+    streams = pd.concat(staging.streams, ignore_index=True)
+    between = streams["first"] - streams.groupby(["unit", "channel"])["last"].shift()
+    least = np.fmin(streams["least"], between).groupby(streams["unit"]).min()
+    most = np.fmax(streams["most"], between).groupby(streams["unit"]).max()
+    odd = (least <= 0) | (most > (IDLE_INTERVALS * least).clip(IDLE_SECONDS))
+    return streams.groupby("unit")["size"].sum()[odd | odd.index.isin(misspelt)]
+
+
 def mend(staging: Staging, known_steps: list[str]) -> None:
     """Rewrite the units that need it, a bounded number of rows at a time."""
-    files, respelt, audit = (
-        list(staging.files),
-        _respelt_steps(staging, known_steps),
-        staging.columns.audit,
-    )
-    sizes = on_duckdb(files, IRREGULAR.format([-1, *respelt]))
+    files, audit = list(staging.files), staging.columns.audit
+    visits = pd.concat(staging.edges).index.to_frame(False)
+    respelt = _respelt_steps(staging, visits, known_steps)
+    sizes = _irregular(staging, visits["unit"][visits["step"].isin(respelt)])
     found: dict[str, list[int]] = {}
-    for number, units in sizes.groupby(sizes["size"].cumsum() // ROWS_AT_ONCE)["unit"]:
-        rows = on_duckdb(files, f"SELECT * FROM staged WHERE unit IN {list(units)}")
+    for number, units in sizes.groupby(sizes.cumsum() // ROWS_AT_ONCE):
+        rows = on_duckdb(files, f"SELECT * FROM staged WHERE unit IN {units.index.tolist()}")
         rows = _mended(rows.replace({"step": respelt}), found, audit)
         staging.files.append(f"{files[0]}-{number}.parquet")
         write_samples(dict(rows.items()), staging.files[-1])
     for file in files if len(sizes) else ():
         rows = pq.read_table(file)
-        rows = rows.filter(~np.isin(rows["unit"], sizes["unit"]))
+        rows = rows.filter(~np.isin(rows["unit"], sizes.index))
         write_samples(dict(zip(rows.column_names, rows.columns, strict=True)), file)
     for what, marked in found.items():
         if marked:

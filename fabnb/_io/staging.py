@@ -36,6 +36,7 @@ class Staging:
         self.sensors: dict[str, int] = {}
         self.files: list[str] = []
         self.edges: list[pd.DataFrame] = []  # The labels at each end of each unit's steps.
+        self.streams: list[pd.DataFrame] = []  # How time passes for each unit and channel.
         self.counted = np.zeros(0)
 
     @property
@@ -91,7 +92,9 @@ class Staging:
         columns.audit.count("traces", "summarised", np.count_nonzero(used))
         staged = {"unit": unit, "step": step, "channel": channel, "time": time} | signals
         self._remember_labels(batch, staged, np.flatnonzero(used))
-        return staged if used.all() else {name: column[used] for name, column in staged.items()}
+        staged = staged if used.all() else {name: column[used] for name, column in staged.items()}
+        self.streams.append(_streams(staged["unit"], staged["channel"], staged["time"]))
+        return staged
 
     def _units(self, batch: Batch) -> np.ndarray:
         parts = [self.columns.coded(batch, name) for name in self.columns.data.id]
@@ -135,6 +138,17 @@ class Staging:
         keys = pd.DataFrame({name: staged[name][rows] for name in ("unit", "time", "step")})
         labels = {name: self.columns.labels(ends, name) for name in names}
         self.edges.append(pd.DataFrame(labels, pd.MultiIndex.from_frame(keys), dtype=object))
+
+
+def _streams(unit: np.ndarray, channel: np.ndarray, time: np.ndarray) -> pd.DataFrame:
+    """The first and last time, and the least and most between samples, in the order of the rows."""
+    order = np.argsort(stream := unit.astype(np.int64) * MOST_SENSORS + channel, kind="stable")
+    starts, time = np.flatnonzero(np.diff(stream[order], prepend=-1)), time[order]
+    gaps, sizes = np.diff(time, prepend=np.nan), np.diff(starts, append=len(time))
+    gaps[starts] = np.nan
+    found = {"unit": unit[order[starts]], "channel": channel[order[starts]], "size": sizes}
+    found |= {"least": np.fmin.reduceat(gaps, starts), "most": np.fmax.reduceat(gaps, starts)}
+    return pd.DataFrame(found | {"first": time[starts], "last": time[starts + sizes - 1]})
 
 
 def write_samples(samples: dict[str, Any], path: str) -> None:
