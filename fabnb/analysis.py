@@ -11,7 +11,7 @@ from fabnb._io.reading import read_study
 from fabnb.config.options import Data
 from fabnb.config.params import validate
 from fabnb.decisions.champion import Choice, calibrate, choose_champion, fit_calibrations
-from fabnb.decisions.intake import Intake, screen
+from fabnb.decisions.intake import Intake, LogPath, screen
 from fabnb.decisions.predictions import predict_forward, validation_rows
 from fabnb.decisions.trial import Trial, run_trial
 from fabnb.models.baselines import as_model, baselines
@@ -37,7 +37,7 @@ class Analysis:
     def split(self, study: Study) -> Study:
         return split(study, self.settings.split, self.seed)
 
-    def screen(self, study: Study, audit: Audit, log: Path | None = None) -> tuple[Study, Intake]:
+    def screen(self, study: Study, audit: Audit, log: LogPath = None) -> tuple[Study, Intake]:
         return screen(study, self.settings.data, audit, log)
 
     def select(self, study: Study, **changes: Any) -> tuple[pd.DataFrame, Encoding]:
@@ -80,13 +80,13 @@ class Analysis:
         return choice.table, self.run_trial(choice)
 
 
-def analyse(
-    table: pd.DataFrame, samples: pd.DataFrame | None = None, *, seed: int = 0, **options: Any
-) -> Analysis:
+def analyse(table: pd.DataFrame, samples: pd.DataFrame | None = None, **options: Any) -> Analysis:
     """Read, split and screen a data frame of units, and another of their trace samples.
 
-    `options` are the keys of a study's `data` section in `params.yaml`, and its other sections.
+    `options` are the keys of a study's `data` section in `params.yaml`, its other sections,
+    the `seed`, and the `log` of a plan that chose which units were measured.
     """
+    seed, log = options.pop("seed", 0), options.pop("log", None)
     data = {key: options.pop(key) for key in Data.model_fields if key in options}
     if samples is not None:
         data["traces"] = {"files": "the samples"} | data.get("traces", {})
@@ -94,6 +94,6 @@ def analyse(
     settings = validate({"studies": {"study": written}}, "The call").studies["study"]
     analysis = Analysis("study", settings, seed, Path.cwd())
     read, analysis.audit = analysis.read(table, samples)
-    screened, analysis.intake = analysis.screen(analysis.split(read), analysis.audit)
+    screened, analysis.intake = analysis.screen(analysis.split(read), analysis.audit, log)
     analysis.study = with_history(screened, settings.feedback.every)
     return analysis

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fabnb._io.reading import read_study
+import fabnb
 from fabnb.config.options import Data, Target
 from fabnb.config.settings import (
     Advice,
@@ -19,7 +19,7 @@ from fabnb.config.settings import (
     Transfer,
 )
 from fabnb.decisions.champion import choose_champion
-from fabnb.decisions.intake import Intake, screen
+from fabnb.decisions.intake import Intake
 from fabnb.decisions.predictions import predict_forward
 from fabnb.decisions.trial import run_trial
 from fabnb.models.baselines import baselines
@@ -157,12 +157,15 @@ THICK, RESULT = {"Thick": {"lower": 97.5, "upper": 102.5}}, {"Result": {"fail": 
 
 
 def built(frame, targets, plan=None, models=("linear", "tracker"), log=None, traces=None, **data):
-    """The trial of an export and the notes on reading it, by the notebooks' own steps."""
-    roles = {"files": "x.csv", "id": "Wafer", "time": "Time", "lot": "Lot", "chamber": "Tool"}
+    """The trial of an export, and the notes on reading it."""
+    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "chamber": "Tool", "targets": targets}
     unused = [name for name in (*THICK, *RESULT) if name not in targets and name in frame]
-    data = Data(**roles | data, targets=targets)
-    study, audit = read_study(data, ROOT, frame.drop(columns=unused), traces)
-    study, intake = screen(split(study, Split(folds=1), 0), data, audit, log)
-    study, plan = with_history(study), Plan(**{"budget": 0.3, "batch_hours": 96} | (plan or {}))
-    recipes = {n: r for n, r in baselines(study, 0).items() if n in ("constant", *models)}
-    return trial_of(study, choose(study, recipes, plan), intake, plan), " ".join(audit.notes)
+    plan = {"budget": 0.3, "batch_hours": 96} | (plan or {})
+    analysis = fabnb.analyse(
+        frame.drop(columns=unused), traces, **roles | data, plan=plan, split={"folds": 1}, log=log
+    )
+    recipes = {n: r for n, r in analysis.baselines().items() if n in ("constant", *models)}
+    fitted = {name: analysis.fit_forward(recipe) for name, recipe in recipes.items()}
+    table = pd.concat(map(analysis.predict_forward, fitted, fitted.values()))
+    choice = analysis.choose_champion(table, {name: each[-1] for name, each in fitted.items()})
+    return analysis.run_trial(choice), " ".join(analysis.audit.notes)

@@ -63,13 +63,26 @@ def test_a_far_shift_that_persists_is_followed(measuring):
     assert rmse(scores[-80:], shifted["Thick"][-80:]) < 3
 
 
-@pytest.mark.parametrize("sentinels", [[100], [5, 300, 900]])
+@pytest.mark.parametrize("sentinels", [[100], [5, 300, 900], range(0, 1000, 50)])
 def test_a_sentinel_in_training_leaves_the_range_guard_on(sentinels):
     model = saved(OLD.assign(Temp=OLD["Temp"].mask(OLD.index.isin(sentinels), -9999)), RESULT)
     assert model.predict(BLIND)["trusted"].mean() > 0.97
     scores = model.predict(BLIND.assign(Temp=BLIND["Temp"] / 10))
     assert scores["doubts"].str.contains("far from the training data in Temp").all()
     assert "skip" not in set(scores["action"])
+    assert not model.predict(BLIND[::20].assign(Temp=-9999 - BLIND.index[::20] / 1e3))[
+        "trusted"
+    ].any()
+
+
+def test_failures_that_look_like_typos_but_keep_coming_end_the_trust(measuring):
+    thin = NEW.assign(Thick=NEW["Thick"] - 40 * (NEW.index % 3 == 0))
+    assert not measuring.predict(thin)["trusted"][30:].any()
+
+
+def test_without_its_time_a_unit_is_not_trusted(measuring):
+    scores = measuring.predict(BLIND.rename(columns={"Time": "Timestamp"}))
+    assert scores["doubts"].str.contains("missing time").all()
 
 
 def test_a_risky_unit_stays_held_when_it_is_also_untrusted(grading):
@@ -113,8 +126,9 @@ def test_noise_is_not_usable_because_recipes_fail_at_different_rates():
     frame["Recipe"] = rng.choice(["gentle", "harsh"], len(frame))
     rate = np.where(frame["Recipe"] == "harsh", 0.3, 0.02)
     frame["Result"] = np.where(rng.random(len(frame)) < rate, "Fail", "Pass")
-    for role in ({}, {"domain": "Recipe"}):
-        trial, _ = built(frame, RESULT, **role)
+    numbered = frame.assign(Recipe=101 + (frame["Recipe"] == "harsh"))
+    for export, role in [(frame, {}), (frame, {"domain": "Recipe"}), (numbered, {})]:
+        trial, _ = built(export, RESULT, **role)
         verdict = trial.verdicts["Result"]
         assert verdict.score["low"] > 0.65 and not verdict.usable and not trial.model.skipping
         assert verdict.grouped["value"] == pytest.approx(0.5, abs=0.08)

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from studies import RESULT, ROOT, THICK, built, wafers
 
-from fabnb.errors import InputError
+from fabnb import InputError
 
 PER_DAY = 24
 OLD = wafers(1200, per_day=PER_DAY)
@@ -168,6 +168,56 @@ def test_every_result_is_accounted_for(model, log):
         model.record(NEW[["Wafer"]], log=log)
 
 
+def test_a_failed_unit_stays_held_when_its_time_arrives_later(model, log):
+    model.predict(BLIND[:10].drop(columns="Time").assign(Thick=103.0), log=log)
+    scores = model.predict(BLIND[:10], log=log)
+    assert set(scores["basis"]) == {"failed result"} and scores["trusted"].all()
+    assert count(log, "decisions") == 10
+
+
+def test_a_rework_has_its_own_result_and_inherits_no_decision(model, log):
+    first = model.predict(BLIND[:30], log=log)
+    model.record(NEW[["Wafer", "Thick"]][:30], log=log)
+    again = BLIND[:30].assign(Time=BLIND["Time"] + pd.Timedelta(days=2))
+    model.record(again[["Wafer", "Time"]][:10].assign(Thick=103.0), log=log)
+    again.loc[10:, ["Temp", "Pressure", "Flow"]] = np.nan
+    assert "skip" in set(first["action"][10:])
+    assert model.predict(again, log=log)["action"].tolist() == ["hold"] * 10 + ["measure"] * 20
+    assert model.predict(BLIND[:30], log=log)["actual"].tolist() == NEW["Thick"][:30].tolist()
+
+
+def test_waiting_results_keep_their_lot(model, log):
+    slots = NEW[:16].assign(Wafer=NEW.index[:16] % 8)
+    for lot in (slots[:8], slots[8:]):
+        model.record(lot[["Wafer", "Lot", "Thick"]], log=log)
+    for lot in (slots[:8], slots[8:]):
+        scores = model.predict(lot.drop(columns="Thick"), log=log)
+        assert scores["actual"].tolist() == lot["Thick"].tolist()
+
+
+def test_a_result_that_waited_is_not_used_before_it_was_measured(log):
+    timed = OLD.assign(Done=OLD["Time"] + pd.Timedelta(hours=4))
+    model = built(timed, THICK, measured_at="Done")[0].model
+    late = NEW[["Wafer"]][:50].assign(Thick=NEW["Thick"] + 2, Done=pd.Timestamp("2026-09-01"))
+    model.record(late, log=log)
+    scores = pd.concat(model.predict(part, log=log) for part in (BLIND[:70], BLIND[70:100]))
+    np.testing.assert_allclose(scores["predicted"], model.predict(BLIND[:100])["predicted"])
+
+
+def test_another_model_decides_afresh_even_before_it_is_saved(trial, model, log):
+    before = trial.model.predict(BLIND[:20], log=log)
+    after = model.predict(BLIND[:20], log=log)
+    assert (before["predicted"] != after["predicted"]).all()
+
+
+def test_units_without_an_id_are_weighted_too(log):
+    old, new = OLD.drop(columns="Wafer"), wafers(1500, 4, 50, PER_DAY).drop(columns="Wafer")
+    scores = built(old, RESULT, id=[])[0].model.predict(new.drop(columns="Result"), log=log)
+    chosen = new.assign(Result=new["Result"].where(scores["action"] != "skip"))
+    weights = built(chosen, RESULT, log=log, id=[])[0].study.units["weight"]
+    assert ((weights > 1) == (scores["basis"] == "random audit")).all() and weights.max() == 20
+
+
 def test_predict_writes_nothing_without_a_log(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model.predict(NEW)
@@ -266,7 +316,7 @@ def test_no_query_reads_more_of_a_longer_log(log, monkeypatch):
 def test_a_file_that_is_not_this_studys_log_is_refused_and_kept(model, log, tmp_path):
     model.predict(BLIND[:5], log=log)
     other = model.model_copy(update={"provenance": model.provenance | {"study": "other"}})
-    with pytest.raises(InputError, match="log of study 'line'"):
+    with pytest.raises(InputError, match="log of study 'study'"):
         other.predict(BLIND[:5], log=log)
     with sqlite3.connect(log) as database:
         database.execute("PRAGMA user_version = 99")

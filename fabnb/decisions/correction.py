@@ -22,8 +22,8 @@ class Correction(Stored):
     """
 
     binary: bool
-    spreads: dict[str, float] = {}  # Of a measurement's errors, by domain.
-    wander: list[float] = [1.25 / size**0.5 for size in WINDOWS]  # Of their medians, in spreads.
+    spreads: dict[str, float] = {}  # A measurement's mean absolute errors, by domain.
+    wander: list[float] = [np.pi / 2 / size**0.5 for size in WINDOWS]  # Of medians, in spreads.
     follows: float = 0.0  # How far the champion follows feedback by itself, from 0 to 1.
 
     @classmethod

@@ -18,6 +18,7 @@ from fabnb.study.study import Columns, Study, take
 
 UNUSABLE = "the model was not shown to beat a constant guess"
 SHOWN_DOUBTS = 3
+SETTLING = 20  # Two gross results among this many may be a new way to fail.
 
 
 @dataclass
@@ -138,12 +139,12 @@ def _lapses(policy: Policy, name: str, units: Columns, known: Columns) -> list[l
         own = own[np.argsort(known["arrival"][own], kind="stable")]
         seen = np.searchsorted(known["arrival"][own], time[rows])
         newest[rows] = np.append(np.nan, known["arrival"][own])[seen]
-        wild = np.append([False, False], known["gross"][own])
-        unsettled[rows] = wild[seen] & wild[seen + 1]
+        wild = np.append(0, known["gross"][own]).cumsum()
+        unsettled[rows] = wild[seen] - wild[np.maximum(seen - SETTLING, 0)] >= 2
     unjudged = np.isin(units["domain"], list(set(policy.domains) - set(rule.domains)))
     found = [
         np.full(len(time), "" if rule.usable else UNUSABLE),
-        np.where(unsettled, "its chamber's latest results are far from all others", ""),
+        np.where(unsettled, "some of its chamber's latest results are far from all others", ""),
         np.where(unjudged, f"too few results to judge {name} here", ""),
     ]
     if policy.shelf:

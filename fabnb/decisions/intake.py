@@ -10,7 +10,7 @@ import pandas as pd
 
 from fabnb._io.values import key
 from fabnb.config.options import Data
-from fabnb.decisions.log import Log
+from fabnb.decisions.log import Log, keyed
 from fabnb.decisions.plausible import Ranges, gross, result_ranges
 from fabnb.decisions.uncertainty import has_failed
 from fabnb.errors import InputError
@@ -20,6 +20,7 @@ from fabnb.study.stored import Stored
 from fabnb.study.study import Layout, Study
 
 CHANCE = "chance_measured"
+LogPath = Path | str | None
 NAMED = 8  # The most gross results that a note lists.
 
 
@@ -51,7 +52,7 @@ class Intake(Stored):
         return cls.model_validate_json((folder / "intake.json").read_bytes())
 
 
-def screen(study: Study, data: Data, audit: Audit, log: Path | None = None) -> tuple[Study, Intake]:
+def screen(study: Study, data: Data, audit: Audit, log: LogPath = None) -> tuple[Study, Intake]:
     """A split study as the models may see it. No test row decides what is left out.
 
     `units` gains `weight`, the number of units that a measured one stands for, and
@@ -60,7 +61,8 @@ def screen(study: Study, data: Data, audit: Audit, log: Path | None = None) -> t
     early = (study.units["split"] != "test").to_numpy()
     intake = Intake(data=data, layout=study.layout)
     chances = [f.sensor for f in study.layout.features if key(f.sensor) == CHANCE]
-    study = replace(study, units=study.units.assign(weight=_weights(study, chances, log, audit)))
+    weights = _weights(study, bool(data.id), chances, log, audit)
+    study = replace(study, units=study.units.assign(weight=weights))
     study = _without_gross_results(study, early, intake, audit)
     leaks = find_leaks(study.take(early).without(chances), data.never_leaks)
     for column, reason in leaks.items():
@@ -121,7 +123,9 @@ def _watch(study: Study, names: list[str], intake: Intake) -> None:
             intake.passing_numbers[column] = (values.min(), values.max())
 
 
-def _weights(study: Study, chances: list[str], log: Path | None, audit: Audit) -> np.ndarray:
+def _weights(
+    study: Study, named: bool, chances: list[str], log: LogPath, audit: Audit
+) -> np.ndarray:
     """Where a plan chose what to measure, an audited unit also stands for the skipped ones."""
     weights = np.ones(len(study))
     for name in chances:
@@ -131,9 +135,9 @@ def _weights(study: Study, chances: list[str], log: Path | None, audit: Audit) -
             raise InputError(f"'{name}' must hold chances from 0 to 1, as `fabnb score` writes it.")
         weights = 1 / np.where(chance > 0, chance, 1)
     measured = study.targets.notna().any(axis=1).to_numpy()
-    if log is not None and log.is_file():
-        with Log(log) as opened:
-            logged = opened.weights(study.units, measured)
+    if log and Path(log).is_file():
+        with Log(Path(log)) as opened:
+            logged = opened.weights(keyed(study.without(chances), named), measured)
         weights = np.where(np.isnan(logged), weights, logged)
     weights = np.where(measured, weights, 1)
     if (audited := weights > 1).any():

@@ -1,5 +1,6 @@
 """The scoring log: a SQLite file of units, their inputs, the decisions and the results."""
 
+import hashlib
 import json
 import re
 import sqlite3
@@ -13,7 +14,7 @@ import pandas as pd
 
 from fabnb._io.values import key
 from fabnb.errors import InputError
-from fabnb.study.study import Columns, Study, take
+from fabnb.study.study import Columns, Study
 
 FORMAT = 1
 APPLICATION = int.from_bytes(b"fabn")
@@ -30,6 +31,7 @@ CREATE TABLE decisions (
     model TEXT, scored_at TEXT, action TEXT, basis TEXT, chance_measured REAL,
     priority REAL, skips INTEGER, debt REAL);
 CREATE INDEX decisions_of_key ON decisions (key, time) WHERE current;
+CREATE INDEX decisions_warned ON decisions (key, warning) WHERE current;
 CREATE INDEX decisions_of_run ON decisions (run);
 CREATE INDEX decisions_of_chamber ON decisions (chamber);
 CREATE INDEX decisions_in_time ON decisions (domain, chamber, time) WHERE current;
@@ -38,20 +40,34 @@ CREATE TABLE predictions (
     risk REAL, doubts TEXT, reasons TEXT, advice TEXT, PRIMARY KEY (decision, target));
 CREATE TABLE results (
     result INTEGER PRIMARY KEY, run INTEGER, current INTEGER NOT NULL DEFAULT 1,
-    unit TEXT NOT NULL, key TEXT NOT NULL, target TEXT NOT NULL, pass_fail INTEGER NOT NULL,
-    actual REAL NOT NULL, arrival REAL, recorded_at TEXT);
+    unit TEXT NOT NULL, key TEXT NOT NULL, lot TEXT, target TEXT NOT NULL,
+    pass_fail INTEGER NOT NULL, actual REAL NOT NULL, arrival REAL, recorded_at TEXT);
 CREATE INDEX results_of_run ON results (run, key) WHERE current;
 CREATE INDEX results_in_time ON results (arrival) WHERE current AND run IS NOT NULL;
 """
 AMONG = "IN (SELECT value FROM json_each(?))"
 NUMBERS = {"run", "time", "due", "arrival", "actual", "miss", "priority", "chance_measured"}
 NUMBERS |= {"raw", "scale", "predicted", "low", "high", "risk"}
+UNTIMED = "missing time"  # The warning of a unit whose time in the log is a stand-in.
 NEARBY = 101  # Units around an audit, which show how many of the skipped went unmeasured.
 
 
-def loose(unit: str) -> str:
-    """An id without what spreadsheets and typists lose: case, and leading zeros."""
-    return re.sub(r"(^|/)0+(?=\d+(?:$|/))", r"\1", key(unit))
+def keyed(study: Study, named: np.ndarray | bool) -> Columns:
+    """The units, each with the `key` by which the log knows it: its id without what spreadsheets
+    and typists lose or, if it has none, its time and readings."""
+    units = {name: column.to_numpy(copy=True) for name, column in study.units.items()}
+    keys = [re.sub(r"(^|/)0+(?=\d+(?:$|/))", r"\1", key(unit)) for unit in units["unit"]]
+    seen = Counter[str]()
+    for row in np.flatnonzero(~np.broadcast_to(named, len(study))):
+        contents = np.nan_to_num(np.append(units["time"][row], study.table[row]), nan=np.inf)
+        mark = hashlib.sha1(contents.tobytes()).hexdigest()
+        keys[row] = f"#{mark}-{seen[mark]}"
+        seen[mark] += 1
+    return units | {"key": np.array(keys, object)}
+
+
+def _same_lot(one: str, other: str) -> bool:
+    return not (one and other) or key(one) == key(other)
 
 
 class Log:
@@ -134,26 +150,29 @@ class Log:
         columns = (units[name].tolist() for name in ("key", "unit", "lot", "time"))
         for row, (name, unit, lot, time) in enumerate(zip(*columns, strict=True)):
             runs = self.run(f"{query} AND time = ?", name, time)
+            runs = runs or self.run(f"{query} AND warning = ?", name, UNTIMED)
             if not runs and any_time[row]:
                 runs = self.run(f"{query} ORDER BY time DESC LIMIT 1000", name)
-            runs = [run for run in runs if not (lot and run[2]) or key(lot) == key(run[2])]
+            runs = [run for run in runs if _same_lot(lot, run[2])]
             runs = [run for run in runs if run[1] == unit] or (runs if sharing[name] == 1 else [])
             found[row] = runs[0][0] if runs else 0
         return found
 
-    def results(self, units: Columns, like: Study) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `[unit, target]`: each result's number or 0, its value, and whether it is attached to
-        the unit's run rather than waiting for it."""
+    def results(self, units: Columns, like: Study) -> Columns:
+        """Each `result`, `actual`, `arrival` and `run` as `[unit, target]`, NaN where there is
+        none. A result without a run has been waiting for its unit."""
         query = "SELECT n.key AS row, r.* FROM json_each(?) n CROSS JOIN results r ON r.current"
         found = self.columns(
             f"{query} AND run IS NULL AND r.key = n.value UNION ALL {query} AND run = n.value",
             *(units["key"], units["run"]),
         )
-        column = target_columns(found, like)
-        found, column = take(found, column >= 0), column[column >= 0]
-        cells = np.full((3, *like.targets.shape), np.nan)
-        cells[:, found["row"].astype(int), column] = found["result"], found["actual"], found["run"]
-        return np.nan_to_num(cells[0]).astype(int), cells[1], cells[2] > 0
+        row, column = found["row"].astype(int), target_columns(found, like)
+        fits = (column >= 0) & np.fromiter(map(_same_lot, units["lot"][row], found["lot"]), bool)
+        cells = {}
+        for name in ("result", "actual", "arrival", "run"):
+            cells[name] = np.full(like.targets.shape, np.nan)
+            cells[name][row[fits], column[fits]] = found[name][fits]
+        return cells
 
     def layout(self, study: Study) -> int:
         names = json.dumps(study.columns["name"].tolist())
@@ -181,14 +200,16 @@ class Log:
         context = pd.DataFrame(words, units.index, dtype=str)
         return Study(units, context, units[[]], values, like.layout)
 
-    def weights(self, units: pd.DataFrame, measured: np.ndarray) -> np.ndarray:
+    def weights(self, units: Columns, measured: np.ndarray) -> np.ndarray:
         """How many units each of an export's stands for; NaN where it was never scored.
 
         An audit stands for the skipped units around it, except those measured all the same.
         """
-        dealt = units["lot"].str.match(r"(block|unit) ")  # Stand-ins, which the log does not have.
-        units = units.assign(key=units["unit"].map(loose), lot=units["lot"].mask(dealt, ""))
-        run = pd.Series(self.decisions(self.find(units, units["time"].isna().to_numpy()))["run"])
+        dealt = [lot.startswith(("block ", "unit ")) for lot in units["lot"]]  # Stand-in lots.
+        found = self.find(
+            units | {"lot": np.where(dealt, "", units["lot"])}, np.isnan(units["time"])
+        )
+        run = pd.Series(self.decisions(found)["run"])
         query = "SELECT run, basis, chance_measured FROM decisions WHERE decision = run"
         first = self.columns(f"{query} AND decision BETWEEN ? AND ?", run.min(), run.max())
         first = pd.DataFrame(first).set_index("run")

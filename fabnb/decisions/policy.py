@@ -1,5 +1,6 @@
 """What a saved model holds: the champion, and all that turns its answers into actions."""
 
+from secrets import token_hex
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ from fabnb.decisions.uncertainty import Uncertainty
 from fabnb.models.blend import Blend
 from fabnb.study.stored import Stored
 from fabnb.study.study import Layout, Study
+
+
+def unsaved() -> str:
+    return f"unsaved {token_hex(4)}"
 
 
 class Rule(Stored):
@@ -44,7 +49,7 @@ class Policy(Stored):
     recent: Recent
     shelf: Shelf | None = None  # Without times there is none.
     adviser: Adviser | None = None
-    version: str = Field(default="unsaved", exclude=True)  # From the bytes of its file.
+    version: str = Field(default_factory=unsaved, exclude=True)  # Or from the bytes of its file.
 
     def risk(self, study: Study, target: str, timeline: Study | None = None) -> np.ndarray:
         """The chance of failing, for what-if questions."""

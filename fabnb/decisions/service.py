@@ -1,6 +1,5 @@
 """Scoring and recording with a log: recall what is known, decide, and write it down."""
 
-import hashlib
 import json
 from collections import Counter
 from dataclasses import replace
@@ -10,7 +9,7 @@ import numpy as np
 
 from fabnb.decisions.decide import Memory, decide
 from fabnb.decisions.intake import set_aside
-from fabnb.decisions.log import AMONG, Log, loose, target_columns
+from fabnb.decisions.log import AMONG, UNTIMED, Log, keyed, target_columns
 from fabnb.decisions.plan import RANKED, SAMPLED, Ledger, actions
 from fabnb.decisions.policy import Policy
 from fabnb.decisions.recent import NEWEST, TEXT, TIMES
@@ -28,7 +27,7 @@ def score(
     policy: Policy, batch: Study, log: Log | None, audit: Audit, explain: bool = True
 ) -> Columns:
     """A row for each target and unit. A unit that this model has decided keeps its decision."""
-    units = _keyed(batch)
+    units = keyed(batch, batch.units["named"]) | {"sampled": np.full(len(batch), "", object)}
     if log is None:
         rows = _decided(policy, batch, _timed(policy, units, 0), Memory(), audit, explain)
     else:
@@ -60,10 +59,15 @@ def _with_log(
 
 def record(policy: Policy, batch: Study, log: Log, audit: Audit) -> None:
     """Add results to the log. One whose unit has not been scored waits for it."""
-    units = _keyed(batch)
+    units = keyed(batch, batch.units["named"])
     with log:
         logged = log.decisions(log.find(units, np.ones(len(batch), bool)))
-        units |= {"run": np.nan_to_num(logged["run"]).astype(int), "time": logged["time"]}
+        units["run"] = np.nan_to_num(logged["run"]).astype(int)
+        # At a time of its own, a second result is for a rework that is still to be scored.
+        second = (np.abs(log.results(units, batch)["actual"] - batch.targets) > 0).any(axis=1)
+        rework = second.to_numpy() & (units["time"] > logged["time"])
+        units["run"][rework], logged["due"][rework] = 0, np.nan
+        units["time"] = np.where(units["run"] > 0, logged["time"], np.nan)
         units["arrival"] = np.where(np.isnan(units["arrival"]), logged["due"], units["arrival"])
         _keep_results(batch, units, batch.targets.notna().to_numpy(), log, audit)
     for name, ranges in policy.intake.ranges.items():
@@ -82,18 +86,6 @@ def _note_gross(
         audit.note(f"{named} They count only if later results stay there.")
 
 
-def _keyed(batch: Study) -> Columns:
-    """A unit without an id is known by its time and readings."""
-    units = {name: column.to_numpy(copy=True) for name, column in batch.units.items()}
-    keys, seen = np.array([loose(unit) for unit in units["unit"]], object), Counter[str]()
-    for row in np.flatnonzero(~units["named"]):
-        contents = np.nan_to_num(np.append(units["time"][row], batch.table[row]), nan=np.inf)
-        mark = hashlib.sha1(contents.tobytes()).hexdigest()
-        keys[row] = f"#{mark}-{seen[mark]}"
-        seen[mark] += 1
-    return units | {"key": keys, "sampled": np.full(len(batch), "", object)}
-
-
 def _timed(policy: Policy, units: Columns, clock: float) -> Columns:
     """A unit without a time is taken to be running now, with its own result still to come."""
     untimed = np.isnan(units["time"])
@@ -103,18 +95,24 @@ def _timed(policy: Policy, units: Columns, clock: float) -> Columns:
     time = np.where(untimed, now + untimed.cumsum(), units["time"])
     tickets = [f"{key}/{when}" for key, when in zip(units["key"], time.tolist(), strict=True)]
     added = {"time": time, "arrival": np.where(untimed, np.nan, units["arrival"])}
+    added["warning"] = np.where(untimed & bool(policy.shelf), UNTIMED, units["warning"])
     return units | added | {"ticket": np.array(tickets, object), "untimed": untimed}
 
 
 def _recalled(policy: Policy, batch: Study, units: Columns, log: Log) -> tuple[Study, np.ndarray]:
     """Fill the gaps of `batch` and `units` from the log, and say which need no new decision."""
-    bare = np.isnan(batch.table).all(axis=1)
-    units["decision"] = log.find(units, bare | np.isnan(units["time"]))
+    bare, untimed = np.isnan(batch.table).all(axis=1), np.isnan(units["time"])
+    units["decision"] = log.find(
+        units, untimed | bare & batch.targets.notna().any(axis=1).to_numpy()
+    )
     units["run"], settled = np.zeros(len(batch), int), np.zeros(len(batch), bool)
     if len(rows := np.flatnonzero(units["decision"])):
         logged = log.decisions(units["decision"][rows])
         old, values = log.study_of(logged, batch), np.array(batch.values)
-        values[rows] = np.where(np.isnan(values[rows]), old.values, values[rows])
+        changed = (np.abs(values[rows] - old.values) > 0).any(axis=(1, 2), keepdims=True)
+        values[rows] = np.where(np.isnan(values[rows]) & ~changed, old.values, values[rows])
+        dated = (logged["warning"] == UNTIMED) & ~untimed[rows]
+        logged["warning"][dated], logged["time"][dated] = "", units["time"][rows[dated]]
         same = np.isclose(values[rows], old.values, 0, 0, equal_nan=True).all(axis=(1, 2))
         context = {name: column.to_numpy(copy=True) for name, column in batch.context.items()}
         texts = [(units[name], logged[name]) for name in [*PLACES, "warning"]]
@@ -122,38 +120,43 @@ def _recalled(policy: Policy, batch: Study, units: Columns, log: Log) -> tuple[S
             now[rows] = np.where(now[rows] == "", was, now[rows])
             same &= now[rows] == was
         this_model = logged["model"] == policy.version
-        settled[rows] = bare[rows] | same & this_model
+        settled[rows] = (bare[rows] | same & this_model) & ~dated
         units["run"][rows], units["time"][rows] = logged["run"], logged["time"]
         arrival = units["arrival"][rows]
         units["arrival"][rows] = np.where(np.isnan(arrival), logged["due"], arrival)
         sampled = this_model & np.isin(logged["basis"], SAMPLED)
         units["sampled"][rows[sampled]] = logged["basis"][sampled]
         batch = replace(batch, context=batch.context.assign(**context), values=values)
-    results = log.results(units, batch)[1]
-    return replace(batch, targets=batch.targets.where(batch.targets.notna(), results)), settled
+    results = log.results(units, batch)
+    waited = np.fmax.reduce(np.where(results["run"] > 0, np.nan, results["arrival"]), axis=1)
+    units["arrival"] = np.fmax(units["arrival"], waited)
+    targets = batch.targets.where(batch.targets.notna(), results["actual"])
+    return replace(batch, targets=targets), settled
 
 
 def _keep_results(batch: Study, units: Columns, given: np.ndarray, log: Log, audit: Audit) -> None:
     """Write the results that are new or changed. `given` marks those that the user just sent."""
     actual, placed = batch.targets.to_numpy(), units["run"][:, None] > 0
-    result, before, attached = log.results(units, batch)
-    changed = ~np.isnan(actual) & ((actual != before) | placed & ~attached)
-    log.run(f"UPDATE results SET current = 0 WHERE result {AMONG}", result[changed])
+    old = log.results(units, batch)
+    repeated = actual == old["actual"]
+    changed = ~np.isnan(actual) & (~repeated | placed & np.isnan(old["run"]))
+    replaced = old["result"][changed & (old["result"] > 0)]
+    log.run(f"UPDATE results SET current = 0 WHERE result {AMONG}", replaced)
+    # With no time of its own, a result is known to every later unit from now on.
+    arrival = np.fmax(units["arrival"], units["time"])
     row, column = np.nonzero(changed)
     new = {
-        "unit": units["unit"][row],
-        "key": units["key"][row],
+        **{name: units[name][row] for name in ("unit", "key", "lot")},
         "run": np.where(placed[row, 0], units["run"][row], np.nan),
         "target": batch.targets.columns[column],
         "pass_fail": np.array([spec.binary for spec in batch.layout.targets.values()])[column],
         "actual": actual[changed],
-        # With no time of its own, a result is known to every later unit from now on.
-        "arrival": np.fmax(units["arrival"], units["time"])[row],
+        "arrival": arrival[row],
         "recorded_at": _now(len(row)),
     }
     log.add("results", new)
     fates = np.select(
-        [~placed, actual == before, result > 0],
+        [~placed, repeated, old["result"] > 0],
         ["kept until their units are scored", "already in the log", "replaced an earlier value"],
         "added to the log",
     )
@@ -164,8 +167,8 @@ def _keep_results(batch: Study, units: Columns, given: np.ndarray, log: Log, aud
 def _memory(policy: Policy, batch: Study, units: Columns, log: Log) -> Memory:
     """Every query reads a bounded number of rows from an index, however long the log is."""
     found = log.columns(
-        "SELECT d.decision, d.unit, lot, domain, chamber, time, arrival, context, layout, inputs, "
-        "r.target, pass_fail, actual, raw, abs(actual - predicted) / scale AS miss "
+        "SELECT d.decision, d.unit, d.lot, domain, chamber, time, arrival, context, layout, "
+        "inputs, r.target, pass_fail, actual, raw, abs(actual - predicted) / scale AS miss "
         "FROM results r CROSS JOIN decisions d ON d.run = r.run AND d.current "
         "LEFT JOIN predictions p ON p.decision = d.decision AND p.target = r.target "
         "AND model = ? AND raw IS NOT NULL "

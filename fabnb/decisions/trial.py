@@ -16,7 +16,7 @@ from fabnb.decisions.correction import Correction
 from fabnb.decisions.intake import Intake
 from fabnb.decisions.plan import RANKED, priority
 from fabnb.decisions.plausible import natural_limits
-from fabnb.decisions.policy import Rule
+from fabnb.decisions.policy import Rule, unsaved
 from fabnb.decisions.reasons import Reasons
 from fabnb.decisions.recent import NEWEST, Recent
 from fabnb.decisions.replay import Replay, replay
@@ -64,7 +64,8 @@ class Trial:
         priorities = _spread(self.replay.units["priority"].dropna()[-RANKED:]) or tested.priorities
         parts = _beside(champion if sound else tested.champion, study, tested.domains, self.advice)
         _retire(parts["trust"], study)
-        return tested.model_copy(update=parts | {"rules": rules, "priorities": priorities}), sound
+        parts |= {"rules": rules, "priorities": priorities, "version": unsaved()}
+        return tested.model_copy(update=parts), sound
 
 
 def run_trial(

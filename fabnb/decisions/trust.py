@@ -39,6 +39,9 @@ class Usual(Stored):
         spreads = _statistics(study) == "std"
         usual, cut = cls._of(values, spreads), 2 * len(values) // 3
         if cut:  # How far healthy units go beyond the ones before them.
+            extreme = (values == np.fmin.reduce(values)) | (values == np.fmax.reduce(values))
+            far = extreme & (usual.beyond(values) > 0)
+            values = np.where(far & (far.sum(axis=0) > 2), np.nan, values)  # Sentinels.
             earlier = cls._of(values[:cut], spreads)
             beyond = earlier.beyond(values[cut:])[:, earlier.high > earlier.low]
             furthest = np.quantile(beyond.max(axis=1, initial=0), ALWAYS, method="higher")
@@ -51,8 +54,10 @@ class Usual(Stored):
     def _of(cls, values: np.ndarray, spreads: np.ndarray) -> Self:
         low, high = bulk(values, core=0.8, gap=SENSOR_GAP)
         sides = [values < low, values > high]
-        islands = np.array([_widened(*bulk(np.where(s, values, np.nan), core=1)) for s in sides])
-        recurs = np.sum(sides, axis=1) >= max(3, (1 - ALWAYS) * len(values))
+        far = np.sort(np.where(sides, values, np.nan), axis=1)
+        islands = np.array([_widened(*bulk(side, core=1)) for side in far])
+        varied = np.sum(np.diff(far, axis=1) > 0, axis=1) >= 2  # Sentinels repeat exactly.
+        recurs = varied & (np.sum(sides, axis=1) >= (1 - ALWAYS) * len(values))
         islands = np.where(recurs[:, None], islands, np.nan)
         sound = np.where(np.any(sides & ~recurs[:, None], axis=0), np.nan, values)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty columns.

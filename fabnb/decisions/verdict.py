@@ -12,6 +12,8 @@ from fabnb.study.study import Study
 
 LEAST_AUC = 0.55
 LEAST_LOTS = 5
+# A column of numbers with such a name holds names, not readings.
+NUMBERED = r"(?:recipe|product|route|tool|chamber|station|card|[ _](?:id|no|number|code|type))$"
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,7 @@ def judge(table: pd.DataFrame, study: Study, fitted: np.ndarray, target: str, se
     too_few = (spec.binary and failures < metrics.LEAST_FAILURES) or lots < LEAST_LOTS
 
     labels = study.targets[target].where(fitted)
-    column = _best_grouping(study, labels)
-    groups = study.units["domain"] + "|" + (study.context[column] if column else "")
+    column, groups = _best_grouping(study, labels)
     grouped = None
     if spec.binary:
         if groups[own["row"]].nunique() > 1:
@@ -75,17 +76,24 @@ def judge(table: pd.DataFrame, study: Study, fitted: np.ndarray, target: str, se
     )
 
 
-def _best_grouping(study: Study, labels: pd.Series) -> str:
-    """The text column that best explains the labels within domains, by the Bayesian criterion."""
+def _best_grouping(study: Study, labels: pd.Series) -> tuple[str, pd.Series]:
+    """The column of names that best explains the labels within domains, and each unit's group."""
+    own = study.columns[study.columns["statistic"] == ""]
+    numbered = own["name"][own["name"].str.contains(NUMBERED, case=False)]
+    columns = dict(study.context) | {n: pd.Series(study.table[:, i]) for i, n in numbered.items()}
     known, domain = labels.dropna(), study.units["domain"]
+    groupings = {"": domain} | {
+        name: domain + "|" + values.map(str)
+        for name, values in columns.items()
+        if values.nunique() <= MOST_CATEGORIES
+    }
 
-    def criterion(column: str) -> float:
-        groups = known.groupby([domain, study.context[column]] if column else domain)
+    def bayesian_criterion(name: str) -> float:
+        groups = known.groupby(groupings[name])
         left = ((known - groups.transform("mean")) ** 2).sum() / known.var()
         return len(known) * np.log(left + 1e-12) + groups.ngroups * np.log(len(known))
 
-    columns = [n for n, values in study.context.items() if values.nunique() <= MOST_CATEGORIES]
-    return min(["", *columns], key=criterion)
+    return (best := min(groupings, key=bayesian_criterion)), groupings[best]
 
 
 def _auc_within(rows: pd.DataFrame, groups: np.ndarray, weights: np.ndarray) -> pd.Series:
