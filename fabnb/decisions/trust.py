@@ -197,7 +197,9 @@ class Trust(Stored):
         stuck = runs >= np.where(relied, unlikely, LONGEST_RUN)
         dead = np.where(statistic == "", stuck & ~blank, (statistic == "std") & (values == 0))
         usually_there = usual.present > 0.5
-        lost = relied | (runs >= LONGEST_RUN) & (usual.present > 0.9)
+        # A model has learnt what to do with gaps that are common, but not with a lasting one.
+        lasting = runs >= LONGEST_RUN
+        lost = np.where(usual.present > 0.9, relied | lasting, relied & lasting)
         # A setting that never moved taught the model nothing about moving it.
         watched = (usual.low < usual.high) | usually_there
         far = watched & (usual.beyond(values) > np.where(relied, 0, usual.reach))
