@@ -1,9 +1,12 @@
-"""The public data sets: where they come from, and their studies in ordinary options."""
+"""The public data sets of `public.yaml`, and how their publishers' files are arranged."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
+
+from ruamel.yaml import YAML
 
 Files = dict[str, bytes]
 
@@ -35,84 +38,6 @@ def _cmp_folders(files: Files) -> Files:
     return {n if "removalrate" in n else f"{n.split('-')[1]}/{n}": c for n, c in files.items()}
 
 
-def _cmp_study(title: str, **sections: Any) -> dict[str, Any]:
-    note = (
-        "Wafer polishing runs from the PHM Society 2016 Data Challenge (Propes and Rosca). No "
-        "licence is stated, so do not pass the files on. Four rates above 4000 are set aside."
-    )
-    tools = {"1-3": [1, 2, 3], "4-6": [4, 5, 6]}
-    positions = {"first chamber": [1, 4], "second chamber": [2, 5], "third chamber": [3, 6]}
-    data = {
-        "files": "data/cmp/*removalrate.csv",
-        "targets": {"AVG_REMOVAL_RATE": {}},
-        "id": ["WAFER_ID", "STAGE"],
-        "time": "TIMESTAMP",
-        "domain": ["TOOL_SET", "STAGE"],
-        "ignore": ["MACHINE_ID", "MACHINE_DATA"],
-        "derive": {
-            "TOOL_SET": {"source": "CHAMBER", "groups": tools},
-            "POSITION": {"source": "CHAMBER", "groups": positions},
-        },
-        "delay_hours": 0,
-        "traces": {"files": "data/cmp/*/CMP-*.csv", "step": "POSITION"},
-    }
-    about = {"title": title, "note": note}
-    return {"about": about, "data": data, "split": {"test_start": 485126347.4}, **sections}
-
-
-DATA_SETS = {
-    "secom": DataSet(
-        url="https://archive.ics.uci.edu/static/public/179/secom.zip",
-        archives="secom",
-        members=r"secom(_labels)?\.data",
-        digest="900d28fbb606bd74d14566f691af0be341559c8c31bcd31a45312579bef360ef",
-        arrange=_secom_table,
-        studies={
-            "secom": {
-                "about": {
-                    "title": "SECOM line yield",
-                    "note": "Sensors and test results from a semiconductor line. McCann and "
-                    "Johnston (2008), UCI Machine Learning Repository, doi:10.24432/C54305, "
-                    "CC BY 4.0.",
-                },
-                # The donors do not say when results arrived, so none is used as history.
-                "data": {
-                    "files": "data/secom/secom.csv",
-                    "targets": {"result": {"fail": "fail"}},
-                    "id": "unit",
-                    "time": "time",
-                },
-                "split": {"test_start": "2008-09-20 06:00"},
-                "hn_transformer": {"learning_rate": None},
-                "conformer": {"learning_rate": None},
-            }
-        },
-    ),
-    "cmp": DataSet(
-        url="https://github.com/akangel0307/PHM-Data-Challenge/archive/"
-        "00d443e3f57379e3ad3d12c15a0738282b8210e5.zip",
-        archives="cmp|phm",
-        members=r"CMP-(training|test|validation)-\d{3}\.csv|CMP-training-removalrate\.csv"
-        r"|orig_CMP-(test|validation)-removalrate\.csv",
-        digest="0f50707e89d85d909fdb88adbbb5e7f4cab54c6cae8d6b64b4a32f96e8dfa6ce",
-        arrange=_cmp_folders,
-        studies={
-            "cmp": _cmp_study(
-                "CMP removal rate",
-                hn_transformer={"learning_rate": None},
-                conformer={"learning_rate": None},
-            ),
-            "cmp_transfer": _cmp_study(
-                "CMP removal rate, stage to stage and tool to tool",
-                hn_transformer={"enabled": False, "learning_rate": None},
-                conformer={"learning_rate": None},
-                domains={"sources": {"4-6/B": "4-6/A", "1-3/A": "4-6/A"}},
-                transfer={
-                    "learning_rate": None,
-                    "arms": ["transfer", "anchored", "unchanged"],
-                    "label_counts": [16, 32, 64, 128],
-                },
-            ),
-        },
-    ),
-}
+_ARRANGE = {"secom": _secom_table, "cmp": _cmp_folders}
+_LISTED = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
+DATA_SETS = {name: DataSet(arrange=_ARRANGE[name], **own) for name, own in _LISTED.items()}
