@@ -82,6 +82,13 @@ def test_a_column_split_between_marks_is_refused_until_the_option_settles_it(tmp
     np.testing.assert_allclose(study.frame()["Flow"][15:], FLOW[15:], rtol=1e-6)
 
 
+def test_a_wrong_decimal_option_multiplies_nothing_in_silence(tmp_path):
+    with pytest.raises(InputError, match="'Bias'.*leave it unset"):
+        read(tmp_path, flows(), format={"decimal": ","})
+    _, audit = read(tmp_path, flows().drop(columns=["Temp", "Bias"]), format={"decimal": ","})
+    assert "whose '.' separates thousands: 40 in 'Flow'" in audit.text()
+
+
 def test_a_model_without_a_schema_reads_an_odd_cell_alone(tmp_path):
     layout = read(tmp_path, flows())[0].layout.model_copy(update={"schemas": {}})
     text = flows(row2="45,2")[:5].to_csv(index=False)
@@ -91,7 +98,7 @@ def test_a_model_without_a_schema_reads_an_odd_cell_alone(tmp_path):
 
 def test_an_option_given_for_scoring_beats_the_files_other_cells(tmp_path):
     layout = read(tmp_path, flows())[0].layout
-    text = TABLE[:9].assign(Flow="1,234").to_csv(index=False)
+    text = TABLE[:9].assign(Flow="1,234", Bias=0.5).to_csv(index=False)
     assert scored(tmp_path, layout, text).frame()["Flow"][0] == 1234
     study = scored(tmp_path, layout, text, format={"decimal": ","})
     assert study.frame()["Flow"][0] == pytest.approx(1.234)
@@ -114,10 +121,18 @@ def test_a_sensor_with_many_special_cells_stays_a_sensor(tmp_path, cell, value, 
     assert note in audit.text()
 
 
-@pytest.mark.parametrize("form", ["{}%", "{} %", "{} sccm", "{}°C", "{} mTorr", "{} Å/min"])
+@pytest.mark.parametrize(
+    "form",
+    ["{}%", "{} %", "{} sccm", "{}°C", "{} Å/min", "{} deg C", "{} Ω·cm", "{} [V]", '="{}"'],
+)
 def test_units_after_numbers(tmp_path, form):
     study, _ = read(tmp_path, flows(form), targets=MEASURED)
     assert study.targets["Flow"].tolist() == FLOW.tolist()
+
+
+def test_a_few_percentages_are_numbers(tmp_path):
+    study, _ = read(tmp_path, TABLE.assign(Yield=np.resize(["96%", "100%"], len(TABLE))))
+    assert study.frame()["Yield"][:2].tolist() == [96, 100]
 
 
 def test_durations_are_seconds(tmp_path):
@@ -129,7 +144,8 @@ def test_durations_are_seconds(tmp_path):
         book.sheets["Sheet1"].write_column(
             1, len(TABLE.columns), spans.total_seconds() / 86400, hours
         )
-    for study in (read_as_text, read_study(options(files="table.xlsx"), tmp_path)[0]):
+    minutes, _ = read(tmp_path, TABLE.assign(Took=[f"03:{s}.0" for s in range(20, 60)]))
+    for study in (read_as_text, minutes, read_study(options(files="table.xlsx"), tmp_path)[0]):
         np.testing.assert_allclose(study.frame()["Took"], spans.total_seconds())
 
 
@@ -144,12 +160,21 @@ FURNISHED = {
     "statistics in another column": CSV + ",,Mean,1200,0.1,,\n,,3 Sigma,900,9,,\n",
     "limits on top": "\n".join([HEADER, "LSL,,,500,-9,,", "USL,,,1900,9,,", *LINES]),
     "footers": CSV + "(40 rows affected)\nEnd of report\nExported by: Lee\n",
+    "statistics in any language": CSV + "Moyenne,,,1200,0.1,,\nÉcart-type,,,300,3,,\n",
+    "footers in any language": CSV + "Rows,40\n以上\n",
+    "units below limits": "\n".join([HEADER, "Spec High,,,1900,9,,", "Unit,,,C,V,,", *LINES]),
+    "units with digits": "\n".join([HEADER, ",,,10^-3 K,V,,", *LINES]),
+    "a clock that lost its zeros": TABLE.assign(
+        Date=TABLE["Time"].dt.strftime("%Y%m%d"),
+        Time=TABLE["Time"].dt.strftime("%H%M%S").astype(int),
+    ),
     "an optional last column": "\n".join([HEADER + ",Note", LINES[0] + ",", *LINES[1:]]),
     "a column twice": pd.concat([TABLE, TABLE["Lot"]], axis=1),
     "date and time": TABLE.assign(Date=TABLE["Time"].dt.date, Time=TABLE["Time"].dt.time),
 }
 SPELLINGS = ["%d-%b-%y %I.%M.%S.000000000 %p", "%Y%m%d_%H%M%S", "%Y-%m-%d-%H.%M.%S.%f"]
 SPELLINGS += ["%d%b%Y:%H:%M:%S", "%b %d %Y %I:%M%p", "%a %b %d %H:%M:%S %Y", "%Y%m%dT%H%M%S"]
+SPELLINGS += ["%Y%m%d%H%M%S00", "%Y%m%d%H%M%S.000", "%Y%m%d%H%M%S%f"]
 FURNISHED |= {form: TABLE.assign(Time=TABLE["Time"].dt.strftime(form)) for form in SPELLINGS}
 for zone, hours in {"GMT+8": 8, "UTC-05:00": -5, "CET": 1, "+0530": 5.5}.items():
     local = TABLE["Time"] + pd.Timedelta(hours=hours)
@@ -163,6 +188,22 @@ def test_an_export_reads_like_a_clean_table(tmp_path, name):
     study, audit = read(tmp_path, FURNISHED[name])
     assert_holds(study)
     assert counts(audit, "table")["became a unit"] == len(TABLE)
+    assert len(scored(tmp_path, study.layout, (tmp_path / "table.csv").read_text("utf-8"))) == 40
+
+
+def test_footers_may_outnumber_the_units_to_score(tmp_path):
+    text = "\n".join([HEADER, LINES[0], "(1 row affected)", "End of report"])
+    assert scored(tmp_path, read(tmp_path, CSV)[0].layout, text).units["unit"].tolist() == ["0001"]
+
+
+def test_a_wafer_with_a_word_for_its_id_is_kept(tmp_path):
+    table = TABLE.assign(Wafer=["Golden", *TABLE["Wafer"][1:]])
+    assert_holds(read(tmp_path, table)[0], table)
+
+
+def test_times_that_a_spreadsheet_rounded_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"rounded times such as 1.77235E\+09"):
+        read(tmp_path, TABLE.assign(Time=[f"{time:.5E}" for time in seconds(TABLE["Time"])]))
 
 
 def test_an_operator_called_max_keeps_his_rows(tmp_path):
@@ -236,6 +277,8 @@ def test_parquet_decimal_ids_and_binary_columns(tmp_path):
 def test_what_a_file_holds_counts_and_not_its_ending(tmp_path):
     TABLE.to_csv(tmp_path / "table.xls", index=False, sep="\t")
     assert_holds(read_study(options(files="table.xls"), tmp_path)[0])
+    TABLE.to_parquet(tmp_path / "table.dat")
+    assert_holds(read_study(options(files="table.dat"), tmp_path)[0])
     (tmp_path / "table.csv").write_bytes(bytes(range(256)) * 9)
     with pytest.raises(InputError, match="is a binary file"):
         read_study(options(), tmp_path)
@@ -269,6 +312,7 @@ def test_tables_are_joined_by_id(tmp_path):
 
 
 def test_a_data_frame_reads_like_its_file(tmp_path):
-    study, _ = read_study(options(), tmp_path, TABLE.set_index("Wafer"))
+    frame = TABLE.astype({"Bias": pd.SparseDtype(float)}).set_index("Wafer")
+    study, _ = read_study(options(), tmp_path, frame)
     assert_holds(study)
     assert study.units["time"].tolist() == seconds(TABLE["Time"])

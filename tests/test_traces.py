@@ -220,6 +220,7 @@ SET_BACK = pd.to_timedelta((FIRST & (SAMPLES.index > 1)) * 3600, unit="s")
 MENDED = {
     "clock goes back": [SAMPLES.assign(Time=SAMPLES["Time"] - SET_BACK)],
     "several runs": [EARLIER, SAMPLES],
+    "Traces of several": [EARLIER.assign(Time=SAMPLES["Time"] - pd.Timedelta("90s")), SAMPLES],
     "of which the last counts": [restarted(EARLIER), restarted(SAMPLES)],
     "'Haet' is read as 'Heat'": [
         SAMPLES.assign(Step=SAMPLES["Step"].mask(SAMPLES.index == 1, "Haet"))
@@ -237,6 +238,18 @@ def test_irregular_traces_are_mended_and_pointed_out(tmp_path, note):
     assert counts(audit, "traces")["summarised"] == len(SAMPLES)
 
 
+@pytest.mark.parametrize(("samples", "seconds_before"), [(2, 90), (99, 16)])
+def test_a_run_that_cannot_be_told_apart_is_pointed_out(tmp_path, samples, seconds_before):
+    earlier = SAMPLES[FIRST][:samples]
+    earlier = earlier.assign(Time=earlier["Time"] - pd.Timedelta(seconds=seconds_before))
+    assert "read as one run: 1, such as '0001'" in traced(tmp_path, earlier, SAMPLES)[1].text()
+
+
+def test_a_clock_that_restarts_with_each_step_loses_no_sample(tmp_path):
+    frame = SAMPLES.assign(Time=SAMPLES.groupby(["Wafer", "Step"]).cumcount())
+    assert counts(traced(tmp_path, frame)[1], "traces")["summarised"] == len(SAMPLES)
+
+
 def test_a_rare_step_of_its_own_is_kept(tmp_path):
     extra = SAMPLES[FIRST][-2:].assign(Step="Etch 2", Time=SAMPLES["Time"] + pd.Timedelta("9s"))
     assert traced(tmp_path, SAMPLES, extra)[0].layout.steps == ["Heat", "Etch", "Etch 2"]
@@ -247,6 +260,8 @@ CLOCKS = {
     "milliseconds": {"Time": SAMPLES["Time"].dt.as_unit("ms").astype("int64")},
     "date and time": {"Date": SAMPLES["Time"].dt.date, "Time": SAMPLES["Time"].dt.time},
     "elapsed": {"Time": TICK.map("00:00:{:02}".format)},
+    "minutes and seconds": {"Time": TICK.map("00:{:02}.0".format)},
+    "with a unit": {"Time": TICK.map("{} s".format)},
 }
 
 
@@ -273,6 +288,8 @@ def test_a_closing_count_row_is_dropped(tmp_path):
         ("{wafer}/log.csv", "", "{Wafer}/log"),
         ("run{number}.csv", "Wafer,{wafer}\nRecipe,R1\n\n", None),
         ("run{number}.csv", "# Tool: A\n# Wafer: {wafer}\n", None),
+        ("run{number}.csv", "Tool: A  Wafer: {wafer}  Slot: 3\n", None),
+        ("run{number}.csv", "Lot,L1,Wafer,{wafer}\n", None),
     ],
 )
 def test_one_file_for_each_wafer(tmp_path, name, above, pattern):

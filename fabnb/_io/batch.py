@@ -66,7 +66,10 @@ def from_frame(frame: pd.DataFrame) -> Batch:
 
 
 def _array(cells: pd.Series) -> pa.Array:
-    return pa.array(map(cell_text, cells), TEXT) if cells.dtype == object else pa.array(cells)
+    if cells.dtype != object:
+        with suppress(pa.ArrowException):  # Arrow has no sparse, complex or mixed columns.
+            return pa.array(cells)
+    return pa.array(map(cell_text, cells), TEXT)
 
 
 def _simplified(column: pa.ChunkedArray) -> Column:

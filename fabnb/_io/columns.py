@@ -23,7 +23,9 @@ ID_JOIN = "\x1f"  # Stands for "/" until the join is done, since an id's parts m
 LARGEST = 9e37  # Meters write 9.9e37 and 9.91e37 for no reading.
 ROUNDED_ID = re.compile(r"\d[.,]\d+e\+\d+|\de\+\d\d", re.IGNORECASE)
 NAMELESS = re.compile(r"column \d+")
-DATE_OR_TIME = "date|time|datum|uhrzeit|zeit|日期|日付|时间|時間|時刻|날짜|시간"
+DATE_OR_TIME = (
+    "date|time|dt|tm|datum|uhrzeit|zeit|heure|fecha|hora|日期|日付|时间|時間|時刻|날짜|시간"
+)
 MIDNIGHT = r"[ T](00:00(:00(\.0+)?)?|12:00:00 AM)$"
 DAY = r"^(\d{8}|[^:]*\w[^\w:]+\w+[^\w:]+\d\d?\d?\d?[日일.]?)\s*$"
 HOUR = r"^\s*(\D{0,3}\d\d?[:.]\d\d([:.]\d\d([.,:]\d+)?)?\D*(\d\d:\d\d)?|\d{5,6})\s*$"
@@ -72,7 +74,8 @@ class Columns:
                 batch.size, 99
             ):
                 self.audit.note(f"'{batch.names[day]}' and '{batch.names[hour]}' are read as one.")
-                hours = pc.replace_substring_regex(hours, r"^(\d\d?)(\d\d)(\d\d)$", r"\1:\2:\3")
+                hours = pc.replace_substring_regex(hours, r"^\d{1,6}$", r"00000\0")  # Lost zeros.
+                hours = pc.replace_substring_regex(hours, r"^0*(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
                 joined = pc.binary_join_element_wise(days, hours, " ")
                 for part in {day, hour} - expected:
                     del batch.names[part], batch.columns[part]

@@ -7,37 +7,44 @@ import pyarrow.compute as pc
 
 from fabnb._io.batch import Batch
 from fabnb._io.headers import Headers
-from fabnb._io.values import TEXT, as_text, fits, key
+from fabnb._io.values import TEXT, Column, as_text, fits, key, spread
 
 LIMITS = {
-    "lower": r"lsl|(lower|low|lo|min)[ _]?(spec[ _]?limit|spec|limit)|下限",
-    "upper": r"usl|(upper|high|hi|max)[ _]?(spec[ _]?limit|spec|limit)|上限",
+    "lower": r"lsl|(lower|low|lo|min)[ _]?(spec[ _]?limit|spec|limit)|spec[ _]?(low|min)|下限",
+    "upper": r"usl|(upper|high|hi|max)[ _]?(spec[ _]?limit|spec|limit)|spec[ _]?(high|max)|上限",
 }
 STATISTICS = (
-    r"(.+ )?(sub-?)?(totals?|average)|sum|avg|mean|median|min(imum)?|max(imum)?|range|count|"
-    r"st(an)?d(ard)?[ ._]*(dev(iation)?)?|sd|\d? ?sigma|variance|cv|[cp]pk?|[lu]cl|target|nominal|"
-    r"summe|mittelwert|合計|合计|总计|平均值?|最[大小][值値]?|標準偏差|标准差|합계|평균"
+    r"(.+ )?(sub-?)?(totals?|average|mean|sigma)|sum|avg|median|min(imum)?|max(imum)?|range|count|"
+    r"st(an)?d?(ard)?[ ._]*dev(iation)?|st?d|\d?sigma|variance|cv|[cp]pk?|[lu]cl|target|nominal|"
+    r"units?|summe|mittelwert|合計|合计|总计|平均值?|最[大小][值値]?|標準偏差|标准差|합계|평균"
 )
-WHOLE_CELL = r"(?i)^[\s\x1a\x{{feff}}]*(?:{})[\s.:%]*$"
+WHOLE_CELL = r"(?i)^[\s\x1a\x{{feff}}]*(?:{})( value| ?\(.*\))?[\s.:%]*$"
 SPACES = " \t\x1a\ufeff"
 SUMMARY = "|".join([STATISTICS, *LIMITS.values()])
 PROSE = r"(?i)^\s*([#*(=$`\[]|--|end\b|eof\b)|\pL.*[ :].|\d \pL"
+WORDS = r"^\D*\pL\D*$"
+
+
+def asides(column: Column) -> str:
+    """A pattern for prose among names, or for words among ids and times, in any language."""
+    some = spread(column[: max(1, len(column) // 3)], 50)  # Footers may outnumber rows.
+    return "|".join(form for form in (PROSE, WORDS) if fits(some, form).mean() < 0.5) or "$."
 
 
 def cleared(batch: Batch, headers: Headers) -> Batch:
     """Less the rows that are no unit's. They all show in the first column or in the id."""
     data, audit = headers.data, headers.audit
     ids = [name for name in map(key, data.id) if name in batch.columns]
-    odd, prose = np.zeros((2, batch.size), bool)
-    for position, name in enumerate(dict.fromkeys([*list(batch.columns)[:1], *ids])):
-        if (column := batch.columns[name]).type == TEXT:
-            odd |= fits(column, WHOLE_CELL.format(f"|\\Q{batch.names[name]}\\E|{SUMMARY}"))
-            if not position and fits(column[:50], PROSE).mean() < 0.5:
-                prose = fits(column, PROSE)
-    if not len(rows := np.flatnonzero(odd | prose)):
+    leading = [n for n in [*list(batch.columns)[:1], *ids] if batch.columns[n].type == TEXT]
+    forms, odd = {name: asides(batch.columns[name]) for name in leading}, np.zeros(batch.size, bool)
+    for name, form in forms.items():
+        whole = WHOLE_CELL.format(f"|\\Q{batch.names[name]}\\E|{SUMMARY}")
+        odd |= fits(batch.columns[name], f"{whole}|{form}")
+    if not len(rows := np.flatnonzero(odd)):
         return batch
     cells = {n: pc.utf8_trim(as_text(c), SPACES) for n, c in batch.take(rows).columns.items()}
     filled = sum(fits(column, ".") for column in cells.values())
+    aside = np.any([fits(cells[name], form) for name, form in forms.items()], axis=0)
     title = pc.coalesce(*(pc.if_else(pc.equal(c, ""), None, c) for c in cells.values()), "")
     # An operator may be called Max, but then his rows are many, or whole and with an id.
     is_rare = pc.count_distinct(title).as_py() > len(rows) / 3
@@ -45,12 +52,16 @@ def cleared(batch: Batch, headers: Headers) -> Batch:
     summary = fits(title, WHOLE_CELL.format(SUMMARY)) & is_gappy & is_rare
     for name in ids:
         summary |= fits(cells[name], WHOLE_CELL.format(SUMMARY))
+    # Whatever its title, a row that lacks the lot and the time that the others have.
+    marks = [key(name) for name in (data.lot, data.time) if name and name in batch]
+    marks = [n for n in marks if fits(as_text(spread(batch[n], 50)), r"\d").mean() > 0.5]
+    unmarked = bool(marks) & ~np.any([fits(cells[name], r"\d") for name in marks], axis=0)
     headed = sum(pc.equal(column, batch.names[n]).to_numpy() for n, column in cells.items())
     reasons = {
         "blank": filled == 0,
         "repeated header": 2 * headed > filled,
         "summary or limit row": summary,
-        "footer or remark": prose[rows] & (filled <= min(2, len(cells) // 2)),
+        "footer or remark": aside & (unmarked | (filled <= min(2, len(cells) // 2))),
     }
     why = np.select(list(reasons.values()), list(reasons), "")
     for what in reasons:

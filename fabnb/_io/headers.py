@@ -37,15 +37,16 @@ class Headers:
             return given.header_row - 1
         split = re.compile(f'[{DELIMITERS}"{re.escape(given.delimiter or "")}]').split
         wanted = {part.strip() for name in self.expected for part in split(name)} - {""}
-        best, is_wide = (-1, 0, 0), len(split(lines[:TOP_LINES][-1])) > 2
+        best, is_wide = (-1, 0, 0, 0), len(split(lines[:TOP_LINES][-1])) > 2
         for number, line in enumerate(lines[:TOP_LINES]):
             cells = set(map(key, split(line))) - {""}
             words, named = sum(cell[0].isalpha() for cell in cells), len(cells & wanted)
             if best[0] > 1 and words < len(cells) / 2 and not named:
                 break  # The data has begun.
             is_detail = is_wide and (len(cells), named) == (2, 1)  # Such as `Wafer,W001`.
-            best = max(best, (0 if is_detail else named, words, -number))
-        return -best[2]
+            plain = sum(map(str.isalpha, cells))
+            best = max(best, (0 if is_detail else named, words, plain, -number))
+        return -best[-1]
 
     def names(self, above: list[list[str]], header: list[str], rows: list[list[str]]) -> list[str]:
         """A name that stands over several columns is joined to the names below it."""
@@ -65,7 +66,7 @@ class Headers:
     def details(self, table: pa.Table, above: list[list[str]], path: Path) -> pa.Table:
         """With the ids and labels that only the lines above the header or the file's name give."""
         data, present = self.data, set(map(key, table.column_names))
-        lines = [re.split(r"\s*[\t:=]\s*", "\t".join(row).lstrip("# ")) for row in above]
+        lines = [re.split(r"\s*(?:[\t:=]|  )\s*", "\t".join(row).lstrip("# ")) for row in above]
         found = {key(name): value for cells in lines for name, value in pairwise(cells) if value}
         if self.kind == "traces" and data.traces and set(map(key, data.id)) - present - set(found):
             parts = re.split(r"{(.*?)}", data.traces.file_name or f"{{{data.id[0]}}}")
@@ -83,15 +84,12 @@ class Headers:
 
 def is_second_header(rows: list[list[str]]) -> bool:
     """Whether the first row has words where later rows have numbers, and no id or date."""
-    if len(rows) < 2 or re.search(r"\d\d", " ".join(rows[0])):
-        return False
-    tops = {
-        key(top)
-        for top, *below in zip_longest(*rows, fillvalue="")
-        if 2 * sum(map(_is_number, below)) > len(below)
-    }
-    is_unit = any(re.search(r"\d", cell) for cell in rows[0]) and tops <= MISSING
-    return bool(tops - {""}) and not is_unit and not any(map(_is_number, tops))
+    tops: dict[bool, set[str]] = {True: set(), False: set()}  # Above numbers, and above text.
+    for top, *below in zip_longest(*rows, fillvalue=""):
+        tops[2 * sum(map(_is_number, below)) > len(below)].add(key(top))
+    words, labels = tops[True] - {""}, " ".join(tops[False])
+    is_unit = re.search(r"\d" if words <= MISSING else r"\d\d", labels)
+    return bool(words) and not is_unit and not any(map(_is_number, words))
 
 
 def _is_number(cell: str) -> bool:

@@ -52,7 +52,7 @@ def _unit(parts: list[Column], missing: frozenset[str]) -> tuple[str, float]:
     found, first = numbers.readings(cells), ~cells.to_pandas().duplicated()
     is_number = found["number"].str.match(WRITTEN) & (found["number"] != "")
     unit = next(iter(found["unit"][is_number].mode()), "")
-    is_number &= found["unit"].isin(["", unit] if first.sum() > FEW_NAMES else [""])
+    is_number &= found["unit"].isin(["", unit] if first.sum() > FEW_NAMES or unit == "%" else [""])
     is_number |= found["seconds"].notna()
     return unit, max(is_number.mean(), is_number[first].mean())
 

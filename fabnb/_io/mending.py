@@ -36,22 +36,27 @@ def _respelt_steps(staging: Staging, visits: pd.DataFrame, known: list[str]) -> 
     return respelt
 
 
-def _irregular(staging: Staging, misspelt: pd.Series) -> pd.Series:
-    """The number of samples of each unit that needs mending."""
+def _irregular(staging: Staging, visits: pd.DataFrame) -> pd.DataFrame:
+    """Each unit's `size`, whether it is `odd` and needs mending, and whether it is `unusual`."""
     streams = pd.concat(staging.streams, ignore_index=True)
     between = streams["first"] - streams.groupby(["unit", "channel"])["last"].shift()
     least = np.fmin(streams["least"], between).groupby(streams["unit"]).min()
     most = np.fmax(streams["most"], between).groupby(streams["unit"]).max()
-    odd = (least <= 0) | (most > (IDLE_INTERVALS * least).clip(IDLE_SECONDS))
-    return streams.groupby("unit")["size"].sum()[odd | odd.index.isin(misspelt)]
+    by_step, by_unit = (visits.groupby(by)["time"] for by in (["unit", "step"], "unit"))
+    spans = (by_step.max() - by_step.min()).groupby("unit").sum()
+    returns = spans > by_unit.max() - by_unit.min() + 1e-3  # Steps overlap, so some came twice.
+    odd = (least <= 0) | ((most > IDLE_INTERVALS * least) & (returns | (most > IDLE_SECONDS)))
+    unusual = (returns & (returns.mean() < 0.5)) | (most > IDLE_INTERVALS * most.median())
+    return streams.groupby("unit")[["size"]].sum().assign(odd=odd, unusual=unusual)
 
 
 def mend(staging: Staging, known_steps: list[str]) -> None:
     """Rewrite the units that need it, a bounded number of rows at a time."""
     files, audit = list(staging.files), staging.columns.audit
     visits = pd.concat(staging.edges).index.to_frame(False)
-    respelt = _respelt_steps(staging, visits, known_steps)
-    sizes = _irregular(staging, visits["unit"][visits["step"].isin(respelt)])
+    respelt, traces = _respelt_steps(staging, visits, known_steps), _irregular(staging, visits)
+    misspelt = traces.index.isin(visits["unit"][visits["step"].isin(respelt)])
+    sizes = traces["size"][traces["odd"] | misspelt]
     found: dict[str, list[int]] = {}
     for number, units in sizes.groupby(sizes.cumsum() // ROWS_AT_ONCE):
         rows = on_duckdb(files, f"SELECT * FROM staged WHERE unit IN {units.index.tolist()}")
@@ -62,6 +67,8 @@ def mend(staging: Staging, known_steps: list[str]) -> None:
         rows = pq.read_table(file)
         rows = rows.filter(~np.isin(rows["unit"], sizes.index))
         write_samples(dict(zip(rows.column_names, rows.columns, strict=True)), file)
+    unexplained = traces.index[traces["unusual"]].difference(sum(found.values(), []))
+    found["that pause or repeat steps, unlike most, and are read as one run"] = list(unexplained)
     for what, marked in found.items():
         if marked:
             audit.note(f"Traces {what}: {len(marked):,}, such as '{staging.names[marked[0]]}'.")
@@ -108,8 +115,10 @@ def _mended(whole: pd.DataFrame, found: dict[str, list[int]], audit: Audit) -> p
     rows = rows.sort_values(["unit", "run", "time"], kind="stable")
     gap = over(rows["time"], "diff", "unit", "run")
     usual = over(over(rows["time"], "diff", "stream"), "median")
-    idle = (gap > IDLE_SECONDS) & (gap > IDLE_INTERVALS * usual) & (gap != 86400)
-    idle &= (gap > over(gap.mask(idle), "sum") / 2) & ((gap > 3600) | (rows["step"].diff() != 0))
+    moves_on = rows["step"].diff() != 0
+    starts_over = (rows["step"] == over(rows["step"], "first")) & moves_on & (usual > 0)
+    idle = ((gap > IDLE_SECONDS) | starts_over) & (gap > IDLE_INTERVALS * usual) & (gap != 86400)
+    idle &= (gap > over(gap.mask(idle), "sum") / 2) & ((gap > 3600) | moves_on)
     rows["run"] += over(idle, "cumsum")
     # A few stray samples are no run of a step.
     size = over(rows["time"], "size", "unit", "step", "run")

@@ -19,14 +19,15 @@ WRITTEN = {
 }
 RESPELLINGS = (
     ("−", "-"),
+    (r"""^(?:="(.*)"|'(.*))$""", r"\1\2"),  # How exports keep a spreadsheet from changing a cell.
     (r"(\d)[ '’](\d{3})(?:[ '’](\d{3}))?(?:[ '’](\d{3}))?", r"\1\2\3\4"),
     (r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$", r"-\1\2"),
 )
 READING = (
     r"^(?P<bound>[<>≤≥]?=?) ?(?P<number>[+-]?[\d.,]*\d\.?(?:e[+-]?\d+)?) ?"
-    r"(?P<unit>(?:[%°\pL][\pL\d%°/^.]{0,11})?)$"
+    r"(?P<unit>(?:[%°\pL\[](?:[\pL\d%°/^.·\]-]| \pL){0,11})?)$"
 )
-DURATION = r"^(\d+ days?,? )?\d+:[0-5]\d(:[0-5]\d([.,]\d+)?)?$"
+DURATION = r"^(\d+ days?,? )?\d+:[0-5]\d(:[0-5]\d)?([.,]\d+)?$"
 UNREAD = "read as missing (not numbers)"
 
 
@@ -59,6 +60,7 @@ def readings(column: Column) -> pd.DataFrame:
     column = blanked(column)
     spans = column.to_pandas().loc[lambda text: text.str.match(DURATION)]
     spans = spans.str.replace(", ", " ").str.replace(",", ".")
+    spans = spans.str.replace(r"^(\d+:\d+\.)", r"0:\1", regex=True)
     spans = spans.mask(spans.str.count(":") == 1, spans + ":00")  # Spreadsheets cut the seconds.
     seconds = pd.to_timedelta(spans).dt.total_seconds()
     return parts_of(column, RESPELLINGS, READING).assign(seconds=seconds)
@@ -67,8 +69,6 @@ def readings(column: Column) -> pd.DataFrame:
 def decimal_marks(columns: list[Column], schema: Schema) -> list[str | None]:
     """The mark of a file, then of each of these columns of it. None where it is in doubt."""
     given = schema.given.decimal
-    if given and schema.firm:
-        return [given] * (len(columns) + 1)
     sample = pa.chunked_array([chunk for c in columns for chunk in spread(c, 200).chunks])
     text = pc.replace_substring_regex(sample, r"^[^\d.,]+|\D+$|[\s\xa0]", "").to_pandas()
     fit = {mark: text.str.match(form) for mark, form in WRITTEN.items()}
@@ -78,6 +78,10 @@ def decimal_marks(columns: list[Column], schema: Schema) -> list[str | None]:
     total, usual = votes.sum().to_dict(), given or schema.decimal or "."
     # Unasked, a mark is taken to separate thousands only where other cells show that it does.
     of_file = _mark(total, usual if given or not total[f"{OTHER[usual]}?"] else None)
+    if given and schema.firm:
+        # The option wins, but multiplies nothing by a thousand in a file that proves it wrong.
+        doubts = votes[f"{OTHER[given]}?"] * (of_file == OTHER[given])
+        return [given, *(None if count > 1 else given for count in doubts)]
     return [of_file, *(_mark(own, of_file) for own in votes.to_dict("records"))]
 
 
@@ -101,7 +105,8 @@ def read_numbers(column: Column, mark: str | None, unit: str, where: str) -> pd.
     if mark is None and (doubtful := text[text.str.match(EITHER_MARK)]).size:
         raise InputError(
             f"{where}: is the mark in '{doubtful.iloc[0]}' a decimal mark, or does it separate "
-            "thousands? Set `format.decimal` (--decimal) to this file's mark, ',' or '.'."
+            "thousands? Set `format.decimal` (--decimal) to this file's mark, ',' or '.'. If "
+            "the study's files differ in their marks, leave it unset."
         )
     mark, other = mark or ".", OTHER[mark or "."]
     usual = text.str.match(WRITTEN[mark]) & (text != "")
@@ -115,5 +120,6 @@ def read_numbers(column: Column, mark: str | None, unit: str, where: str) -> pd.
         UNREAD: value.isna() & (column.to_pandas() != ""),
         "read as the limit that they state": cells["bound"] != "",
         "read with the other decimal mark": stray,
+        f"whose '{other}' separates thousands": usual & text.str.contains(other, regex=False),
     }
     return pd.DataFrame({"value": value, "odd": np.select(list(kinds.values()), list(kinds), "")})

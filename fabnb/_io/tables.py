@@ -17,7 +17,7 @@ from fabnb._io.batch import Batch, from_frame, from_table
 from fabnb._io.furniture import cleared
 from fabnb._io.headers import Headers
 from fabnb._io.text import read_text
-from fabnb._io.workbook import is_workbook, read_workbook
+from fabnb._io.workbook import read_workbook
 from fabnb.errors import InputError
 
 Source: TypeAlias = list[Path] | pd.DataFrame
@@ -53,8 +53,10 @@ def _gathered(paths: list[Path], headers: Headers) -> Iterator[Batch]:
 
 def _tables(path: Path, headers: Headers) -> Iterator[pa.Table]:
     try:
-        read = read_workbook if is_workbook(path) else read_text
-        read = _read_parquet if path.suffix.lower() in (".parquet", ".pq") else read
+        with path.open("rb") as file:  # Endings mislead: many tools give text the ending .xls.
+            start = b"" if path.suffix.lower() == ".zip" else file.read(4)
+        read = read_workbook if start in (b"PK\3\4", b"\xd0\xcf\x11\xe0") else read_text
+        read = _read_parquet if start == b"PAR1" else read
         for table in filter(len, read(path, headers, BATCH_BYTES // 4)):
             if table.num_columns > MOST_COLUMNS:
                 raise InputError(f"{path} has over {MOST_COLUMNS:,} columns. Export fewer.")

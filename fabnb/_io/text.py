@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, open_csv
 
-from fabnb._io.furniture import PROSE, SUMMARY, WHOLE_CELL
+from fabnb._io.furniture import SUMMARY, WHOLE_CELL, asides
 from fabnb._io.headers import DELIMITERS, TOP_LINES, Headers, is_second_header
 from fabnb._io.values import fits
 from fabnb.errors import InputError
@@ -135,7 +135,7 @@ def _refuse_short_rows(table: pa.Table, delimiter: str, path: Path) -> None:
     """Some tools leave off empty last cells. A few rows alone are cut off, or lack a field."""
     if table.columns[-1].null_count:
         first = table.column(0).fill_null("")
-        is_remark = fits(first, PROSE) & table.columns[:3][-1].is_null().to_numpy()
+        is_remark = fits(first, asides(first)) & table.columns[:3][-1].is_null().to_numpy()
         rows = table.filter(~is_remark & ~fits(first, WHOLE_CELL.format(f"|{SUMMARY}")))
         few = max(3, len(rows) / 20)
         for column in rows.columns:

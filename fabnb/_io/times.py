@@ -19,7 +19,7 @@ from fabnb.errors import InputError
 Times: TypeAlias = tuple[np.ndarray, dict[str, str]]
 
 RESPELLINGS = (
-    (r"^(\d{8}|\d{4}-\d\d-\d\d)[ t_-]?(\d\d)-?(\d\d)(?:-?(\d\d)(\d{3})?)?\b", r"\1 \2:\3:\4.\5"),
+    (r"^(\d{8}|\d{4}-\d\d-\d\d)[ t_-]?(\d\d)-?(\d\d)(?:-?(\d\d)(\d*))?\b", r"\1 \2:\3:\4.\5"),
     (r"^(\w{3} \w{3} +\d+) (\d\d:.*) (\d{4})$", r"\1 \3 \2"),  # Unix puts the year last.
 )
 STAMP = (
@@ -39,8 +39,9 @@ ORDERS = {
 ZONES = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "SGT": 8, "JST": 9, "KST": 9}
 ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
 MONTH_DAY, HOUR = r"(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])", r"([01]\d|2[0-3])"
-PACKED = rf"^(19|20)\d\d{MONTH_DAY}({HOUR}[0-5]\d(\d\d|\d{{5}})?)?$"
+PACKED = rf"^(19|20)\d\d{MONTH_DAY}({HOUR}[0-5]\d(\d\d(\d{{2,}}|\.\d+)?)?)?$"
 UNCLEAR = rf"^((20)?\d\d{MONTH_DAY}|[0-3]?\d[0-3]\d20[0-4]\d)({HOUR}([0-5]\d){{0,2}})?$"
+ROUNDED = r"^\d[.,]\d{1,5}E\+(09|1\d)$"
 PER_SECOND = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 RECENT = (946_684_800, 2_524_608_000)  # The years 2000 to 2049.
 SAY_FORMAT = "Give the spelling in `format.time_format` (--time-format), such as"
@@ -67,10 +68,10 @@ def read_times(column: Column, schema: Schema, where: str) -> Times:
         return _since_1970(column.cast(pa.timestamp("us")).to_numpy()), {"clock": "dates"}
     column = blanked(column)
     some = column.filter(pc.not_equal(column, ""))[:200]
-    if 2 * fits(some, r"^(\d+ days?,? )?\d+:\d\d:\d\d([.,]\d+)?$").sum() > len(some):
+    if 2 * (fits(some, numbers.DURATION) & fits(some, r":.*[:.,]")).sum() > len(some):
         return numbers.readings(column)["seconds"].to_numpy(), {"clock": "elapsed times"}
-    if 2 * fits(some, r"^[+-]?\d*[.,]?\d+$").sum() >= len(some):
-        plain = numbers.read_numbers(column, numbers.decimal_marks([column], schema)[1], "", where)
+    if 2 * fits(some, r"^[+-]?\d*[.,]?\d+ ?s?$").sum() >= len(some):
+        plain = numbers.read_numbers(column, numbers.decimal_marks([column], schema)[1], "s", where)
         return _from_numbers(plain["value"].to_numpy(), column, schema, where)
     return _from_text(column, schema, where)
 
@@ -81,6 +82,8 @@ def _from_numbers(plain: np.ndarray, column: Column, schema: Schema, where: str)
     if not len(known) or (schema.clock == "seconds" and unit != "spreadsheet_days"):
         return plain / PER_SECOND.get(unit, 1), {}
     digits = as_text(spread(column.filter(~np.isnan(plain)), 200))
+    if fits(digits, ROUNDED).mean() > 0.8:
+        raise InputError(f"{where}: a spreadsheet rounded times such as {digits[0]}. Export text.")
     if not unit and fits(digits, PACKED).mean() > 0.8:
         return _from_text(as_text(column), schema, where)
     scaled = {name: plain / count for name, count in PER_SECOND.items()}
@@ -151,7 +154,7 @@ def _midnight(day: str, order: str) -> float:
 
 def _offset(zone: str, where: str) -> float:
     """Hours ahead of UTC. `GMT+8` is eight ahead, as people mean it, whatever POSIX says."""
-    if found := re.match(r"\(?(?:GMT|UTC)? ?([+-])(\d\d?):?(\d\d)?\b", zone):
+    if found := re.match(r"\(?(?:GMT|UTC)? ?([+-])(\d\d?):?(\d\d)?(?![\d.,])", zone):
         return float(found[1] + "1") * (int(found[2]) + int(found[3] or 0) / 60)
     if zone not in ZONES:
         raise InputError(

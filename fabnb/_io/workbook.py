@@ -11,12 +11,6 @@ from fabnb._io.values import TEXT, cell_text, key
 from fabnb.errors import InputError
 
 
-def is_workbook(path: Path) -> bool:
-    """Judged by its first bytes too, since many tools give text the ending .xls."""
-    with path.open("rb") as file:
-        return path.suffix.lower() != ".zip" and file.read(4) in (b"PK\3\4", b"\xd0\xcf\x11\xe0")
-
-
 def read_workbook(path: Path, headers: Headers, _block_bytes: int) -> Iterator[pa.Table]:
     wanted = headers.schema.given.sheet
     with CalamineWorkbook.from_path(path) as book:

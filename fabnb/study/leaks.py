@@ -91,7 +91,7 @@ def _sums_up(values: np.ndarray, sites: pd.DataFrame) -> bool:
     """Whether a statistic of the sites gives the values, and far better than any one site does."""
     low, high, mean, std = (sites.agg(how, axis=1) for how in ("min", "max", "mean", "std"))
     statistics = [mean, sites.median(axis=1), sites.sum(axis=1), low, high, high - low, std]
-    statistics += [sites.std(axis=1, ddof=0), 50 * (high - low) / mean, 100 * std / mean]
+    statistics += [sites.std(axis=1, ddof=0), 3 * std, 50 * (high - low) / mean, 100 * std / mean]
     error, alone = (
         frame.sub(values, axis=0).abs().quantile(0.8).min()
         for frame in (pd.concat(statistics, axis=1), sites)
