@@ -36,13 +36,13 @@ class Usual(Stored):
     @classmethod
     def fit(cls, study: Study) -> Self:
         values = np.asarray(study.table[:: len(study) // SAMPLE_ROWS + 1], float)
-        spreads = _statistics(study) == "std"
-        usual, cut = cls._of(values, spreads), 2 * len(values) // 3
+        statistics = _statistics(study)
+        usual, cut = cls._of(values, statistics), 2 * len(values) // 3
         if cut:  # How far healthy units go beyond the ones before them.
             extreme = (values == np.fmin.reduce(values)) | (values == np.fmax.reduce(values))
-            far = extreme & (usual.beyond(values) > 0)
+            far = extreme & (usual.beyond(values) > 0) & (statistics == "")
             values = np.where(far & (far.sum(axis=0) > 2), np.nan, values)  # Sentinels.
-            earlier = cls._of(values[:cut], spreads)
+            earlier = cls._of(values[:cut], statistics)
             beyond = earlier.beyond(values[cut:])[:, earlier.high > earlier.low]
             furthest = np.quantile(beyond.max(axis=1, initial=0), ALWAYS, method="higher")
             distances = earlier.squares(values[cut:]).mean(axis=1)
@@ -51,18 +51,21 @@ class Usual(Stored):
         return usual
 
     @classmethod
-    def _of(cls, values: np.ndarray, spreads: np.ndarray) -> Self:
+    def _of(cls, values: np.ndarray, statistics: np.ndarray) -> Self:
         low, high = bulk(values, core=0.8, gap=SENSOR_GAP)
         sides = [values < low, values > high]
         far = np.sort(np.where(sides, values, np.nan), axis=1)
         islands = np.array([_widened(*bulk(side, core=1)) for side in far])
-        varied = np.sum(np.diff(far, axis=1) > 0, axis=1) >= 2  # Sentinels repeat exactly.
-        recurs = varied & (np.sum(sides, axis=1) >= (1 - ALWAYS) * len(values))
+        # In a table, what repeats exactly is a sentinel. In a trace it is a set point.
+        real = (np.sum(np.diff(far, axis=1) > 0, axis=1) >= 2) | (statistics != "")
+        recurs = real & (np.sum(sides, axis=1) >= max(3, (1 - ALWAYS) * len(values)))
         islands = np.where(recurs[:, None], islands, np.nan)
         sound = np.where(np.any(sides & ~recurs[:, None], axis=0), np.nan, values)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty columns.
             centre, spread = np.nanmean(sound, axis=0), np.nanstd(sound, axis=0)
-        repeats = np.where(spreads, values == 0, np.diff(values, axis=0, prepend=np.nan) == 0)
+        repeats = (
+            np.where(statistics == "std", values, np.diff(values, axis=0, prepend=np.nan)) == 0
+        )
         filled = np.sum(~np.isnan(values), axis=0)
         low, high = _widened(low, high)
         usual = cls(
