@@ -161,6 +161,7 @@ FURNISHED = {
     "limits on top": "\n".join([HEADER, "LSL,,,500,-9,,", "USL,,,1900,9,,", *LINES]),
     "footers": CSV + "(40 rows affected)\nEnd of report\nExported by: Lee\n",
     "statistics in any language": CSV + "Moyenne,,,1200,0.1,,\nÉcart-type,,,300,3,,\n",
+    "quantiles": CSV + "Q1,,,900,-2,,\n75%,,,1400,2,,\n",
     "footers in any language": CSV + "Rows,40\n以上\n",
     "units below limits": "\n".join([HEADER, "Spec High,,,1900,9,,", "Unit,,,C,V,,", *LINES]),
     "units with digits": "\n".join([HEADER, ",,,10^-3 K,V,,", *LINES]),

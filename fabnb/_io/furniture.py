@@ -22,7 +22,7 @@ WHOLE_CELL = r"(?i)^[\s\x1a\x{{feff}}]*(?:{})( value| ?\(.*\))?[\s.:%]*$"
 SPACES = " \t\x1a\ufeff"
 SUMMARY = "|".join([STATISTICS, *LIMITS.values()])
 PROSE = r"(?i)^\s*([#*(=$`\[]|--|end\b|eof\b)|\pL.*[ :].|\d \pL"
-WORDS = r"^\D*\pL\D*$"
+WORDS = r"^(\D*\pL\D*|\d\d?%|[PQ]\d\d?)$"  # Or the name of a quantile.
 
 
 def asides(column: Column) -> str:
