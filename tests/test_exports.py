@@ -312,6 +312,12 @@ def test_tables_are_joined_by_id(tmp_path):
         read_study(data, tmp_path)
 
 
+def test_a_data_frame_loses_its_summary_rows_in_training(tmp_path):
+    (tmp_path / "table.csv").write_text(FURNISHED["statistics"])
+    frame = pd.read_csv(tmp_path / "table.csv")
+    assert len(read_study(options(time=None), tmp_path, frame)[0]) == len(TABLE)
+
+
 def test_a_data_frame_reads_like_its_file(tmp_path):
     frame = TABLE.astype({"Bias": pd.SparseDtype(float)}).set_index("Wafer")
     study, _ = read_study(options(), tmp_path, frame)

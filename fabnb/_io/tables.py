@@ -32,7 +32,8 @@ def batches(source: Source, headers: Headers) -> Iterator[Batch]:
     is_frame = isinstance(source, pd.DataFrame)
     for batch in [from_frame(source)] if is_frame else _gathered(source, headers):
         headers.audit.count(headers.kind, "rows read", batch.size)
-        yield batch if is_frame else cleared(batch, headers)
+        # A frame that is read by a saved schema is being scored, and each row gets its answer.
+        yield batch if is_frame and headers.schema.numbers else cleared(batch, headers)
 
 
 def _gathered(paths: list[Path], headers: Headers) -> Iterator[Batch]:
