@@ -41,6 +41,16 @@ def test_a_format_1_model_gets_the_guards_and_the_log(first_model, tmp_path):
     assert scored.groupby("unit")["action"].nunique().max() == 1
 
 
+def test_a_format_1_log_gives_back_its_decisions_and_results(first_model, tmp_path):
+    """It holds decisions on the first twelve units, and every unit's results."""
+    log, units = tmp_path / "log", pd.read_csv(STORED / "units.csv")
+    log.write_bytes(lzma.decompress((STORED / "log_1.sqlite.xz").read_bytes()))
+    scored = first_model.predict(units.drop(columns=["fail", "depth"]), log=log)
+    assert "12 scored before" in scored.attrs["audit"]
+    actual = scored.loc[scored["target"] == "depth", "actual"]
+    assert actual.tolist() == pytest.approx(units["depth"].tolist(), nan_ok=True)
+
+
 def test_the_first_releases_parameters_still_validate(tmp_path):
     shutil.copy(STORED / "params_1.yaml", tmp_path / "params.yaml")
     assert read_params(tmp_path).studies["cross_recipe"].domains.sources["G1"] == "G6"
