@@ -35,8 +35,9 @@ def read_traces(
             ) from None
         if not sum(map(len, staging.edges)) or not staging.sensors:
             raise InputError(
-                "The traces have no sample with an id, a time and a known sensor. If a column "
-                f"names the sensor, set `traces.sensor` and `traces.value`.\n{audit.text()}"
+                "The traces have no sample with an id, a time, a step and a known sensor. If a "
+                "column names the sensor, set `traces.sensor` and `traces.value`.\n"
+                f"{audit.text()}"
             )
         mend(staging, saved.steps if saved else [])
         options, sensors = staging.options, list(staging.sensors)
