@@ -19,7 +19,7 @@ from fabnb.study.audit import Audit
 from fabnb.study.encoding import Encoding
 from fabnb.study.history import with_history
 from fabnb.study.selection import rank_and_select
-from fabnb.study.splits import Fold, split
+from fabnb.study.splits import Fold, split, transfer_domains
 from fabnb.study.study import Study
 
 
@@ -35,6 +35,7 @@ class Analysis:
         return read_study(self.settings.data, self.root, *frames)
 
     def split(self, study: Study) -> Study:
+        transfer_domains(study, self.settings.domains.sources)
         return split(study, self.settings.split, self.seed)
 
     def screen(self, study: Study, audit: Audit, log: LogPath = None) -> tuple[Study, Intake]:

@@ -6,6 +6,7 @@ import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb._io.values import key
+from fabnb.config.params import project_root
 from fabnb.errors import InputError
 from fabnb.study.study import Columns, Study
 
@@ -50,6 +52,14 @@ NUMBERS = {"run", "time", "due", "arrival", "actual", "miss", "priority", "chanc
 NUMBERS |= {"raw", "scale", "predicted", "low", "high", "risk"}
 UNTIMED = "missing time"  # The warning of a unit whose time in the log is a stand-in.
 NEARBY = 101  # Units around an audit, which show how many of the skipped went unmeasured.
+
+
+def study_log(study: str) -> Path:
+    """Where a study's log is by default: under the project, or else the current folder."""
+    root = Path.cwd()
+    with suppress(InputError):
+        root = project_root()
+    return root / "logs" / f"{study}.sqlite"
 
 
 def keyed(study: Study, named: np.ndarray | bool) -> Columns:

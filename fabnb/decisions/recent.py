@@ -6,13 +6,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from fabnb.decisions.correction import FAIL_WINDOWS
 from fabnb.models.base import Model
 from fabnb.study.history import known_at, streams
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Columns, Study
 
 NEWEST, NEWEST_PER_STREAM = 2500, 100
-PREDICTED = 450  # As many as recalibration looks back over.
 TEXT, TIMES = ["unit", "lot", "domain", "chamber"], ["time", "arrival"]
 
 
@@ -35,7 +35,7 @@ class Recent(Stored):
         rows = units.tail(NEWEST).index.union(
             units.groupby(streams(units)).tail(NEWEST_PER_STREAM).index
         )
-        newest = units.index[-PREDICTED:]
+        newest = units.index[-max(FAIL_WINDOWS) :]  # As far as recalibration looks back.
         raw = pd.DataFrame(champion.predict(study.take(newest), study), newest).reindex(rows)
         return cls(
             text=units.loc[rows, TEXT].to_numpy().astype(str),

@@ -1,7 +1,6 @@
 """A saved model as users meet it: files or frames in, scores out."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -13,7 +12,7 @@ from fabnb._io.reading import read_units
 from fabnb.config.options import Data
 from fabnb.config.params import project_root
 from fabnb.decisions import service
-from fabnb.decisions.log import Log
+from fabnb.decisions.log import Log, study_log
 from fabnb.decisions.migration import from_format_1
 from fabnb.decisions.policy import Policy
 from fabnb.errors import InputError
@@ -26,14 +25,6 @@ COLUMNS = ["unit", "target", "predicted", "low", "high", "risk", "trusted", "dou
 COLUMNS += ["basis", "reasons", "advice", "chamber", "actual", "chance_measured"]
 COLUMNS += ["model", "scored_at"]
 Source: TypeAlias = pd.DataFrame | str | Path | list[str] | None
-
-
-def study_log(study: str) -> Path:
-    """Where a study's log is by default: under the project, or else the current folder."""
-    root = Path.cwd()
-    with suppress(InputError):
-        root = project_root()
-    return root / "logs" / f"{study}.sqlite"
 
 
 class Scorer(Policy):

@@ -95,13 +95,14 @@ def run_trial(
         # Audits are then also how the model learns of drift among the low-risk units.
         plan = plan.model_copy(update={"audit_share": min(0.4 * plan.budget, 0.1)})
     domains = sorted(chosen["domain"].unique())
+    can_fail = any(rule.advise_above is not None for rule in rules.values())
     libraries = {name: version(name) for name in ("keras", "lightgbm", "numpy", "pandas")}
     model = Scorer(
         provenance=provenance | {"fabnb": fabnb.__version__, "libraries": libraries},
         intake=intake,
         layout=study.layout,
         plan=plan,
-        skipping=bool(plan.budget or plan.measure_cost and _can_fail(study)),
+        skipping=bool(plan.budget or plan.measure_cost and can_fail),
         priorities=_starting_priorities(choice.validation, choice.timeline, rules),
         domains=domains,
         rules=rules,
@@ -112,12 +113,6 @@ def run_trial(
     usable = all(verdict.usable for verdict in verdicts.values())
     model.skipping &= usable and (replayed.proof == "yes" or plan.skip_unproven)
     return Trial(model, verdicts, replayed, study, advice)
-
-
-def _can_fail(study: Study) -> bool:
-    return any(
-        spec.binary or {spec.lower, spec.upper} != {None} for spec in study.layout.targets.values()
-    )
 
 
 def _calibrated(

@@ -167,3 +167,11 @@ def _require_labels(study: Study, splits: pd.Series, start: pd.Series) -> None:
             raise InputError(f"Each split needs units measured for {name!r}, but has {spread}.")
         if labels[splits != "test"].nunique() < 2:
             raise InputError(f"{name!r} has only one value before the test period.")
+
+
+def transfer_domains(study: Study, sources: dict[str, str]) -> list[str]:
+    """The targets and sources that `domains.sources` names, which the data must have."""
+    domains, named = sorted(study.units["domain"].unique()), sorted({*sources, *sources.values()})
+    for domain in set(named) - set(domains):
+        raise InputError(f"`domains.sources` names {domain!r}; the data has {domains[:20]}.")
+    return named

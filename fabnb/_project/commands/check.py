@@ -8,7 +8,7 @@ import pandas as pd
 
 from fabnb._io.files import expand
 from fabnb._io.reading import read_study
-from fabnb._project.commands.score import write_table
+from fabnb._project.commands.score import check_ending, write_table
 from fabnb.config.params import read_params
 from fabnb.config.settings import Settings
 from fabnb.decisions.intake import screen
@@ -16,7 +16,7 @@ from fabnb.decisions.metrics import LEAST_FAILURES
 from fabnb.decisions.verdict import LEAST_LOTS
 from fabnb.errors import InputError
 from fabnb.study.audit import Audit
-from fabnb.study.splits import LEAST_TO_FIT, folds, split
+from fabnb.study.splits import LEAST_TO_FIT, folds, split, transfer_domains
 from fabnb.study.study import Study
 
 OTHER_SPLITS: dict[str, tuple[Any, ...]] = {
@@ -37,8 +37,8 @@ def check_study(root: Path, name: str, output: Path | None = None) -> str:
     exports = expand(data.files + (data.traces.files if data.traces else []), root)
     if output and output.resolve() in map(Path.resolve, exports):
         raise InputError(f"{output} is one of the study's files. Choose another name for -o.")
-    if output and output.suffix.lower() not in (".csv", ".parquet", ".xlsx"):
-        raise InputError(f"{output} must end in .csv, .parquet or .xlsx.")
+    if output:
+        check_ending(output)
     study, audit = read_study(data, root)
     if output:  # Before the split is tried, since the file helps most when something is wrong.
         write_table(_as_read(study), output)
@@ -51,10 +51,7 @@ def rehearse(
     study: Study, audit: Audit, settings: Settings, seed: int, *, adapt: bool
 ) -> dict[str, Any]:
     """Add what the build would find to the audit. With `adapt`, return any needed `split`."""
-    domains = sorted(study.units["domain"].unique())
-    transferred = sorted({*settings.domains.sources, *settings.domains.sources.values()})
-    for domain in set(transferred) - set(domains):
-        raise InputError(f"`domains.sources` names {domain!r}; the data has {domains[:20]}.")
+    transferred = transfer_domains(study, settings.domains.sources)
     # Other splits are tried, the least changed first, so that the advice is known to work.
     choices = [dict(zip(OTHER_SPLITS, v, strict=True)) for v in product(*OTHER_SPLITS.values())]
     causes = []

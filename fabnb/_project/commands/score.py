@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from fabnb._io.files import expand
 from fabnb._io.spreadsheet import as_csv
 from fabnb.config.options import Format
-from fabnb.decisions.scorer import Scorer, study_log
+from fabnb.decisions.log import study_log
+from fabnb.decisions.scorer import Scorer
 from fabnb.errors import InputError
 
 SHEET_ROWS = 1_048_575
@@ -33,8 +34,7 @@ def model_for(name: str, flags: dict[str, Any]) -> Scorer:
 def score_file(
     name: str, file: str | None, traces: list[str], output: Path, flags: dict[str, Any]
 ) -> str:
-    if output.suffix.lower() not in (".csv", ".parquet", ".xlsx"):
-        raise InputError(f"{output} must end in .csv, .parquet or .xlsx.")
+    check_ending(output)
     if flags["log"] and flags["no_log"]:
         raise InputError("Give --log or --no-log, not both.")
     scorer, table = model_for(name, flags), [file] if file else []
@@ -56,6 +56,11 @@ def score_file(
             "sampling. To skip all the same, set `plan.skip_unproven: true` and run `dvc repro`."
         )
     return "\n".join(lines + [f"Logged in {log}."] * bool(log))
+
+
+def check_ending(output: Path) -> None:
+    if output.suffix.lower() not in (".csv", ".parquet", ".xlsx"):
+        raise InputError(f"{output} must end in .csv, .parquet or .xlsx.")
 
 
 def write_table(scored: pd.DataFrame, output: Path) -> None:

@@ -17,10 +17,12 @@ from fabnb._project.pipeline.stages import PIPELINE_FLAG, STAGES, applies, stage
 from fabnb.analysis import Analysis
 from fabnb.config.params import project_root, read_params
 from fabnb.config.settings import Settings
-from fabnb.decisions.intake import Intake
+from fabnb.decisions.intake import Intake, LogPath
+from fabnb.decisions.log import study_log
 from fabnb.decisions.predictions import ceiling, load_models, save_models
 from fabnb.errors import InputError
 from fabnb.report.style import setup
+from fabnb.study.audit import Audit
 from fabnb.study.history import with_history
 from fabnb.study.study import Study
 
@@ -57,6 +59,10 @@ class Stage(Analysis):
     @cached_property
     def intake(self) -> Intake:  # type: ignore[override]
         return Intake.load(self.input("prepare") / "study")
+
+    def screen(self, study: Study, audit: Audit, log: LogPath = None) -> tuple[Study, Intake]:
+        """The study's own log says how its measured units were chosen."""
+        return super().screen(study, audit, log or study_log(self.study_name))
 
     def give(self, name: str, value: Any) -> None:
         """Write fitted things, or lists and dictionaries of them, for a later stage."""
