@@ -194,7 +194,7 @@ def test_output_text_stays_text_and_inputs_are_never_overwritten(scorer, new, tm
 
 def test_the_commands_share_a_log_and_take_format_flags(scorer, new, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    scorer.save(tmp_path / "model")
+    scorer.save("model")
     safe = (
         new[:2].drop(columns=["fail", "depth"]).assign(a=-1.5, b=["-2,125", "-2,25"], tool="east")
     )

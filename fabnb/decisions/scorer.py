@@ -90,8 +90,8 @@ class Scorer(Policy):
         study = replace(read, units=read.units.assign(warning=warning))
         return self.trust.respell(study.without(self.intake.left_out))
 
-    def save(self, folder: Path) -> None:
-        write_model(self, folder / MODEL_FILE)
+    def save(self, folder: str | Path) -> None:
+        write_model(self, Path(folder) / MODEL_FILE)
 
     @classmethod
     def load(cls, name: str | Path) -> Self:
