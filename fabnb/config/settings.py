@@ -132,6 +132,9 @@ class Transfer(Tuned):
 class Evaluation(Section):
     alarm_budget: float = option(0.1, "Share of units that may raise an alarm.", gt=0, lt=1)
     coverage: float = option(0.9, "Coverage of prediction intervals.", gt=0.5, lt=1)
+    false_alarms: float = option(
+        0.01, "In a study with no target: the share of normal units that may be held.", gt=0, le=0.2
+    )
 
 
 class Plan(Section):

@@ -16,6 +16,7 @@ LABELS = {
     "sensor_trees": "Extra trees, no feedback",
     "lightgbm": "LightGBM",
     "tracker": "Drift tracker",
+    "normal": "Distance from normal",
     "hn_transformer": "HN Sparse Transformer",
     "sparse_transformer": "Sparse Transformer",
     "transformer": "Transformer",

@@ -19,7 +19,7 @@ def history_name(target: str, signal: str) -> str:
 def history_names(study: Study) -> list[str]:
     """The columns that `with_history` added to `units`; none without feedback."""
     names = [history_name(target, signal) for target in study.targets for signal in SIGNALS]
-    return names if names[0] in study.units else []
+    return names if names and names[0] in study.units else []
 
 
 def known_at(units: pd.DataFrame | Columns) -> np.ndarray:

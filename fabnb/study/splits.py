@@ -30,7 +30,7 @@ class Fold:
 def split(study: Study, options: Split, seed: int) -> Study:
     """Add `split`, `period` (1-4 for test, else 0) and `fold` (the fold that holds a unit out)."""
     units = study.units.copy()
-    measured = study.targets.notna().any(axis=1)
+    measured = study.targets.notna().any(axis=1) | study.targets.empty  # Or no target at all.
     cutoff = _test_start(study, options)
     if units["time"].nunique() == 1:
         raise InputError("All units have the same time. Name another column, or leave `time` out.")
