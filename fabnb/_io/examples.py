@@ -14,16 +14,21 @@ def example_samples(
     staging: Staging, tables: list[Part], signals: list[str], steps: list[str], segments: int | None
 ) -> pd.DataFrame:
     """`unit`, `step`, `sensor`, `sample` and `value`, for failed units and a spread of others."""
-    ids, results = next((t.ids, results) for t in tables for results in t.targets.values())
-    failed, measured = ids[results == 1], ids[~np.isnan(results)]
-    shown = [*failed[:: len(failed) // MOST_FAILED + 1]]
-    shown += [*measured[:: len(measured) // MOST_OTHERS + 1]]
-    units = [staging.units.get(unit, -1) for unit in shown]
+    named = staging.columns.audit.shown
+    units = [-1, *np.flatnonzero(pd.Index(staging.names).isin(named)).tolist()]
+    for ids, results in [(t.ids, results) for t in tables for results in t.targets.values()][:1]:
+        failed, measured = ids[results == 1], ids[~np.isnan(results)]
+        shown = [*failed[:: len(failed) // MOST_FAILED + 1]]
+        shown += [*measured[:: len(measured) // MOST_OTHERS + 1]]
+        units += [staging.units.get(unit, -1) for unit in shown]
+    if len(units) == 1:
+        return pd.DataFrame()
     query = f"SELECT * FROM {samples(signals, segments)} WHERE unit IN {units}"
     rows = on_duckdb(staging.files, query).sort_values("time", kind="stable")
     by_trace = rows.groupby(["unit", "step", "channel"])["time"]
     rows["sample"] = by_trace.cumcount()
-    rows = rows[rows["sample"] % (by_trace.transform("size") // MOST_SAMPLES + 1) == 0]
+    if not named:
+        rows = rows[rows["sample"] % (by_trace.transform("size") // MOST_SAMPLES + 1) == 0]
     values = rows[signals].to_numpy(float).T
     filled = ~np.isnan(values)
 

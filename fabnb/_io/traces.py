@@ -47,7 +47,7 @@ def read_traces(
         check_size(len(staging.units), len(steps), len(sensors) * len(STATISTICS))
         signals = [f"s{i}" for i in range(1 if options.sensor else len(sensors))]
         found = reduce(staging.files, signals, segments, "duckdb" if saved else options.engine)
-        if tables:
+        if tables or audit.shown:
             audit.examples = example_samples(staging, tables, signals, steps, segments)
     if len(sensors) == 1 and staging.schema.texts and not options.sensor:
         audit.note(

@@ -10,7 +10,8 @@ class Audit:
     """For `table`, `traces` and `units`, the first count is the sum of the others."""
 
     def __init__(self) -> None:
-        self.examples = pd.DataFrame()  # Raw trace samples of a few units.
+        self.examples = pd.DataFrame()  # Raw trace samples of a few units,
+        self.shown: list[str] = []  # or every sample of the units named here.
         self._notes: dict[str, None] = {}
         self._cells: dict[str, Counter[str]] = {}  # By what became of them, then by column.
         self.odd_cells: dict[tuple[str, str], str] = {}  # An example of each.

@@ -12,7 +12,13 @@ from typing import Any
 from fabnb._io.files import expand
 from fabnb._project import PACKAGE, PARAMETER_REFERENCE
 from fabnb._project.pipeline.imports import stage_hash
-from fabnb._project.pipeline.stages import STAGES, applies, settings_file, stage_settings
+from fabnb._project.pipeline.stages import (
+    STAGES,
+    UNLABELLED,
+    applies,
+    settings_file,
+    stage_settings,
+)
 from fabnb.config.params import read_params
 from fabnb.config.settings import Settings
 from fabnb.errors import InputError
@@ -24,12 +30,15 @@ def write_settings(root: Path) -> None:
         raise InputError("`run` in params.yaml is empty. List a study there, or use `fabnb add`.")
     builder = [PARAMETER_REFERENCE, *sorted(PACKAGE.glob("_project/site/*.py"))]
     _write(root, "book", {"code": list(map(file_hash, builder))})
-    code = {name: stage_hash(root, name) for name in STAGES}
+    code = {name: stage_hash(root, name) for name in (*STAGES, *UNLABELLED.values())}
     for study in params.run:
         for stage in STAGES:
             record: dict[str, Any] = {"applies": applies(stage, params, study)}
             if record["applies"]:
-                record |= {"code": code[stage], "settings": stage_settings(stage, params, study)}
+                notebook = stage
+                if not params.studies[study].data.targets:
+                    notebook = record["notebook"] = UNLABELLED.get(stage, stage)
+                record |= {"code": code[notebook], "settings": stage_settings(stage, params, study)}
                 patterns = _outside_files(stage, study, params.studies[study])
                 files = expand(patterns, root) if patterns else []
                 record["exports"] = {_short(file, root): file_hash(file) for file in files}

@@ -29,7 +29,8 @@ def run_stage(stage: str, study: str) -> None:
     partial = root / "scratch" / "failed" / f"{study}-{stage}.ipynb"
     partial.parent.mkdir(parents=True, exist_ok=True)
     parameters = {"study_name": study, "settings": record["settings"]}
-    _execute(root / "notebooks" / f"{stage}.ipynb", partial, parameters, root)
+    notebook = record.get("notebook", stage)
+    execute(root / "notebooks" / f"{notebook}.ipynb", partial, parameters, root)
     _strip_run_details(partial)
     shutil.move(partial, output / "notebook.ipynb")
 
@@ -41,7 +42,7 @@ def run_stage(stage: str, study: str) -> None:
     (output / "run.json").write_text(json.dumps(timing))
 
 
-def _execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path) -> None:
+def execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path) -> None:
     import papermill  # Skipped stages never pay for these imports.
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager

@@ -19,6 +19,7 @@ STAGES = {  # Each with its sections of a study's settings.
     "monitor": {"feedback"},
 }
 NETWORK_STAGES = {"hn_transformer", "pretrain", "transfer", "evaluate", "explain"}  # May use Keras.
+UNLABELLED = {"evaluate": "normal", "explain": "held"}  # Their notebooks where there is no target.
 
 
 def settings_file(root: Path, name: str) -> Path:
@@ -28,6 +29,8 @@ def settings_file(root: Path, name: str) -> Path:
 def applies(stage: str, params: Params, study: str) -> bool:
     settings = params.studies[study]
     domains = settings.domains
+    if not settings.data.targets and stage != "simulate":
+        return stage in ("prepare", *UNLABELLED)
     return {
         "simulate": settings.simulator is not None,
         "hn_transformer": settings.hn_transformer.enabled,
