@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from fabnb.study.history import history_name, history_names
+from fabnb.study.history import EARLIER, history_name, history_names
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
@@ -32,7 +32,7 @@ class Encoding(Stored):
             for value, count in column[column != ""].value_counts().head(MOST_CATEGORIES).items()
             if count >= LEAST_PER_CATEGORY
         ]
-        history = history_names(study)
+        history = history_names(study) + [name for name in study.units if name.startswith(EARLIER)]
         names = [*study.columns["name"], *(f"{name} = {v}" for name, v in categories), *history]
         sensors = list(range(len(study.columns)))
         everything = cls(sensors=sensors, categories=categories, history=history, names=names)

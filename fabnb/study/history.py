@@ -9,7 +9,9 @@ from fabnb.study.study import Columns, Study
 
 SMOOTHING = 0.3  # The usual run-to-run EWMA weight.
 LONG_RUN = 30
-SIGNALS = ("moving average", "latest", "long average", "hours since", "tool-wide surprise")
+OWN_SIGNALS = ("moving average", "latest", "long average", "hours since", "latest change")
+SIGNALS = (*OWN_SIGNALS, "tool-wide surprise")
+EARLIER = "Earlier units: "  # Begins the names of the inputs that `Earlier` adds to `units`.
 
 
 def history_name(target: str, signal: str) -> str:
@@ -74,9 +76,10 @@ def _signals(
         last = np.searchsorted(arrived[own], time[rows]) - 1
         signals[rows, :3] = np.column_stack([level, results - level, long_run - level])[last]
         signals[rows, 3] = np.log1p((time[rows] - arrived[own][last]) / 3600)
+        signals[rows, 4] = np.diff(results, prepend=results[0])[last]
     if len(known):
         # Streams share consumables and metrology, so a surprise in one is news for the others.
         shared = pd.Series(surprise[known]).ewm(alpha=0.5, adjust=False).mean().to_numpy()
         rows = np.flatnonzero(time > arrived[known[0]])
-        signals[rows, 4] = shared[np.searchsorted(arrived[known], time[rows]) - 1]
+        signals[rows, 5] = shared[np.searchsorted(arrived[known], time[rows]) - 1]
     return signals
