@@ -39,6 +39,9 @@ def decide(policy: Policy, batch: Study, units: Columns, memory: Memory, explain
     """
     known, own = _known(policy, batch, units, memory), slice(-len(batch), None)
     timeline = _timeline(policy, known, batch, memory.measured)
+    if policy.intake.earlier:
+        new = timeline.take(np.arange(-len(batch), 0))
+        timeline = policy.intake.earlier.added_to(timeline, new, memory.earlier)
     study = timeline.take(np.arange(-len(batch), 0)) if memory.measured else timeline
     doubts = policy.trust.doubts(study, memory.earlier)
     for row in np.flatnonzero(units["warning"] != ""):

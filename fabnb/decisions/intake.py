@@ -15,6 +15,7 @@ from fabnb.decisions.plausible import Ranges, gross, result_ranges
 from fabnb.decisions.uncertainty import has_failed
 from fabnb.errors import InputError
 from fabnb.study.audit import Audit
+from fabnb.study.earlier import Earlier
 from fabnb.study.leaks import find_leaks
 from fabnb.study.stored import Stored
 from fabnb.study.study import Layout, Study
@@ -33,6 +34,7 @@ class Intake(Stored):
     passing_numbers: dict[int, tuple[float, float]] = {}  # By column of `Study.table`.
     passing_words: dict[str, list[str]] = {}
     ranges: dict[str, Ranges] = {}  # Believable results, by target.
+    earlier: Earlier | None = None  # Where the units that ran before help to predict.
 
     def warnings(self, study: Study) -> np.ndarray:
         """For each unit, a left-out column that is unlike every passing unit's, or nothing."""
