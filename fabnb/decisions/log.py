@@ -16,7 +16,7 @@ import pandas as pd
 from fabnb._io.values import key
 from fabnb.config.params import project_root
 from fabnb.errors import InputError
-from fabnb.study.study import Columns, Study
+from fabnb.study.study import Columns, Layout, Study
 
 FORMAT = 1
 APPLICATION = int.from_bytes(b"fabn")
@@ -189,26 +189,22 @@ class Log:
         self.run("INSERT OR IGNORE INTO layouts (columns) VALUES (?)", names)
         return self.run("SELECT layout FROM layouts WHERE columns = ?", names)[0][0]
 
-    def study_of(self, rows: Columns, like: Study) -> Study:
+    def study_of(self, rows: Columns, like: Layout) -> Study:
         """Rows of `decisions` as a study. Inputs are matched by name, as models change."""
         layouts, inputs = rows["layout"], rows["inputs"]
-        table = np.full((len(inputs), like.table.shape[1]), np.nan, np.float32)
-        for layout in set(layouts.tolist()):
-            names = json.loads(
-                self.run("SELECT columns FROM layouts WHERE layout = ?", layout)[0][0]
-            )
-            places = {name: place for place, name in enumerate(names)}
-            source = np.array([places.get(name, -1) for name in like.columns["name"].tolist()], int)
-            stored = np.frombuffer(b"".join(inputs[layouts == layout]), "<f4").reshape(
-                -1, len(names)
-            )
-            table[np.ix_(layouts == layout, source >= 0)] = stored[:, source[source >= 0]]
+        shape = len(like.steps), len(like.features)
+        wanted = [like.column(*place) for place in np.ndindex(shape)]
+        table = np.full((len(inputs), len(wanted)), np.nan, np.float32)
+        for layout, names in self.run(f"SELECT * FROM layouts WHERE layout {AMONG}", layouts):
+            places, own = {n: i for i, n in enumerate(json.loads(names))}, layouts == layout
+            source = np.array([places.get(name, -1) for name in wanted], int)
+            stored = np.frombuffer(b"".join(inputs[own]), "<f4").reshape(own.sum(), -1)
+            table[np.ix_(own, source >= 0)] = stored[:, source[source >= 0]]
         texts = json.loads(f"[{','.join(rows['context'].tolist())}]")
-        words = {name: [text.get(name, "") for text in texts] for name in like.layout.context}
+        words = {name: [text.get(name, "") for text in texts] for name in like.context}
         units = pd.DataFrame({name: rows[name] for name in ("domain", "chamber", "time")})
-        values = table.reshape(len(units), *like.values.shape[1:])
         context = pd.DataFrame(words, units.index, dtype=str)
-        return Study(units, context, units[[]], values, like.layout)
+        return Study(units, context, units[[]], table.reshape(len(units), *shape), like)
 
     def weights(self, units: Columns, measured: np.ndarray) -> np.ndarray:
         """How many units each of an export's stands for; NaN where it was never scored.

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fabnb.decisions import metrics, service
+from fabnb.decisions import charts, metrics, service
 from fabnb.decisions.log import Log
 from fabnb.decisions.policy import Policy
 from fabnb.decisions.uncertainty import failed
@@ -63,6 +63,15 @@ class Replay:
         share = weights @ measured / weights.sum(axis=1)
         excess = metrics.interval(pd.Series(weights @ (loss * measured) - share * (weights @ loss)))
         return "yes" if excess["low"] > 1e-9 else "no"
+
+    def promise(self, target: str, binary: bool) -> dict[str, float]:
+        """What `fabnb status` holds the model to."""
+        rows, score = self.known(target).dropna(subset="raw"), metrics.main_score(binary)
+        found = {"distrusted": 1 - self.units["trusted"].mean()}
+        if len(rows):
+            found[score] = metrics.scores(rows, binary)[score].item()
+            found |= {} if binary else charts.promise(rows)
+        return {name: float(value) for name, value in found.items() if np.isfinite(value)}
 
     def calibration(self, target: str) -> pd.Series:
         """The share of results inside their intervals, or failures expected per failure seen."""

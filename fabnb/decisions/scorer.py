@@ -15,12 +15,13 @@ from fabnb.decisions import service
 from fabnb.decisions.log import Log, study_log
 from fabnb.decisions.migration import from_format_1
 from fabnb.decisions.policy import Policy
+from fabnb.decisions.status import Status, status
+from fabnb.decisions.versions import Versions
 from fabnb.errors import InputError
-from fabnb.models.files import read_model, write_model
+from fabnb.models.files import MODEL_FILE, read_model, write_model
 from fabnb.study.audit import Audit
 from fabnb.study.study import Study
 
-MODEL_FILE = "model.json"
 COLUMNS = ["unit", "target", "predicted", "low", "high", "risk", "trusted", "doubts", "action"]
 COLUMNS += ["basis", "reasons", "advice", "chamber", "actual", "chance_measured"]
 COLUMNS += ["model", "scored_at"]
@@ -83,6 +84,13 @@ class Scorer(Policy):
         service.record(self, batch.take(resulted & placed), opened, audit)
         return _in_words(audit)
 
+    def status(self, *, log: str | Path | None = None) -> Status:
+        """How this version has done in `log`, by default the study's."""
+        path = Path(log or study_log(self.study))
+        if log and not path.is_file():
+            raise InputError(f"There is no log at {path}.")
+        return status(self, Log(path if path.is_file() else None, self.study))
+
     def _read(self, frame: Source, traces: Source, audit: Audit) -> Study:
         read = read_units(self.data, self.intake.layout, _listed(frame), _listed(traces), audit)
         warning, merged = self.intake.warnings(read), (read.units["runs"] > 1).to_numpy()
@@ -95,11 +103,11 @@ class Scorer(Policy):
 
     @classmethod
     def load(cls, name: str | Path) -> Self:
-        """Open the saved model of a study, or the one at a path."""
+        """Open a study's model in service, or the one at a path."""
         path = Path(name)
         path = path / MODEL_FILE if path.is_dir() else path
         if not path.is_file() and Path(name).name == name:
-            path = project_root() / "results" / name / "model" / MODEL_FILE
+            path = Versions(project_root(), str(name)).in_service / MODEL_FILE
         if not path.is_file():
             raise InputError(
                 f"No saved model for {str(name)!r}. Run `dvc repro`, or give a model folder's path."

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from fabnb.decisions.policy import Policy
 from fabnb.decisions.recent import NEWEST, TEXT, TIMES
 from fabnb.decisions.trust import LONGEST_RUN
 from fabnb.decisions.uncertainty import has_failed
+from fabnb.decisions.versions import now
 from fabnb.study.audit import Audit
 from fabnb.study.study import Columns, Study, take
 
@@ -89,10 +89,8 @@ def _note_gross(
 def _timed(policy: Policy, units: Columns, clock: float) -> Columns:
     """A unit without a time is taken to be running now, with its own result still to come."""
     untimed = np.isnan(units["time"])
-    now = np.nanmax(
-        np.hstack([clock, policy.recent.times.ravel(), units["time"], units["arrival"]])
-    )
-    time = np.where(untimed, now + untimed.cumsum(), units["time"])
+    known = np.hstack([clock, policy.recent.times.ravel(), units["time"], units["arrival"]])
+    time = np.where(untimed, np.nanmax(known) + untimed.cumsum(), units["time"])
     tickets = [f"{key}/{when}" for key, when in zip(units["key"], time.tolist(), strict=True)]
     added = {"time": time, "arrival": np.where(untimed, np.nan, units["arrival"])}
     added["warning"] = np.where(untimed & bool(policy.shelf), UNTIMED, units["warning"])
@@ -108,7 +106,7 @@ def _recalled(policy: Policy, batch: Study, units: Columns, log: Log) -> tuple[S
     units["run"], settled = np.zeros(len(batch), int), np.zeros(len(batch), bool)
     if len(rows := np.flatnonzero(units["decision"])):
         logged = log.decisions(units["decision"][rows])
-        old, values = log.study_of(logged, batch), np.array(batch.values)
+        old, values = log.study_of(logged, batch.layout), np.array(batch.values)
         changed = (np.abs(values[rows] - old.values) > 0).any(axis=(1, 2), keepdims=True)
         values[rows] = np.where(np.isnan(values[rows]) & ~changed, old.values, values[rows])
         dated = (logged["warning"] == UNTIMED) & ~untimed[rows]
@@ -116,9 +114,11 @@ def _recalled(policy: Policy, batch: Study, units: Columns, log: Log) -> tuple[S
         same = np.isclose(values[rows], old.values, 0, 0, equal_nan=True).all(axis=(1, 2))
         context = {name: column.to_numpy(copy=True) for name, column in batch.context.items()}
         texts = [(units[name], logged[name]) for name in [*PLACES, "warning"]]
-        for now, was in texts + [(context[name], old.context[name].to_numpy()) for name in context]:
-            now[rows] = np.where(now[rows] == "", was, now[rows])
-            same &= now[rows] == was
+        for sent, was in texts + [
+            (context[name], old.context[name].to_numpy()) for name in context
+        ]:
+            sent[rows] = np.where(sent[rows] == "", was, sent[rows])
+            same &= sent[rows] == was
         this_model = logged["model"] == policy.version
         settled[rows] = (bare[rows] | same & this_model) & ~dated
         units["run"][rows], units["time"][rows] = logged["run"], logged["time"]
@@ -152,7 +152,7 @@ def _keep_results(batch: Study, units: Columns, given: np.ndarray, log: Log, aud
         "pass_fail": np.array([spec.binary for spec in batch.layout.targets.values()])[column],
         "actual": actual[changed],
         "arrival": arrival[row],
-        "recorded_at": _now(len(row)),
+        "recorded_at": np.full(len(row), now(), object),
     }
     log.add("results", new)
     fates = np.select(
@@ -204,8 +204,8 @@ def _memory(policy: Policy, batch: Study, units: Columns, log: Log) -> Memory:
         f"SELECT * FROM decisions WHERE current AND decision {AMONG}",
         np.array([row[0] for row in before + plans[:LONGEST_RUN]], int),
     )
-    measured = log.study_of(take(found, firsts), batch)
-    return Memory(measured, results, log.study_of(earlier, batch), ledger)
+    measured = log.study_of(take(found, firsts), batch.layout)
+    return Memory(measured, results, log.study_of(earlier, batch.layout), ledger)
 
 
 def _decided(
@@ -215,8 +215,10 @@ def _decided(
     audit.count("units", "decided", len(batch))
     for name, gross in zip(policy.rules, rows["gross"].reshape(-1, len(batch)), strict=True):
         _note_gross(name, units["unit"], batch.targets[name].to_numpy(), gross, audit)
-    size = len(rows["target"])
-    return rows | {"model": np.full(size, policy.version, object), "scored_at": _now(size)}
+    stamps = {"model": policy.version, "scored_at": now()}
+    return rows | {
+        name: np.full(len(rows["target"]), text, object) for name, text in stamps.items()
+    }
 
 
 def _write(batch: Study, units: Columns, rows: Columns, log: Log) -> tuple[np.ndarray, np.ndarray]:
@@ -250,7 +252,3 @@ def _read(decisions: np.ndarray, batch: Study, log: Log) -> Columns:
     rows["basis"][np.resize(has_failed(batch), len(rows["basis"]))] = "failed result"
     rows["doubts"][np.isnan(rows["predicted"])] = "scored before this target was added"
     return rows | {"action": actions(rows["basis"])}
-
-
-def _now(count: int) -> np.ndarray:
-    return np.full(count, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", object)

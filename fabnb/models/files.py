@@ -3,27 +3,45 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import BaseModel
+
 from fabnb import __version__
 from fabnb.errors import InputError
-from fabnb.study.stored import Stored
 
 FORMAT = 2
-Saved = TypeVar("Saved", bound=Stored)
+MODEL_FILE = "model.json"
+Saved = TypeVar("Saved", bound=BaseModel)
 
 
-def write_model(model: Stored, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_suffix(".partial")
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes `path`'s place in one step. A failure spares the earlier
+    file, and two writers cannot mix."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+            yield (unfinished := Path(folder) / path.name.lower())
+            with unfinished.open("rb+") as stream:
+                os.fsync(stream.fileno())
+            unfinished.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Is it open elsewhere?") from None
+
+
+def version_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def write_model(model: BaseModel, path: Path) -> None:
     header = json.dumps({"format": FORMAT, "fabnb": __version__})[:-1]
-    with unfinished.open("w", encoding="utf-8", newline="\n") as stream:
-        stream.write(f'{header}, "model": {model.model_dump_json()}}}')
-        stream.flush()
-        os.fsync(stream.fileno())
-    unfinished.replace(path)
+    with replacing(path) as file:
+        file.write_bytes(f'{header}, "model": {model.model_dump_json()}}}'.encode())
 
 
 def read_model(
@@ -38,7 +56,7 @@ def read_model(
         for number, migrate in (migrations or {}).items():
             model = migrate(model) if saved["format"] <= number else model
         if "version" in kind.model_fields:
-            model["version"] = hashlib.sha256(content).hexdigest()[:12]
+            model["version"] = version_of(content)
         return kind.model_validate(model)
     except (ValueError, KeyError, TypeError):
         raise InputError(

@@ -65,3 +65,33 @@ def record(
     from fabnb._project.commands.score import model_for
 
     typer.echo(model_for(name, given).record([file], log=log))
+
+
+@app.command()
+def status(
+    name: Name,
+    log: LogFile = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Say how the model in service is doing. Exits 3 on an alarm."""
+    from fabnb._project.commands.service import Scorer, status_text
+
+    found = Scorer.load(name).status(log=log)
+    typer.echo(status_text(found, as_json))
+    raise typer.Exit(3 if found.summary["alarms"] else 0)
+
+
+@app.command()
+def models(study: str) -> None:
+    """List a study's versions, and say which is in service."""
+    from fabnb._project.commands.service import list_versions
+
+    typer.echo(list_versions(study))
+
+
+@app.command()
+def use(study: str, version: str) -> None:
+    """Put a version into service: the start of its name, or `previous` or `newest`."""
+    from fabnb._project.commands.service import use_version
+
+    typer.echo(use_version(study, version))

@@ -1,6 +1,5 @@
 """`fabnb score`: new units in, a file of predictions and actions out."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from fabnb.config.options import Format
 from fabnb.decisions.log import study_log
 from fabnb.decisions.scorer import Scorer
 from fabnb.errors import InputError
+from fabnb.models.files import replacing
 
 SHEET_ROWS = 1_048_575
 
@@ -64,25 +64,14 @@ def check_ending(output: Path) -> None:
 
 
 def write_table(scored: pd.DataFrame, output: Path) -> None:
-    """Written in a folder of its own and then moved, so that a failure spares an earlier file
-    and two scorings cannot mix."""
     kind = output.suffix.lower()
     if kind == ".xlsx" and len(scored) > SHEET_ROWS:
         raise InputError(f"A sheet holds {SHEET_ROWS:,} rows. Write .csv or .parquet instead.")
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as folder:
-            unfinished = Path(folder) / f"scores{kind}"
-            if kind == ".csv":
-                # The byte order mark makes Excel read the file as UTF-8.
-                unfinished.write_text(as_csv(scored), encoding="utf-8-sig", newline="\n")
-            elif kind == ".parquet":
-                scored.to_parquet(unfinished, index=False)
-            else:
-                as_text = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
-                scored.to_excel(unfinished, index=False, engine="xlsxwriter", engine_kwargs=as_text)
-            unfinished.replace(output)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {output}: {error.strerror}. Is it open elsewhere?"
-        ) from None
+    with replacing(output) as file:
+        if kind == ".csv":  # The byte order mark makes Excel read the file as UTF-8.
+            file.write_text(as_csv(scored), encoding="utf-8-sig", newline="\n")
+        elif kind == ".parquet":
+            scored.to_parquet(file, index=False)
+        else:
+            as_text = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
+            scored.to_excel(file, index=False, engine="xlsxwriter", engine_kwargs=as_text)

@@ -1,0 +1,53 @@
+"""`fabnb status`, `fabnb models` and `fabnb use`."""
+
+import json
+
+import pandas as pd
+
+from fabnb.config.params import project_root
+from fabnb.decisions.scorer import Scorer
+from fabnb.decisions.status import Status
+from fabnb.decisions.versions import Versions
+from fabnb.errors import InputError
+
+
+def status_text(status: Status, as_json: bool) -> str:
+    summary = json.loads(pd.Series(status.summary).to_json())  # NaN becomes null.
+    if as_json:
+        figures = json.loads(status.figures.to_json(orient="records"))
+        return json.dumps(summary | {"figures": figures}, indent=1)
+    lines = [f"Model {summary['model']}: {summary['state']}."]
+    lines += [f"  ALARM  {alarm}" for alarm in summary["alarms"]]
+    for _, rows in status.figures.groupby("target", sort=False) if len(status.figures) else ():
+        table = rows.dropna(axis=1, how="all").set_index(["target", "chamber"]).T
+        cells = table.map(lambda x: f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}", "ignore")
+        lines += ["", cells.to_string(na_rep="-"), ""]
+    shifts = [f"{name} ({size:+.1f} SD)" for name, size in summary["drifting_sensors"].items()]
+    summary["drifting_sensors"] = ", ".join(shifts) or None
+    for name, value in list(summary.items())[3:-1]:
+        shown = f"{value:.3g}" if isinstance(value, float) else value
+        lines += [f"{name.replace('_', ' ').capitalize()}: {shown}"] * (value is not None)
+    return "\n".join(lines + [f"Next: {step}" for step in summary["next"]])
+
+
+def list_versions(study: str) -> str:
+    versions = Versions(project_root(), study)
+    versions.adopt()
+    if not versions.history:
+        raise InputError(f"Study '{study}' has no saved model. Run `dvc repro`.")
+    lines = []
+    for event in versions.history:
+        fate = "went into service" if event["serves"] else "kept out"
+        lines.append(f"{event['version']}  {event['at']}  {fate:17}  {event['why']}")
+    return "\n".join([*lines, f"In service: {versions.served[-1]}", versions.waiting()]).strip()
+
+
+def use_version(study: str, name: str) -> str:
+    versions = Versions(project_root(), study)
+    version = versions.find(name)
+    model = Scorer.load(versions.folder / version)
+    if model.version != version:
+        raise InputError(f"{versions.folder / version} was changed. Restore it from a backup.")
+    versions.note(version, True, "use", "Chosen with `fabnb use`.")
+    usable = all(rule.usable for rule in model.rules.values())
+    return f"{version} is in service." + " It is not usable, so it skips nothing." * (not usable)

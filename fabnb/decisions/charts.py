@@ -1,0 +1,63 @@
+"""CUSUM charts of a model's errors. Each sums the log likelihood ratio of one way to go wrong,
+so that one limit gives them all about the same rate of false alarms."""
+
+from itertools import accumulate
+
+import numpy as np
+import pandas as pd
+
+LIMIT = 9.0
+SHIFT, WIDER, ODDS = 1.5, 2.0, 3.0  # In standard deviations, their ratio, and odds of failing.
+LARGEST = 3.0  # Standard deviations that one result may count for, so that a typo cannot signal.
+LAGS = 8
+
+
+def promise(rows: pd.DataFrame) -> dict[str, float]:
+    """What the charts hold a measurement to, from its trusted rows of the book's replay."""
+    errors = (rows["actual"] - rows["predicted"]) / rows["scale"]
+    spread = np.sqrt((errors**2).mean())
+    errors = (errors / spread).clip(-LARGEST, LARGEST)[rows["action"] != "skip"]
+    # Errors of one lot or day are alike, so each is less evidence than an independent one.
+    alike = [(errors * errors.shift(lag)).mean() / (errors**2).mean() for lag in range(1, LAGS)]
+    clear = np.nan_to_num(alike) - 1.5 / max(len(errors), 1) ** 0.5
+    return {"spread": spread, "dependence": 1 + 2 * clear.clip(0).sum()}
+
+
+def evidence(rows: pd.DataFrame, spread: float, coverage: float | None) -> pd.DataFrame:
+    """A column for each chart. Levels are judged before recalibration, which would hide a shift."""
+    actual = rows["actual"]
+    if coverage is None:
+        risk = rows["predicted"].clip(0.01, 0.99)
+        level = risk.expanding().mean()
+        found = {
+            "more units fail than predicted": actual * np.log(ODDS)
+            - np.log1p((ODDS - 1) * rows["raw"]),
+            "risks no longer tell which units fail": _odds(actual == 1, risk, level),
+        }
+        return pd.DataFrame(found, rows.index)
+    raw, error = (
+        ((actual - rows[name]) / rows["scale"] / spread).clip(-LARGEST, LARGEST)
+        for name in ("raw", "predicted")
+    )
+    outside = ~actual.between(rows["low"], rows["high"])
+    found = {
+        "results run above the predictions": SHIFT * (raw - SHIFT / 2),
+        "results run below the predictions": SHIFT * (-raw - SHIFT / 2),
+        "errors are larger than promised": error**2 * (1 - WIDER**-2) / 2 - np.log(WIDER),
+        "a run of results is outside the intervals": _odds(outside, 1 - coverage, 1 - coverage / 2),
+        "a run of results is above the predictions": _odds(error > 0, 0.5, 0.95),
+        "a run of results is below the predictions": _odds(error < 0, 0.5, 0.95),
+    }
+    return pd.DataFrame(found, rows.index)
+
+
+def _odds(happened: pd.Series, usual: pd.Series | float, feared: pd.Series | float) -> np.ndarray:
+    return np.log(np.where(happened, feared / usual, (1 - feared) / (1 - usual)))
+
+
+def cusum(steps: pd.Series) -> list[float]:
+    """In limits, so 1 signals. It stops at 1.5, so that it comes down once a fault is mended."""
+    sums = accumulate(
+        steps / LIMIT, lambda total, step: min(max(total + step, 0), 1.5), initial=0.0
+    )
+    return list(sums)[1:]

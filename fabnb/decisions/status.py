@@ -1,0 +1,168 @@
+"""How a model is doing in service: its logged decisions beside the results that came later."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fabnb.decisions import charts, metrics
+from fabnb.decisions.log import Log
+from fabnb.decisions.policy import Policy
+from fabnb.decisions.shelf import DAY
+from fabnb.decisions.uncertainty import failed
+from fabnb.decisions.verdict import LEAST_LOTS
+from fabnb.decisions.versions import now
+from fabnb.study.history import history, history_name
+
+MOST_ROWS = 100_000
+LEAST_RESULTS = 15
+LATELY = 30  # A signal stands for this many results, and at least until the next batch's are in.
+NEWEST_UNITS = 200  # Those whose trust and sensors are looked at.
+ROWS = """
+SELECT d.*, p.*, actual, arrival FROM decisions d JOIN predictions p USING (decision)
+LEFT JOIN results r ON r.current AND r.run = d.run AND r.target = p.target
+WHERE d.current AND model = ? ORDER BY decision DESC LIMIT ?"""
+
+
+@dataclass(frozen=True)
+class Status:
+    """`figures` has a row for each target, overall and by chamber. `charts` has one for each of
+    their results, with a column for each chart, on which 1 is the limit."""
+
+    summary: dict[str, Any]  # With `state`, `alarms` and `next`.
+    figures: pd.DataFrame
+    charts: pd.DataFrame
+
+
+def status(policy: Policy, log: Log) -> Status:
+    with log:
+        rows = pd.DataFrame(log.columns(ROWS, policy.version, MOST_ROWS)).sort_values("time")
+        units = rows.drop_duplicates("decision")
+        drifting = _drifting(policy, units[-NEWEST_UNITS:], log) if len(units) else {}
+    figures, drawn, alarms = [], [], []
+    for target, own in rows.groupby("target", sort=False):
+        promised = policy.provenance.get("promised", {}).get(target, {})
+        own = own.assign(peer=_moving_average(own, policy))
+        parts = list(own.groupby("chamber")) if own["chamber"].nunique() > 1 else []
+        for chamber, part in [("all", own), *parts]:
+            place = {"target": target, "chamber": chamber}
+            figures.append(place | _figures(part, policy, target, promised))
+            chart = _chart(part, policy, target, promised)
+            drawn.append(part.loc[chart.index, ["time"]].assign(**place).join(chart))
+            where = target + f" in {chamber}" * (part is not own)
+            alarms += [f"{where}: {what}" for what in _signals(chart, part, policy, promised)]
+    results = rows.dropna(subset=["actual", "raw"])
+    newest, until = units["time"].max(), policy.shelf.until if policy.shelf else np.nan
+    summary = {
+        "model": policy.version,
+        "state": "alarm" if alarms else "healthy",
+        "alarms": alarms,
+        "drifting_sensors": drifting,
+        "last_scored": max(units["scored_at"], default=None),
+        "model_age_days": (newest - until) / DAY,
+        "newest_result_age_days": (newest - results["time"].max()) / DAY + 0 * until,
+        "budget": policy.plan.budget,
+    }
+    if not alarms and results["decision"].nunique() < LEAST_RESULTS:
+        summary["state"] = "too little to tell"
+    table = pd.DataFrame(figures)
+    summary["next"] = _next(summary, table, units[-NEWEST_UNITS:])
+    return Status(summary, table, pd.concat(drawn) if drawn else pd.DataFrame())
+
+
+def _moving_average(rows: pd.DataFrame, policy: Policy) -> np.ndarray | float:
+    """Like the model, it learns of a result only after that unit's batch."""
+    batch = 3600 * policy.plan.batch_hours if policy.shelf else 1
+    known = rows.assign(arrival=np.fmax(rows["arrival"], (rows["time"] // batch + 1) * batch - 1))
+    labels = rows[["actual"]].where(rows["raw"].notna(), axis=0).to_numpy()
+    return history(known, labels, [""]).get(history_name("", "moving average"), np.nan)
+
+
+def _figures(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) -> dict[str, float]:
+    """Errors are those of units with sound inputs, and an audit stands for the skipped ones."""
+    from scipy.stats import beta
+
+    spec, skipped = policy.layout.targets[target], (rows["action"] == "skip").sum()
+    found = {"units": len(rows), "results": rows["actual"].count()}
+    found |= {"measured": 1 - skipped / len(rows), "distrusted": (rows["doubts"] != "").mean()}
+    known = rows.dropna(subset=["actual", "raw"])
+    # Results of skipped units are as good as audits, and both stand for all the low-risk units.
+    low = rows["basis"].isin(["low risk", "random audit"])
+    audits = rows.loc[low, "actual"].dropna()
+    known = known.assign(weight=np.where(low[known.index], low.sum() / max(len(audits), 1), 1))
+    if len(known):
+        score, weight = metrics.main_score(spec.binary), known["weight"] / known["weight"].sum()
+        peer = known.dropna(subset="peer").assign(predicted=known["peer"])
+        found[score] = metrics.scores(known, spec.binary)[score].item()
+        found[f"{score}_promised"] = promised.get(score, np.nan)
+        if len(peer):
+            found[f"{score}_moving_average"] = metrics.scores(peer, spec.binary)[score].item()
+        found["bias"] = weight @ (known["actual"] - known["predicted"])
+        if spec.binary:
+            found |= {"failures": known["actual"].sum(), "expected": known["predicted"].sum()}
+        else:
+            found["coverage"] = weight @ known["actual"].between(known["low"], known["high"])
+    if skipped and len(audits) and rows["risk"].notna().any():
+        bad = failed(audits.to_numpy(), spec).sum()
+        found["escapes"] = skipped * bad / len(audits)
+        found["escapes_at_most"] = skipped * beta.ppf(0.95, bad + 1, len(audits) - bad or 1e-9)
+    return found
+
+
+def _chart(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) -> pd.DataFrame:
+    rows, uncertainty = rows.dropna(subset=["actual", "raw"]), policy.rules[target].uncertainty
+    if uncertainty:  # An older model has no promise, but it has its validation errors.
+        spread = promised.get("spread") or np.sqrt(np.mean(uncertainty.errors**2))
+        steps = charts.evidence(rows, spread, uncertainty.coverage)
+    else:
+        steps = charts.evidence(rows, np.nan, None)
+    return (steps / promised.get("dependence", 1)).apply(charts.cusum)
+
+
+def _signals(chart: pd.DataFrame, rows: pd.DataFrame, policy: Policy, promised: dict) -> list[str]:
+    time = rows["time"][chart.index]
+    batch = (time >= time.max() - 3600 * policy.plan.batch_hours).sum() if policy.shelf else 0
+    found = list(chart.columns[(chart.tail(max(LATELY, batch)) >= 1).any()])
+    doubts = rows["doubts"].tail(2 * LATELY)
+    share = (doubts != "").mean()
+    if len(doubts) >= LEAST_RESULTS and share >= (1 + promised.get("distrusted", 0)) / 2:
+        cause = doubts[doubts != ""].str.split("; ").str[0].mode()[0]
+        found.append(f"{share:.0%} of the newest units are not trusted ({cause})")
+    return found
+
+
+def _drifting(policy: Policy, units: pd.DataFrame, log: Log) -> dict[str, float]:
+    """Sensors whose typical lot is over a standard deviation from the training data's mean."""
+    study = log.study_of({name: own.to_numpy() for name, own in units.items()}, policy.layout)
+    lots = np.where(units["lot"] == "", np.arange(len(units)) // 10, units["lot"]).astype(str)
+    levels = study.columns["statistic"].isin(["", "mean"]).to_numpy()
+    found: dict[str, float] = {}
+    for domain, usual in policy.trust.domains.items():
+        own = (units["domain"] == domain).to_numpy()
+        if len(set(lots[own])) >= LEAST_LOTS:
+            scaled = ((study.frame()[own] - usual.centre) / usual.spread).loc[:, levels]
+            by_lot = scaled.groupby(lots[own]).median()
+            clear = by_lot.median().abs() - 2 * by_lot.sem() > 1
+            found |= by_lot.median()[clear].add_suffix(f" in {domain}" * bool(domain)).to_dict()
+    return dict(sorted(found.items(), key=lambda item: -abs(item[1]))[:10])
+
+
+def _next(summary: dict[str, Any], figures: pd.DataFrame, units: pd.DataFrame) -> list[str]:
+    steps, budget = [], summary["budget"]
+    if any("not trusted" in alarm for alarm in summary["alarms"]):
+        steps.append("Mend the cause of the distrust. Untrusted units are all measured meanwhile.")
+    if summary["alarms"]:
+        steps.append(
+            "Measure every unit, and check the tool and the gauge. If this began with a new "
+            "version, go back with `fabnb use`. If the change is here to stay, set "
+            f"`data.log_until` to {now()[:-1]} and run `dvc repro`."
+        )
+    if summary["state"] == "too little to tell":
+        steps.append("Score units with `fabnb score`, and add their results with `fabnb record`.")
+    if summary["drifting_sensors"]:
+        steps.append(f"Find out why {next(iter(summary['drifting_sensors']))} has moved.")
+    if budget and len(units) == NEWEST_UNITS and figures["measured"][0] > 1.1 * budget:
+        basis = units.loc[units["action"] != "skip", "basis"].mode()[0]
+        steps.append(f"The budget of {budget:.0%} is overspent, most often for '{basis}'.")
+    return steps or ["Carry on scoring and recording."]

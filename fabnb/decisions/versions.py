@@ -1,0 +1,77 @@
+"""A study's saved models, and which is in service. `dvc repro` imports this, so it stays light."""
+
+import json
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fabnb.errors import InputError
+from fabnb.models.files import MODEL_FILE, replacing, version_of
+
+TESTED = "champion.parquet"  # What a build predicted for its own units.
+
+
+def now() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+class Versions:
+    """None is ever deleted or changed. A switch replaces one small file, the history."""
+
+    def __init__(self, root: Path, study: str) -> None:
+        self.folder, self.built = root / "versions" / study, root / "results" / study / "model"
+        self.study, self._file = study, self.folder / "history.json"
+        try:
+            self.history = json.loads(self._file.read_bytes()) if self._file.exists() else []
+            self.served = [event["version"] for event in self.history if event["serves"]]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self._file} is damaged. Restore it from a backup.") from None
+
+    @property
+    def in_service(self) -> Path:
+        """Where no build has run, as in a fresh clone, the newest one serves."""
+        return self.folder / self.served[-1] if self.served else self.built
+
+    def keep(self) -> str:
+        """Make the newest build a version."""
+        if not (self.built / MODEL_FILE).is_file():
+            raise InputError(f"Study '{self.study}' has no saved model. Run `dvc repro`.")
+        version = version_of((self.built / MODEL_FILE).read_bytes())
+        for file in (self.built.with_name("evaluate") / TESTED, self.built / MODEL_FILE):
+            if file.exists():
+                with replacing(self.folder / version / file.name) as copy:
+                    shutil.copyfile(file, copy)
+        return version
+
+    def note(self, version: str, serves: bool, by: str, why: str) -> None:
+        event = {"at": now(), "version": version, "serves": serves, "by": by, "why": why}
+        with replacing(self._file) as file:
+            file.write_text(json.dumps([*self.history, event], indent=1), encoding="utf-8")
+        self.history.append(event)
+        self.served += [version] * serves
+
+    def adopt(self) -> None:
+        """A model that serves without being a version becomes one, before a build replaces it."""
+        if not self.served and (self.built / MODEL_FILE).is_file():
+            self.note(self.keep(), True, "build", "It was the project's saved model.")
+
+    def find(self, name: str) -> str:
+        """`name` is `newest`, `previous`, or the start of a version."""
+        known = [self.keep()] if name == "newest" else [e["version"] for e in self.history]
+        if name == "previous":
+            known = [version for version in self.served if version != self.served[-1]][-1:]
+        found = {v for v in known if v.startswith(name) or name in ("newest", "previous")}
+        if len(found) != 1:
+            raise InputError(f"'{name}' names no single version. See `fabnb models {self.study}`.")
+        return found.pop()
+
+    def waiting(self) -> str:
+        """Says so if the newest build is not the one in service."""
+        newest = version_of((self.built / MODEL_FILE).read_bytes()) if self.built.exists() else ""
+        if not newest or self.served[-1:] in ([], [newest]):
+            return ""
+        refusals = [e["why"] for e in self.history if e["version"] == newest and not e["serves"]]
+        return (
+            f"The newest build of {self.study}, {newest}, is not in service, and {self.served[-1]} "
+            f"goes on serving. {''.join(refusals[-1:])} To switch: fabnb use {self.study} newest"
+        ).replace("  ", " ")
