@@ -1,8 +1,8 @@
 """Compare a build with an earlier model on the same units, and decide whether it takes over."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,9 @@ from fabnb.decisions.scorer import Scorer
 from fabnb.decisions.verdict import LEAST_LOTS
 from fabnb.decisions.versions import TESTED, Versions
 from fabnb.errors import InputError
+from fabnb.study.history import with_history
 from fabnb.study.study import Study
 
-EXPERIMENT = "DVC_EXP_BASELINE_REV"  # `dvc exp run` sets it, in the workspace and outside.
 LEAST_LOSS = 0.02  # Of a score. With many units, a loss that nobody would feel is still clear.
 
 
@@ -28,15 +28,16 @@ class Comparison:
     text: str
 
 
-def compare(
-    old: Scorer, old_rows: pd.DataFrame | None, rows: pd.DataFrame, study: Study
-) -> Iterator[Comparison]:
-    """On the test units among a champion's `rows` that the old model did not learn from.
+def compare(old: Scorer, old_rows: pd.DataFrame | None, results: Path) -> Iterator[Comparison]:
+    """On those test units of the build in `results` that the old model did not learn from.
 
     For a unit of its own test, the old model's answer is the one that it gave then. It answers
-    afresh for later units, if `study` still has all its inputs.
+    afresh for later units, if the study still has all its inputs.
     """
-    names = ["unit", "target"]
+    if not (results / "evaluate" / TESTED).exists():  # A study without a target.
+        return
+    rows, names = pd.read_parquet(results / "evaluate" / TESTED), ["unit", "target"]
+    study = Study.load(results / "prepare" / "study")
     old_rows = (rows[:0] if old_rows is None else old_rows).drop_duplicates(names, keep=False)
     earlier = rows[names].merge(old_rows, "left").set_axis(rows.index)
     same = np.isclose(earlier["actual"], rows["actual"])
@@ -55,6 +56,7 @@ def compare(
         later &= units["domain"].isin(old.domains) & ~learnt
         if later.any():
             column = study.targets.columns.get_indexer(rows["target"][later])
+            view = with_history(view)
             fresh = old.champion.predict(view.take(rows["row"][later]), view)
             answers[later] = fresh[np.arange(len(column)), column]
     for target, own in rows.assign(old=answers).groupby("target", sort=False):
@@ -78,19 +80,9 @@ def _paired(rows: pd.DataFrame, binary: bool) -> tuple[bool, str]:
     )
 
 
-def offer(versions: Versions, study: Study) -> None:
-    """The newest build takes over, unless it is an experiment or there is cause to keep it out."""
-    if EXPERIMENT in os.environ:
-        return
-    version = versions.keep()
-    if [version] == [e["version"] for e in versions.history if e["by"] == "build"][-1:]:
-        return  # Building it again must not undo a rollback.
-    serves, why = _ruling(versions, version, study) if versions.served else (True, "First build.")
-    versions.note(version, serves, "build", why)
-
-
-def _ruling(versions: Versions, version: str, study: Study) -> tuple[bool, str]:
-    new, rows = Scorer.load(versions.built), pd.read_parquet(versions.folder / version / TESTED)
+def ruling(versions: Versions) -> tuple[bool, str]:
+    """Whether the newest build may replace the model in service, and why."""
+    new = Scorer.load(versions.built)
     try:
         old, tested = Scorer.load(versions.in_service), versions.in_service / TESTED
     except InputError as error:
@@ -99,7 +91,9 @@ def _ruling(versions: Versions, version: str, study: Study) -> tuple[bool, str]:
     lost = [name for name, rule in new.rules.items() if not rule.usable]
     if usable and set(lost) - (set(old.rules) - set(usable)):  # Unless the old one is no better.
         return False, f"It is not usable for {', '.join(lost)}."
-    found = list(compare(old, pd.read_parquet(tested) if tested.exists() else None, rows, study))
+    found = list(
+        compare(old, pd.read_parquet(tested) if tested.exists() else None, versions.built.parent)
+    )
     for each in found:
         if each.changed > 0.5 and each.target in usable:
             return False, f"{each.changed:.0%} of the earlier results for {each.target} changed."

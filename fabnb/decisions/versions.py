@@ -1,6 +1,7 @@
 """A study's saved models, and which is in service. `dvc repro` imports this, so it stays light."""
 
 import json
+import os
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,6 +10,7 @@ from fabnb.errors import InputError
 from fabnb.models.files import MODEL_FILE, replacing, version_of
 
 TESTED = "champion.parquet"  # What a build predicted for its own units.
+EXPERIMENT = "DVC_EXP_BASELINE_REV"  # `dvc exp run` sets it, in the workspace and outside.
 
 
 def now() -> str:
@@ -54,6 +56,19 @@ class Versions:
         """A model that serves without being a version becomes one, before a build replaces it."""
         if not self.served and (self.built / MODEL_FILE).is_file():
             self.note(self.keep(), True, "build", "It was the project's saved model.")
+
+    def offer(self) -> None:
+        """The newest build takes over, unless it is an experiment or is ruled out."""
+        builds = [event["version"] for event in self.history if event["by"] == "build"]
+        # Building the same model again must not undo a rollback.
+        if EXPERIMENT not in os.environ and [version := self.keep()] != builds[-1:]:
+            serves, why = True, "It is the first build."
+            if self.served:
+                from fabnb.decisions.takeover import ruling
+
+                serves, why = ruling(self)
+            self.note(version, serves, "build", why)
+            print(self.waiting() or f"{version} is now in service for {self.study}. {why}")
 
     def find(self, name: str) -> str:
         """`name` is `newest`, `previous`, or the start of a version."""
