@@ -3,3 +3,7 @@
 
 class InputError(Exception):
     """Something the user can fix. The message gives the cause and the remedy."""
+
+
+class NoRows(InputError):
+    """A table with only its header. In scoring, that is a day without units."""
