@@ -13,6 +13,7 @@ from fabnb.decisions.plan import Ledger, act
 from fabnb.decisions.plausible import gross
 from fabnb.decisions.policy import Policy
 from fabnb.decisions.recent import TEXT, TIMES
+from fabnb.models.normal import SCORE, Normal
 from fabnb.study.history import history, known_at, streams
 from fabnb.study.study import Columns, Study, take
 
@@ -37,15 +38,19 @@ def decide(policy: Policy, batch: Study, units: Columns, memory: Memory, explain
     Beside the study's own columns, `units` has `warning`, a doubt from reading, `sampled`, the
     basis of an earlier decision to measure, and the `ticket` for random draws.
     """
+    batch = replace(batch, units=pd.DataFrame({name: units[name] for name in TEXT + TIMES}))
+    doubts = policy.trust.doubts(batch, memory.earlier)
+    for row in np.flatnonzero(units["warning"] != ""):
+        doubts[row].insert(0, units["warning"][row])
+    if policy.normal:
+        rows = _watched(policy.normal, batch, memory.earlier, doubts)
+        return rows | act(policy, batch, units, [rows], memory.ledger)
     known, own = _known(policy, batch, units, memory), slice(-len(batch), None)
     timeline = _timeline(policy, known, batch, memory.measured)
     if policy.intake.earlier:
         new = timeline.take(np.arange(-len(batch), 0))
         timeline = policy.intake.earlier.added_to(timeline, new, memory.earlier)
     study = timeline.take(np.arange(-len(batch), 0)) if memory.measured else timeline
-    doubts = policy.trust.doubts(study, memory.earlier)
-    for row in np.flatnonzero(units["warning"] != ""):
-        doubts[row].insert(0, units["warning"][row])
     answers = policy.champion.predict(study, timeline)
     # The errors of units with broken inputs say nothing about the model.
     known["raw"][own] = np.where([[not found] for found in doubts], answers, np.nan)
@@ -66,6 +71,19 @@ def decide(policy: Policy, batch: Study, units: Columns, memory: Memory, explain
         targets.append(rows)
     shared = act(policy, batch, units, targets, memory.ledger)
     return _joined([rows | shared for rows in targets])
+
+
+def _watched(normal: Normal, batch: Study, earlier: Study | None, doubts: list) -> Columns:
+    """With no target there is no risk or interval, and `predicted` is the abnormality."""
+    predicted, reasons = normal.judge(batch, earlier)
+    blank = dict.fromkeys(["raw", "scale", "low", "high", "risk"], np.full(len(batch), np.nan))
+    same = {"target": SCORE, "advice": "", "gross": False}
+    rows = {
+        "predicted": predicted,
+        "reasons": reasons,
+        "doubts": np.array([*map(_few, doubts)], object),
+    }
+    return blank | rows | {name: np.full(len(batch), value) for name, value in same.items()}
 
 
 def _joined(parts: list[Columns]) -> Columns:

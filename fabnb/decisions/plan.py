@@ -20,7 +20,7 @@ from fabnb.study.study import Columns, Study
 RANKED = 500  # A unit's risk is ranked among this many before it.
 REPAID_OVER = 150  # Units over which spending above or below the budget is evened out.
 MOST_OWED = 500  # The budget of this many units; overspending beyond it is written off.
-HOLDS = ("failed result", "high risk")
+HOLDS = ("failed result", "high risk", "abnormal")
 SAMPLED = ("high risk", "risk", "random audit")  # Bases that a second scoring cannot take back.
 
 
@@ -95,6 +95,7 @@ def act(
     ranked = priority(risks, np.array([rows["high"] - rows["low"] for rows in targets]))
     unskipped = "skipping not proven" if plan.budget or plan.measure_cost else "no skipping planned"
     forced = {
+        "abnormal": bool(policy.normal) & (targets[0]["predicted"] > 1),
         "high risk": highest >= plan.hold_risk,
         "no usable model": not usable.all(),
         "not trusted": ~trusted,

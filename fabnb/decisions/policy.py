@@ -16,6 +16,7 @@ from fabnb.decisions.shelf import Shelf
 from fabnb.decisions.trust import Trust
 from fabnb.decisions.uncertainty import Uncertainty
 from fabnb.models.blend import Blend
+from fabnb.models.normal import SCORE, Normal
 from fabnb.study.stored import Stored
 from fabnb.study.study import Layout, Study
 
@@ -38,18 +39,24 @@ class Policy(Stored):
     provenance: dict[str, Any]
     intake: Intake
     layout: Layout  # What the champion sees.
-    plan: Plan
-    skipping: bool
-    priorities: list[float]  # Of the newest units, to rank the first new ones among.
+    plan: Plan = Plan()
+    skipping: bool = False
+    priorities: list[float] = []  # Of the newest units, to rank the first new ones among.
     domains: list[str]  # Those that the champion was judged on.
     champion: Blend
     rules: dict[str, Rule]
     trust: Trust
-    reasons: Reasons
-    recent: Recent
+    reasons: Reasons = Field(default_factory=Reasons)
+    recent: Recent = Field(default_factory=Recent)
     shelf: Shelf | None = None  # Without times there is none.
     adviser: Adviser | None = None
     version: str = Field(default_factory=unsaved, exclude=True)  # Or from the bytes of its file.
+
+    @property
+    def normal(self) -> Normal | None:
+        """The model of a study with no target."""
+        member = None if self.intake.data.targets else self.champion.members.get(SCORE)
+        return member if isinstance(member, Normal) else None
 
     def risk(self, study: Study, target: str, timeline: Study | None = None) -> np.ndarray:
         """The chance of failing, for what-if questions."""

@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from fabnb.models.base import Model, logit
 from fabnb.models.trees import booster, grow, threads
@@ -17,10 +18,10 @@ IMITATOR = {"num_iterations": 60, "num_leaves": 6, "learning_rate": 0.2, "min_da
 
 
 class Reasons(Stored):
-    encoding: Encoding
-    boosters: dict[str, str]
-    usual: Array  # The 5th and 95th percentile of each column.
-    fidelity: dict[str, float]  # The share of the champion's variance that the trees explain.
+    encoding: Encoding = Field(default_factory=Encoding)
+    boosters: dict[str, str] = {}
+    usual: Array = np.empty((2, 0))  # The 5th and 95th percentile of each column.
+    fidelity: dict[str, float] = {}  # The share of the champion's variance that the trees explain.
 
     @classmethod
     def fit(cls, champion: Model, study: Study) -> Self:

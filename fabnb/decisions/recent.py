@@ -17,10 +17,10 @@ TEXT, TIMES = ["unit", "lot", "domain", "chamber"], ["time", "arrival"]
 
 
 class Recent(Stored):
-    text: Array
-    times: Array
-    targets: Array
-    raw: Array  # The champion's own answers; NaN for all but the newest.
+    text: Array = np.empty((0, len(TEXT)), str)
+    times: Array = np.empty((0, len(TIMES)))
+    targets: Array = np.empty((0, 1))
+    raw: Array = np.empty((0, 1))  # The champion's own answers; NaN for all but the newest.
 
     @classmethod
     def fit(cls, study: Study, champion: Model) -> Self:

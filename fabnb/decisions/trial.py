@@ -1,7 +1,7 @@
 """From a champion to a saved model: judge it, replay it, refit it and check the refit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 import fabnb
+from fabnb.config.options import Target
 from fabnb.config.settings import Advice, Evaluation, Plan
+from fabnb.decisions import service
 from fabnb.decisions.advice import Adviser
 from fabnb.decisions.champion import Choice
 from fabnb.decisions.correction import Correction
@@ -18,7 +20,7 @@ from fabnb.decisions.plan import RANKED, priority
 from fabnb.decisions.plausible import natural_limits
 from fabnb.decisions.policy import Rule, unsaved
 from fabnb.decisions.reasons import Reasons
-from fabnb.decisions.recent import NEWEST, Recent
+from fabnb.decisions.recent import NEWEST, TEXT, Recent
 from fabnb.decisions.replay import Replay, replay
 from fabnb.decisions.scorer import Scorer
 from fabnb.decisions.shelf import Shelf
@@ -26,6 +28,8 @@ from fabnb.decisions.trust import Trust
 from fabnb.decisions.uncertainty import Uncertainty, failed
 from fabnb.decisions.verdict import Verdict, judge
 from fabnb.models.blend import Blend
+from fabnb.models.normal import SCORE, Normal
+from fabnb.study.audit import Audit
 from fabnb.study.encoding import Outcome
 from fabnb.study.history import streams
 from fabnb.study.splits import folds
@@ -96,9 +100,8 @@ def run_trial(
         plan = plan.model_copy(update={"audit_share": min(0.4 * plan.budget, 0.1)})
     domains = sorted(chosen["domain"].unique())
     can_fail = any(rule.advise_above is not None for rule in rules.values())
-    libraries = {name: version(name) for name in ("keras", "lightgbm", "numpy", "pandas")}
     model = Scorer(
-        provenance=provenance | {"fabnb": fabnb.__version__, "libraries": libraries},
+        provenance=_with_versions(provenance),
         intake=intake,
         layout=study.layout,
         plan=plan,
@@ -113,6 +116,45 @@ def run_trial(
     usable = all(verdict.usable for verdict in verdicts.values())
     model.skipping &= usable and (replayed.proof == "yes" or plan.skip_unproven)
     return Trial(model, verdicts, replayed, study, advice)
+
+
+def learn_normal(
+    study: Study, intake: Intake, recipe: Normal, provenance: dict[str, Any]
+) -> tuple[pd.DataFrame, Scorer, Scorer]:
+    """For a study with no target: every unit's scores, the model that gave them, which never saw
+    the test units, and the model to save, which has seen all."""
+    score = {"targets": {SCORE: Target()}}
+    intake = intake.model_copy(update={"layout": intake.layout.model_copy(update=score)})
+    units, blank = (
+        study.units.assign(named=True, warning=""),
+        study.targets.assign(**{SCORE: np.nan}),
+    )
+    study = replace(study, units=units, targets=blank, layout=study.layout.model_copy(update=score))
+
+    def model_of(known: Study) -> Scorer:
+        champion = Blend(members={SCORE: recipe.fit(known)}, shares={}, calibrations={})
+        domains = sorted(known.units["domain"].unique())
+        return Scorer(
+            provenance=_with_versions(provenance),
+            intake=intake,
+            layout=study.layout,
+            domains=domains,
+            champion=champion,
+            rules={SCORE: Rule(domains=domains, usable=True)},
+            trust=Trust.fit(known, []),
+        )
+
+    test = (units["split"] == "test").to_numpy()
+    tested, scores = model_of(study.take(~test)), []
+    for rows in filter(len, map(np.flatnonzero, (~test, test))):
+        scores.append(pd.DataFrame(service.score(tested, study.take(rows), None, Audit()), rows))
+    decided = pd.concat(scores)[["predicted", "action", "trusted", "doubts", "reasons"]]
+    return units[[*TEXT, "split", "period"]].join(decided), tested, model_of(study)
+
+
+def _with_versions(provenance: dict[str, Any]) -> dict[str, Any]:
+    libraries = {name: version(name) for name in ("keras", "lightgbm", "numpy", "pandas")}
+    return provenance | {"fabnb": fabnb.__version__, "libraries": libraries}
 
 
 def _calibrated(

@@ -1,0 +1,171 @@
+"""What normal units look like, learnt without labels, and how far a unit is from that."""
+
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from fabnb.models.base import Model
+from fabnb.models.pca import Pca
+from fabnb.study.history import streams
+from fabnb.study.stored import Array, Stored
+from fabnb.study.study import Study
+
+SCORE = "abnormality"  # What a study with no target predicts.
+SMOOTHING = 0.1  # The weight of a unit in its chamber's level.
+PATH = 50  # Levels that are saved for each chamber.
+NEWEST = 5000  # Units of a domain that are learnt from.
+LEAST_UNITS = 5  # For a domain or chamber to have its own level.
+FEW_UNITS = 100  # Smaller domains share one chart.
+FOLDS, SHOWN = 10, 3
+FENCE = 1.9  # Leaves out a few Gaussian units in 1,000, and 15 of any power law.
+WATCHED = ("", "mean", "std")  # A trace's other statistics mostly repeat these, with more noise.
+
+
+class Chart(Stored):
+    """T² and Q, with their limits."""
+
+    pca: Pca
+    limits: Array
+
+    @classmethod
+    def fit(cls, deviations: np.ndarray, false_alarms: float) -> Self:
+        """Limits come from units that were left out of the fit, in stretches of time."""
+        from scipy.stats import chi2
+
+        good = deviations[~_outlying(deviations)]
+        pca, held_out = Pca.of(good), []
+        for rows in np.array_split(np.arange(len(good)), min(FOLDS, len(good))):
+            others = Pca.of(np.delete(good, rows, axis=0), len(pca.axes))
+            held_out.append(others.contributions(good[rows]).sum(axis=2))
+        scores, rate = np.hstack(held_out), false_alarms / (2 if len(pca.axes) else 1)
+        # Box's scaled chi-square reaches beyond few units. Many show their own tail.
+        mean, variance = scores.mean(axis=1) + 1e-6, scores.var(axis=1) + 1e-12
+        variance *= 1 + 15 / len(good)  # Few units leave the limit itself unsure.
+        box = chi2.isf(rate, 2 * mean**2 / variance) * variance / (2 * mean)
+        return cls(pca=pca, limits=np.maximum(box, np.quantile(scores, 1 - rate, axis=1)))
+
+    def shares(self, deviations: np.ndarray) -> np.ndarray:
+        """Contributions, as shares of each limit."""
+        return (self.pca.contributions(deviations).T / self.limits).T
+
+
+def _outlying(deviations: np.ndarray) -> np.ndarray:
+    """Bad units hide each other, so they are judged by a model of winsorised readings."""
+    most = pd.DataFrame(np.abs(deviations)).quantile(0.85).to_numpy()
+    scores = Pca.of(deviations.clip(-most, most)).contributions(deviations).sum(axis=2).T
+    # This fence moves out with the tail, so it cuts off a few bad units and not a long tail.
+    median, high = np.quantile(scores, [0.5, 0.85], axis=0) + 1e-9
+    return (scores > high * (high / median) ** FENCE).any(axis=1)
+
+
+class Level(Stored):
+    """A chamber's usual readings at some times in training, the last being its end."""
+
+    times: Array
+    path: Array
+
+    def followed(self, units: Study, earlier: Study | None, chart: Chart) -> np.ndarray:
+        """The level that each unit met: a moving average of the units before it.
+
+        A held unit leads only where the tool has been before, as after a change of parts. So a
+        lasting fault never becomes normal.
+        """
+        time, low, high = units.units["time"].to_numpy(), self.path.min(0), self.path.max(0)
+        start = max(int(np.searchsorted(self.times, time.min())) - 1, 0)
+        level, met = self.path[start], np.empty(units.table.shape)
+
+        def moved(values: np.ndarray, held: bool) -> np.ndarray:
+            values = values.clip(np.fmin(low, level), np.fmax(high, level)) if held else values
+            return np.where(np.isnan(values), level, level + SMOOTHING * (values - level))
+
+        if earlier:
+            own = earlier.units[streams(earlier.units) == streams(units.units[:1])]
+            own = own[own["time"].between(self.times[start], time.min(), "neither")]
+            for row, action in own.sort_values("time", kind="stable")["action"].items():
+                level = moved(earlier.table[row], action == "hold")
+        for row in np.argsort(time, kind="stable"):
+            met[row], values = level, units.table[row]
+            level = moved(values, chart.shares(values - level).sum(axis=1).max() > 1)
+        return met
+
+
+class Normal(Model):
+    """A unit's abnormality is the larger of T² and Q, as a multiple of its limit."""
+
+    kind: Literal["normal"] = "normal"
+    false_alarms: float = 0.01
+    follows: bool = False  # Whether levels follow drift.
+    levels: dict[str, Level] = {}  # By stream, and for a new chamber by domain.
+    charts: list[Chart] = []
+    domains: dict[str, int] = {}  # Each one's chart.
+
+    def fit(self, study: Study) -> Self:
+        study = study.take(~(study.targets == 1).any(axis=1))
+        by_domain = study.units.groupby("domain")["time"]
+        enough = by_domain.transform("size") >= LEAST_UNITS
+        study = study.take(enough & (by_domain.cumcount(ascending=False) < NEWEST))
+        values = np.where(study.columns["statistic"].isin(WATCHED), study.table, np.nan)
+        domain, time, levels = study.units["domain"], study.units["time"].to_numpy(), {}
+        deviations = np.full(values.shape, np.nan)
+        for names in (domain, streams(study.units)):
+            for name, rows in domain.groupby(names).indices.items():
+                if len(rows) < LEAST_UNITS:
+                    continue
+                path = self._path(pd.DataFrame(values[rows], dtype=float))
+                deviations[rows] = values[rows] - path[:-1]
+                kept = np.unique(np.linspace(len(rows), 1, PATH if self.follows else 1, dtype=int))
+                levels[name] = Level(times=time[rows][kept - 1], path=path[kept])
+        small = domain.map(domain.value_counts()) < FEW_UNITS
+        chart, charts = pd.factorize(domain.mask(small), use_na_sentinel=False)[0], []
+        for number in range(chart.max(initial=-1) + 1):
+            rows = (chart == number) | (np.sum(chart == number) < FEW_UNITS / 2)
+            charts.append(Chart.fit(deviations[rows], self.false_alarms))
+        domains = dict(zip(domain, chart.tolist(), strict=True))
+        return self.model_copy(update={"levels": levels, "charts": charts, "domains": domains})
+
+    def _path(self, values: pd.DataFrame) -> np.ndarray:
+        """The level that each unit met, and the one after. Hampel's filter cuts spikes down."""
+        typical = values.rolling(11, 1, center=True).median() if self.follows else values.median()
+        reach = 4 * (values - typical).abs().mean()
+        tamed = values.clip(typical - reach, typical + reach, axis=None if self.follows else 1)
+        if not self.follows:  # A unit is compared with the mean of the others.
+            others = (tamed.sum() - tamed) / (tamed.count() - 1)
+            return np.vstack([others, tamed.mean()])
+        path = pd.DataFrame(np.vstack([tamed.bfill()[:10].mean(), tamed]))
+        return path.ewm(alpha=SMOOTHING, adjust=False, ignore_na=True).mean().to_numpy()
+
+    def inspect(self, study: Study, earlier: Study | None = None) -> tuple[np.ndarray, ...]:
+        """Each unit's usual readings, their spread, and its contributions `[T² or Q, unit, column]`
+        as shares of the limits. All are NaN in a new domain. `earlier` units move the levels."""
+        usual, spread = np.full((2, *study.table.shape), np.nan)
+        shares, stream = np.array([usual] * 2), streams(study.units)
+        for (domain, name), rows in study.units.groupby(["domain", stream]).indices.items():
+            if domain in self.domains:
+                chart, level = self.charts[self.domains[domain]], self.levels[domain]
+                level = self.levels.get(name, level)
+                usual[rows], spread[rows] = level.path[-1], chart.pca.spread
+                if self.follows:
+                    usual[rows] = level.followed(study.take(rows), earlier, chart)
+                shares[:, rows] = chart.shares(study.table[rows] - usual[rows])
+        return usual, spread, shares
+
+    def judge(self, study: Study, earlier: Study | None) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's abnormality and, if it is over the limit, the readings that put it there."""
+        usual, spread, shares = self.inspect(study, earlier)
+        totals, reasons = shares.sum(axis=2), np.full(len(study), "", object)
+        names, values = study.columns["name"].tolist(), study.table
+        for row in np.flatnonzero(totals.max(axis=0) > 1):
+            push = shares[totals[:, row].argmax(), row]
+            low, high = usual[row] - 2 * spread[row], usual[row] + 2 * spread[row]
+            top = np.argsort(-push, kind="stable")[:SHOWN]
+            reasons[row] = "; ".join(
+                f"{names[c]} = {values[row, c]:.5g} (usual {low[c]:.5g} to {high[c]:.5g})"
+                for c in top[push[top] >= push.max() / 4]
+            )
+        return totals.max(axis=0), reasons
+
+    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
+        """As a chance of failing, for calibration to refine: a half at the limit."""
+        odds = np.nan_to_num(self.inspect(study)[2].sum(axis=2).max(axis=0), nan=0.5) ** 3
+        return np.tile((odds / (1 + odds))[:, None], study.targets.shape[1])

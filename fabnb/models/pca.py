@@ -1,0 +1,38 @@
+"""Hotelling's T² and the residual Q of a principal component model, column by column."""
+
+import warnings
+from typing import Self
+
+import numpy as np
+
+from fabnb.study.stored import Array, Stored
+
+MOST_COMPONENTS = 20
+
+
+class Pca(Stored):
+    """It is given deviations from a centre, with NaN for a gap."""
+
+    spread: Array  # NaN for a column that never varied.
+    axes: Array = np.empty((0, 1))  # [component, column]
+    variances: Array = np.empty(0)
+
+    @classmethod
+    def of(cls, deviations: np.ndarray, count: int | None = None) -> Self:
+        """Without a `count`, keep the components that noise could not make (Marchenko-Pastur)."""
+        from sklearn.utils.extmath import randomized_svd
+
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty columns.
+            spread = np.sqrt(np.nanmean(deviations**2, axis=0))
+        z = np.nan_to_num(deviations / (spread := np.where(spread > 0, spread, np.nan)))
+        _, sizes, axes = randomized_svd(z, MOST_COMPONENTS, random_state=0)
+        variances, edge = sizes**2 / len(z), (1 + np.sqrt(np.sum(spread > 0) / len(z))) ** 2
+        kept = slice(np.sum(variances > edge) if count is None else count)
+        return cls(spread=spread, axes=axes[kept], variances=variances[kept].clip(1))
+
+    def contributions(self, deviations: np.ndarray) -> np.ndarray:
+        """`[T² or Q, ..., column]`. They add up to the statistic, and a column that did not move
+        has none (Alcala and Qin's partial decomposition)."""
+        z = np.nan_to_num(deviations / self.spread, posinf=0, neginf=0)
+        scores = z @ self.axes.T
+        return z * np.array([scores / self.variances @ self.axes, z - scores @ self.axes])
