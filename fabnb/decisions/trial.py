@@ -28,7 +28,7 @@ from fabnb.decisions.trust import Trust
 from fabnb.decisions.uncertainty import Uncertainty, failed
 from fabnb.decisions.verdict import Verdict, judge
 from fabnb.models.blend import Blend
-from fabnb.models.normal import SCORE, Normal
+from fabnb.models.normal import SCORE
 from fabnb.study.audit import Audit
 from fabnb.study.encoding import Outcome
 from fabnb.study.history import streams
@@ -113,13 +113,14 @@ def run_trial(
     )
     _retire(model.trust, study)
     replayed = replay(model, study, progress)
+    model.provenance["promised"] = {n: replayed.promise(n, v.binary) for n, v in verdicts.items()}
     usable = all(verdict.usable for verdict in verdicts.values())
     model.skipping &= usable and (replayed.proof == "yes" or plan.skip_unproven)
     return Trial(model, verdicts, replayed, study, advice)
 
 
 def learn_normal(
-    study: Study, intake: Intake, recipe: Normal, provenance: dict[str, Any]
+    study: Study, intake: Intake, recipe: Any, provenance: dict[str, Any]
 ) -> tuple[pd.DataFrame, Scorer, Scorer]:
     """For a study with no target: every unit's scores, the model that gave them, which never saw
     the test units, and the model to save, which has seen all."""
