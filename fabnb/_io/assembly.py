@@ -11,7 +11,7 @@ from fabnb._io.columns import ID_JOIN, Columns
 from fabnb._io.schema import Schema
 from fabnb._io.values import key
 from fabnb.errors import InputError
-from fabnb.study.study import UNIT_STEP, Layout, Study, check_size
+from fabnb.study.study import NO_SITES, UNIT_STEP, Layout, Study, check_size
 
 LEADING_ZEROS = re.compile(f"(^|{ID_JOIN})0+(?=\\d+(?:$|{ID_JOIN}))")
 
@@ -28,6 +28,7 @@ class Part:
     steps: list[str]
     features: list[tuple[str, str]]  # The sensor and the statistic.
     values: np.ndarray
+    sites: pd.DataFrame | None = None  # As in a study, with the id as `unit`.
 
 
 def joined(labels: list[np.ndarray], size: int, separator: str = "/") -> np.ndarray:
@@ -97,7 +98,16 @@ def assemble(parts: list[Part], layout: Layout, columns: Columns) -> Study:
     context = {name: pd.array(text([name]), "str") for name in layout.context}
     targets = {name: gathered("targets", name) for name in layout.targets}
     frames = [pd.DataFrame(own, range(len(ids)), copy=False) for own in (units, context, targets)]
-    return Study(frames[0], frames[1], frames[2], _values(parts, rows, len(ids), layout), layout)
+    sites = [
+        part.sites.assign(
+            unit=units["unit"][own[pd.Index(part.ids).get_indexer(part.sites["unit"])]]
+        )
+        for part, own in zip(parts, rows, strict=True)
+        if part.sites is not None
+    ]
+    values = _values(parts, rows, len(ids), layout)
+    all_sites = pd.concat(sites, ignore_index=True) if sites else NO_SITES
+    return Study(frames[0], frames[1], frames[2], values, layout, all_sites)
 
 
 def _first(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:

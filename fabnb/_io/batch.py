@@ -20,6 +20,7 @@ class Batch:
     columns: dict[str, Column]
     doubled: set[str]  # Keys that differing columns have.
     dialect: dict[str, str]  # Of text: `delimiter` and `encoding`.
+    sites: pd.DataFrame | None = None  # Of STDF: the dies, each with its wafer's `row`.
 
     def __contains__(self, name: str | None) -> bool:
         return key(name or "") in self.columns

@@ -34,7 +34,7 @@ def asides(column: Column) -> str:
 def cleared(batch: Batch, headers: Headers) -> Batch:
     """Less the rows that are no unit's. They all show in the first column or in the id."""
     data, audit = headers.data, headers.audit
-    ids = [name for name in map(key, data.id) if name in batch.columns]
+    ids = [name for name in map(key, data.id + data.site[:1]) if name in batch.columns]
     leading = [n for n in [*list(batch.columns)[:1], *ids] if batch.columns[n].type == TEXT]
     forms, odd = {name: asides(batch.columns[name]) for name in leading}, np.zeros(batch.size, bool)
     for name, form in forms.items():

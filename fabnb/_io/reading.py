@@ -15,6 +15,8 @@ from fabnb._io.files import expand
 from fabnb._io.inference import infer_columns, infer_times
 from fabnb._io.numbers import UNREAD
 from fabnb._io.schema import Schema
+from fabnb._io.sites import site_columns, with_site_targets
+from fabnb._io.stdf import COLUMNS
 from fabnb._io.tables import Source
 from fabnb._io.traces import read_traces
 from fabnb._io.values import BLANK, MISSING, key
@@ -44,6 +46,7 @@ def read_study(
             parts.append(read_traces(samples, columns, _schema(data, "traces"), None, parts))
         study = _usable(assemble(parts, _layout(parts, columns, targets), columns), parts, columns)
         _note_roles(study.layout, columns)
+        study = with_site_targets(study, audit)
     for name in data.targets:
         _check_target(study, name, audit)
     return study, audit
@@ -83,7 +86,8 @@ def read_units(
         parts.append(read_traces(samples, columns, schema, layout, []))
     if not parts:
         raise InputError("There are no units to score. Give a table, traces or both.")
-    return assemble(parts, layout, columns)
+    study = assemble(parts, layout, columns)
+    return study.with_maps(layout.maps) if layout.maps else study
 
 
 def _source(given: pd.DataFrame | list[str] | None, root: Path) -> Source:
@@ -105,6 +109,7 @@ def _saved_schema(layout: Layout, data: Data, kind: str) -> Schema:
     if kind == "table":
         names = [f.sensor for f in layout.features if not f.statistic and UNIT_STEP in layout.steps]
         names += [name for name, target in layout.targets.items() if not target.binary]
+        names += [*saved.sites, *filter(None, [data.x, data.y])]
     elif data.traces and data.traces.value:
         names = [data.traces.value]
     numbers = {name: saved.numbers.get(name, "") for name in names}
@@ -119,13 +124,20 @@ def _infer_and_read(source: Source, columns: Columns) -> tuple[list[Part], dict[
     batches = list(columns.batches(source, schema, "table"))
     for batch in batches:
         columns.require(data.id, batch.file, batch.names)
-    columns.require(list(data.targets), batches[0].file, columns.seen)
+    if any(batch.sites is not None for batch in batches):  # Dies bring their own sites.
+        columns.seen |= {name: name for name in map(key, COLUMNS[2:7]) if name in columns.roles}
+    schema = schema.model_copy(update={"sites": site_columns(columns)})
+    columns.roles |= dict.fromkeys(map(key, schema.sites), "site")
+    named = [name for name in data.targets if name not in schema.sites.values()]
+    columns.require(named, batches[0].file, columns.seen)
     targets = {n: units.with_passing(batches, columns, n, t) for n, t in data.targets.items()}
-    schema = infer_columns(batches, columns, schema, [n for n in targets if not targets[n].binary])
+    measured = [*(name for name in targets if not targets[name].binary), *schema.sites]
+    measured += filter(None, [data.x, data.y])
+    schema = infer_columns(batches, columns, schema, measured)
     for batch in batches:  # Any of the files may settle the date order.
         schema = infer_times([batch], list(filter(None, [data.time, data.measured_at])), schema)
     parts = units.read_tables(batches, columns, schema, targets)
-    for name in targets:
+    for name in measured:
         if cell := columns.audit.odd_cells.get((UNREAD, name)):
             raise InputError(
                 f"{batches[0].where(name)}: the target holds '{cell}', which is not a number. If "
@@ -142,7 +154,9 @@ def _infer_and_read(source: Source, columns: Columns) -> tuple[list[Part], dict[
 
 def _layout(parts: list[Part], columns: Columns, targets: dict[str, Target]) -> Layout:
     data, files = columns.data, ", ".join(columns.data.files)
-    used = [name for name, role in data.roles.items() if role != "ignored"]
+    wide = parts[0].schema.sites
+    exempt = [*data.site, *wide.values()] * bool(wide)
+    used = [name for name, role in data.roles.items() if role != "ignored" and name not in exempt]
     columns.require([*used, *data.valid, *data.keep], files, columns.seen)
     steps, features, context = [], [], []
     for part in parts:

@@ -10,6 +10,7 @@ class Schema(BaseModel, frozen=True):
     firm: bool = False  # The options were given for these files, not inherited from others.
     numbers: dict[str, str] = {}  # The columns of numbers, each with the unit after them.
     texts: list[str] = []
+    sites: dict[str, str] = {}  # The columns that are sites, each with its target.
     encoding: str | None = None
     decimal: str | None = None
     date_order: str | None = None

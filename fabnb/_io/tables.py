@@ -4,7 +4,7 @@ import csv
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,10 +14,12 @@ import pyarrow.parquet
 from python_calamine import CalamineError
 
 from fabnb._io.batch import Batch, from_frame, from_table
+from fabnb._io.dies import read_dies
 from fabnb._io.furniture import cleared
 from fabnb._io.headers import Headers
 from fabnb._io.text import read_text
 from fabnb._io.workbook import read_workbook
+from fabnb.config.options import STDF
 from fabnb.errors import InputError
 
 Source: TypeAlias = list[Path] | pd.DataFrame
@@ -29,11 +31,20 @@ DAMAGE = (OSError, EOFError, pa.ArrowException, CalamineError, zipfile.BadZipFil
 
 def batches(source: Source, headers: Headers) -> Iterator[Batch]:
     """The source's rows in order."""
-    is_frame = isinstance(source, pd.DataFrame)
-    for batch in [from_frame(source)] if is_frame else _gathered(source, headers):
+    found: Iterable[Batch]
+    if is_frame := isinstance(source, pd.DataFrame):
+        found = [from_frame(source)]
+    else:
+        tested = [path for path in source if STDF.search(path.name)]
+        others = [path for path in source if not STDF.search(path.name)]
+        found = _gathered(others, headers) if others else []
+        if tested:
+            found = [*found, read_dies(tested, headers, not others and not headers.data.traces)]
+    for batch in found:
         headers.audit.count(headers.kind, "rows read", batch.size)
         # A frame that is read by a saved schema is being scored, and each row gets its answer.
-        yield batch if is_frame and headers.schema.numbers else cleared(batch, headers)
+        is_whole = is_frame and headers.schema.numbers or batch.sites is not None
+        yield batch if is_whole else cleared(batch, headers)
 
 
 def _gathered(paths: list[Path], headers: Headers) -> Iterator[Batch]:

@@ -1,5 +1,6 @@
 """The `data` section of a study: its files and the role of each column."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -8,11 +9,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 def _listed(value: Any) -> list[Any]:
     """YAML lets a user write one name without a list, and reads `true` as a boolean."""
-    items = value if isinstance(value, list) else [value]
+    items = value if isinstance(value, list) else [] if value is None else [value]
     return [str(item) if isinstance(item, bool) else item for item in items]
 
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
+STDF = re.compile(r"(?i)\.(stdf|std)\*?(\.gz)?$")
 TimeUnit = Literal["seconds", "milliseconds", "microseconds", "nanoseconds", "spreadsheet_days"]
 
 
@@ -31,14 +33,21 @@ class Target(Section):
     )
     lower: float | None = option(None, "Lower spec limit of a measurement.")
     upper: float | None = option(None, "Upper spec limit of a measurement.")
+    limits_for: Literal["sites", "mean", "spread"] = option(
+        "sites", "What the limits apply to, where a unit has several sites."
+    )
 
     @property
     def binary(self) -> bool:
         return bool(self.fail)
 
+    @property
+    def has_limits(self) -> bool:
+        return self.lower is not None or self.upper is not None
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if self.fail and (self.lower is not None or self.upper is not None):
+        if self.fail and self.has_limits:
             raise ValueError("give either `fail` or spec limits, not both")
         if self.passing and not self.fail:
             raise ValueError("`passing` needs `fail`")
@@ -107,14 +116,21 @@ class Data(Section):
     delay_hours: float | None = option(
         None, "Hours from a unit's end until its measurement arrives.", ge=0
     )
-    site: str | None = option(None, "Column that names the measured site on a wafer.")
+    site: Names = option([], "Column that names the site, or the sites' columns: `CD_*`.")
+    x: str | None = option(None, "Column of a site's or die's X coordinate.")
+    y: str | None = option(None, "Column of its Y coordinate.")
+    positions: dict[str, tuple[float, float]] = option({}, "`[x, y]` for sites with only a name.")
+    test_site: str | None = option(None, "Column that says which tester site probed a die.")
+    bin: str | None = option(None, "Column of a die's bin. For STDF, `hard_bin` when unset.")
     format: Format = option(Format(), "Overrides for how files are read.")
     traces: Traces | None = option(None, "Tool traces, joined to the table by `id`.")
 
     @model_validator(mode="after")
     def _roles_fit(self) -> Self:
-        if not self.id and (self.traces or self.site):
-            raise ValueError("`traces` and `site` need `id`, which says whose rows they are")
+        if not self.id and (self.traces or self.site or self.x):
+            raise ValueError("`traces`, `site` and `x` need `id`, which says whose rows they are")
+        if (self.x is None) != (self.y is None):
+            raise ValueError("give both `x` and `y`, or neither")
         for name, (low, high) in self.valid.items():
             if low is not None and high is not None and low > high:
                 raise ValueError(f"`valid` for {name!r} must be [low, high]")
@@ -131,7 +147,7 @@ class Data(Section):
             "step": [traces.step],
             "sensor name": [traces.sensor],
             "sensor value": [traces.value],
-            "site": [self.site],
+            "site": [*self.site, self.x, self.y, self.test_site, self.bin],
             "id": self.id,
             "lot": [self.lot],
             "chamber": self.chamber,
@@ -145,8 +161,13 @@ class Data(Section):
     @property
     def labels(self) -> list[str]:
         """The columns that are named as text."""
-        names = [*self.id, self.lot, self.site, *self.domain, *self.chamber, *self.context]
-        return [name for name in dict.fromkeys([*names, *self.derive]) if name]
+        names = [*self.id, self.lot, *self.site[:1], self.test_site, self.bin, *self.domain]
+        names += [*self.chamber, *self.context, *self.derive]
+        return [name for name in dict.fromkeys(names) if name]
+
+    @property
+    def has_sites(self) -> bool:
+        return bool(self.site or self.x or self.test_site or any(map(STDF.search, self.files)))
 
     @property
     def never_leaks(self) -> list[str]:

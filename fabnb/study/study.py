@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from pydantic import BaseModel
 from fabnb._io.schema import Schema
 from fabnb.config.options import Target
 from fabnb.errors import InputError
+from fabnb.study.maps import SiteMap
 
 UNIT_STEP = "unit"  # The step that holds a table's own columns.
 MOST_VALUES = 10**9
 Columns = dict[str, np.ndarray]  # A table without a data frame's overhead.
+NO_SITES = pd.DataFrame(columns=["unit", "target", "site", "x", "y", "value"])
 
 
 def take(columns: Columns, rows: np.ndarray | slice) -> Columns:
@@ -49,6 +51,16 @@ class Layout(BaseModel):
     targets: dict[str, Target]
     dated: bool = False  # Times are seconds since 1970, not a tool's own clock.
     schemas: dict[str, Schema] = {}  # Of the `table` and the `traces`.
+    maps: dict[str, SiteMap] = {}  # For each measurement that is taken at several sites.
+
+    @property
+    def deciding(self) -> list[str]:
+        """The targets that decide a unit's fate: of a map's, those with limits or else its mean."""
+        aside = set()
+        for name, own in self.maps.items():
+            limited = [n for n in own.derived if self.targets[n].has_limits]
+            aside |= {name, *own.derived} - set(limited or [name])
+        return [name for name in self.targets if name not in aside]
 
     def column(self, step: int, feature: int) -> str:
         name = self.features[feature].name
@@ -70,9 +82,35 @@ class Study:
     targets: pd.DataFrame
     values: np.ndarray
     layout: Layout
+    _sites: pd.DataFrame = field(default_factory=lambda: NO_SITES)  # Shared with its subsets.
 
     def __len__(self) -> int:
         return len(self.units)
+
+    @property
+    def sites(self) -> pd.DataFrame:
+        """A row for each measured site of each unit and target."""
+        return self._sites[self._sites["unit"].isin(self.units["unit"])]
+
+    def with_maps(self, maps: dict[str, SiteMap]) -> Study:
+        """The study with the targets that these maps derive from its sites."""
+        targets, specs = self.targets.copy(), dict(self.layout.targets)
+        for own in maps.values():
+            for name, values in own.summarised(self._sites).items():
+                targets[name] = values.reindex(self.units["unit"]).to_numpy(float)
+                spec, mean = specs.setdefault(name, Target()), targets[own.target]
+                if spec.has_limits and (own.lower, own.upper) != (None, None):
+                    # A mean that came without its sites shows a failure, but never a pass.
+                    beyond = mean.where(mean.clip(spec.lower, spec.upper) != mean)
+                    targets[name] = targets[name].fillna(beyond)
+        layout = self.layout.model_copy(update={"targets": specs, "maps": maps})
+        return replace(self, targets=targets, layout=layout)
+
+    def with_patterns(self, fit: np.ndarray) -> Study:
+        """The study with a target for each spatial pattern that the units in `fit` show."""
+        sites = self.take(fit).sites if self.layout.maps else NO_SITES
+        maps = {name: own.fit(sites) for name, own in self.layout.maps.items()}
+        return self.with_maps(maps) if maps else self
 
     @property
     def mask(self) -> np.ndarray:
@@ -104,7 +142,7 @@ class Study:
             frame.iloc[rows].reset_index(drop=True)
             for frame in (self.units, self.context, self.targets)
         )
-        return Study(units, context, targets, self.values[rows], self.layout)
+        return Study(units, context, targets, self.values[rows], self.layout, self._sites)
 
     def sample(self, most: int) -> Study:
         """At most this many units, spread evenly."""
@@ -143,6 +181,7 @@ class Study:
         folder.mkdir(parents=True, exist_ok=True)
         for name in ("units", "context", "targets"):
             getattr(self, name).to_parquet(folder / f"{name}.parquet")
+        self.sites.to_parquet(folder / "sites.parquet", index=False)
         np.save(folder / "values.npy", self.values)
         (folder / "layout.json").write_text(self.layout.model_dump_json(), encoding="utf-8")
 
@@ -154,4 +193,6 @@ class Study:
             for name in ("units", "context", "targets")
         )
         layout = Layout.model_validate_json((folder / "layout.json").read_bytes())
-        return cls(units, context, targets, values, layout)
+        return cls(
+            units, context, targets, values, layout, pd.read_parquet(folder / "sites.parquet")
+        )

@@ -22,7 +22,7 @@ app = typer.Typer()
 
 @app.command()
 def fetch(
-    name: Annotated[str, typer.Argument(metavar="secom|cmp")],
+    name: Annotated[str, typer.Argument(metavar="secom|cmp|bosch_etch")],
     source: Annotated[
         Path | None, typer.Option("--from", help="A folder that holds the data. No download.")
     ] = None,
@@ -45,13 +45,20 @@ def add(
     ] = None,
     lower: Annotated[list[str] | None, flag("Lower spec limit. Repeatable.", "[COL=]X")] = None,
     upper: Annotated[list[str] | None, flag("Upper spec limit. Repeatable.", "[COL=]Y")] = None,
+    limits_for: Annotated[
+        list[str] | None, flag("sites, unless it is mean or spread. Repeatable.", "[COL=]WHAT")
+    ] = None,
     join: Annotated[list[str] | None, flag("A table to join by id. Repeatable.", "FILE")] = None,
     id: Annotated[list[str] | None, flag("Identifies a unit. Repeatable.")] = None,
     time: Annotated[str | None, flag("When the unit was processed.")] = None,
     lot: Annotated[str | None, flag("The lot, which is never split.")] = None,
     domain: Annotated[list[str] | None, flag("Factory, recipe or tool set. Repeatable.")] = None,
     chamber: Annotated[list[str] | None, flag("Names the chamber. Repeatable.")] = None,
-    site: Annotated[str | None, flag("The measured site on a wafer.")] = None,
+    site: Annotated[list[str] | None, flag("Names the site, or site columns: 'CD_*'.")] = None,
+    x: Annotated[str | None, flag("A site's or die's X coordinate.")] = None,
+    y: Annotated[str | None, flag("Its Y coordinate.")] = None,
+    test_site: Annotated[str | None, flag("The tester site that probed a die.")] = None,
+    bin: Annotated[str | None, flag("A die's bin.")] = None,
     context: Annotated[list[str] | None, flag("Numbers that are categories. Repeatable.")] = None,
     ignore: Annotated[list[str] | None, flag("Leave out. Repeatable.")] = None,
     keep: Annotated[list[str] | None, flag("Use although it seems to leak. Repeatable.")] = None,

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from fabnb._io.files import expand
 from fabnb._io.reading import read_study
+from fabnb._io.stdf import read_stdf
 from fabnb._io.values import key
 from fabnb._project.commands.check import rehearse
 from fabnb._project.commands.params_file import ParamsFile
-from fabnb.config.options import Data, Format, Target, Traces
+from fabnb.config.options import STDF, Data, Format, Target, Traces
 from fabnb.errors import InputError
 
 
@@ -58,10 +60,17 @@ def _data_section(flags: dict[str, Any], root: Path) -> dict[str, Any]:
     traces = given(Traces.model_fields, flags | {"files": patterns, "time": flags["trace_time"]})
     if traces and not patterns:
         raise InputError("--step, --sensor and the other trace options need --traces GLOB.")
+    files = [_from_root(pattern, root) for pattern in (flags["file"], *(flags["join"] or []))]
+    if tested := [path for path in expand(files, root) if STDF.search(path.name)]:
+        # STDF says which wafer, lot and time a result has, so no flag is needed for them.
+        is_sort = read_stdf(tested[0])["x"].notna().any()
+        usual = {"id": ["lot", "wafer" if is_sort else "part"], "lot": "lot" if is_sort else None}
+        usual |= {"time": "time", "test_site": "site"}
+        flags = flags | {name: value for name, value in usual.items() if not flags[name]}
     if flags["join"] and not flags["id"]:
         raise InputError("--join needs --id, the column that the tables share.")
     sections = {
-        "files": [_from_root(pattern, root) for pattern in (flags["file"], *(flags["join"] or []))],
+        "files": files,
         "targets": {name: given(Target.model_fields, own) for name, own in _targets(flags).items()},
         "format": given(Format.model_fields),
         "traces": traces,
@@ -72,6 +81,10 @@ def _data_section(flags: dict[str, Any], root: Path) -> dict[str, Any]:
 def _targets(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Each target's options. `--upper CD=48` is for one target, and so must a bare limit be."""
     targets: dict[str, dict[str, Any]] = {name: {} for name in flags["target"]}
+    for text in flags["limits_for"] or []:
+        column, _, value = text.rpartition("=")
+        for name in [name for name in targets if key(column) in ("", key(name))] or [column]:
+            targets.setdefault(name, {})["limits_for"] = value
     for option in ("lower", "upper", "fail", "passing"):
         for text in flags[option] or []:
             column, _, value = text.rpartition("=")
