@@ -49,6 +49,10 @@ def read_study(
         study = with_site_targets(study, audit)
     for name in data.targets:
         _check_target(study, name, audit)
+    if not data.targets:
+        audit.note("With no target, these units are taken as normal. Leave out any result column.")
+        if len(study) < FEWEST_MEASURED:
+            raise InputError(f"{len(study)} units are too few: {FEWEST_MEASURED} are needed.")
     return study, audit
 
 
@@ -77,7 +81,8 @@ def read_units(
         batches = list(columns.batches(rows, schema, "table"))
         for batch in batches if samples is not None else ():
             columns.require(data.id, batch.file, batch.names)
-        for part in units.read_tables(batches, columns, schema, layout.targets):
+        given = {name: layout.targets[name] for name in data.targets if name in layout.targets}
+        for part in units.read_tables(batches, columns, schema, given):
             for row in np.flatnonzero(part.ids == ""):  # A unit to be scored may never be lost.
                 part.ids[row] = f"row {row + 1}"
             parts.append(units.one_per_unit(part, columns))
@@ -209,9 +214,10 @@ def _usable(study: Study, parts: list[Part], columns: Columns) -> Study:
     if columns.data.has_feedback and not timed.any():
         raise InputError("`measured_at` and `delay_hours` need each unit's `time` (--time).")
     has = np.array([np.isin(np.arange(len(study)), rows) for rows in places(parts)[1]])
+    other = next((part for part in parts if part.targets), parts[0])
     for part, own in zip(parts, has, strict=True):
-        if not part.targets and set(has[:, own].sum(axis=0)) == {1}:  # Each is in no other part.
-            other = next(other for other in parts if other.targets)
+        alone = set(has[:, own].sum(axis=0)) == {1}  # Each of its ids is in no other part.
+        if alone and not part.targets and part is not other:
             raise InputError(
                 f"No id of the table, such as '{other.ids[0]}', is among those to be joined to it, "
                 f"such as '{part.ids[0]}'. Do the files belong together? If the ids are in file "

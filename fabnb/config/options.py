@@ -98,7 +98,9 @@ class Data(Section):
     files: Names = option(
         ..., "The table of units: paths or globs. Several tables are joined by `id`.", min_length=1
     )
-    targets: dict[str, Target] = option(..., "What to predict, by column name.", min_length=1)
+    targets: dict[str, Target] = option(
+        {}, "What to predict, by column name. With none, the study learns what is normal."
+    )
     id: Names = option([], "Columns that identify a unit. Without them, each row is one unit.")
     time: str | None = option(None, "When the unit was processed. `Day+Clock` joins two columns.")
     lot: str | None = option(None, "Lot column. A lot is never split.")

@@ -31,6 +31,8 @@ MECHANISMS = [
     ("Place in the lot", "The card starts each lot cold.", "Count by Lot"),
     ("Probe cards", "PC-04 is out of plane and adds travel.", "Probe Card"),
     ("Lots", "Wafers of a lot share their settings and pad height.", "Overdrive Value"),
+    ("Wafer edge", "The chuck bows, most when hot, so damage favours the edge.", "Die X, Die Y"),
+    ("Test sites", "On PC-04, the needles of test site 3 touch first.", "Test Site"),
     ("Gaps", "About 2% of four readings are lost, at random.", ", ".join(GAPPY)),
 ]
 
@@ -88,6 +90,21 @@ def simulate(temperature: Temperature, seed: int, scale: float = 1.0) -> pd.Data
     log["Damage"] = np.where(rng.random(count) < log["ideal"], "Damaged", "OK")
     log[GAPPY] = log[GAPPY].mask(rng.random((count, len(GAPPY))) < 0.02)
     return log
+
+
+def inspect(log: pd.DataFrame, temperature: Temperature, seed: int) -> pd.DataFrame:
+    """The inspected dies of each wafer in `log`. A damaged wafer has at least one damaged die."""
+    rng = np.random.default_rng([seed, int(CHUCK_CELSIUS[temperature]), 1])
+    x, y = np.array([(x, y) for x in range(-3, 4) for y in range(-3, 4) if x * x + y * y <= 10]).T
+    site = 1 + x % 2 + 2 * (y % 2)  # The card probes two by two dies at a time.
+    bow = (2.0 if temperature == "hot" else 1.2) * (x * x + y * y) / 10
+    early = 1.5 * np.outer(log["Probe Card"] == "PC-04", site == 3)
+    strain = bow + early + rng.gumbel(size=early.shape)
+    worst = (-strain).argsort().argsort() <= rng.poisson(1.5, (len(log), 1))
+    damaged = worst & (log[["Damage"]] == "Damaged").to_numpy()
+    dies = pd.DataFrame({"Die X": x, "Die Y": y, "Test Site": site})
+    dies = log[["Record"]].merge(dies, how="cross")
+    return dies.assign(Damage=np.where(damaged.ravel(), "Damaged", "OK"))
 
 
 def damage_risk(frame: pd.DataFrame, temperature: Temperature) -> np.ndarray:

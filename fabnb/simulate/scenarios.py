@@ -15,7 +15,9 @@ Scenario = Literal["prober_room", "prober_hot"] | deposition.Scenario
 def write(scenario: Scenario, folder: Path, seed: int, scale: float = 1.0) -> pd.DataFrame:
     """Write a scenario's exports and `truth.parquet`; return its named mechanisms."""
     if scenario == "prober_room" or scenario == "prober_hot":
-        log = prober.simulate("hot" if scenario == "prober_hot" else "room", seed, scale)
+        temperature: prober.Temperature = "hot" if scenario == "prober_hot" else "room"
+        log = prober.simulate(temperature, seed, scale)
+        _write_csv(prober.inspect(log, temperature, seed), folder / "probe_marks.csv")
         _write_csv(log.drop(columns=prober.HIDDEN), folder / "prober_log.csv")
         _write_truth(log["Record"], "Damage", log["ideal"], folder)
         mechanisms = [(*mechanism, "") for mechanism in prober.MECHANISMS]

@@ -38,7 +38,9 @@ def fetch(
 def add(
     name: Annotated[str, typer.Argument(help="The study's name.")],
     file: Annotated[str, typer.Argument(help="The table of units: a file or a quoted glob.")],
-    target: Annotated[list[str], flag("What to predict. Repeatable.")],
+    target: Annotated[
+        list[str] | None, flag("What to predict. Repeatable. With none, learn what is normal.")
+    ] = None,
     fail: Annotated[list[str] | None, flag("Means a failure. Repeatable.", "[COL=]VALUE")] = None,
     passing: Annotated[
         list[str] | None, flag("Means a pass, if several do. Repeatable.", "[COL=]VALUE", "--pass")

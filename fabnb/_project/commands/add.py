@@ -80,13 +80,15 @@ def _data_section(flags: dict[str, Any], root: Path) -> dict[str, Any]:
 
 def _targets(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Each target's options. `--upper CD=48` is for one target, and so must a bare limit be."""
-    targets: dict[str, dict[str, Any]] = {name: {} for name in flags["target"]}
+    targets: dict[str, dict[str, Any]] = {name: {} for name in flags["target"] or []}
     for text in flags["limits_for"] or []:
         column, _, value = text.rpartition("=")
         for name in [name for name in targets if key(column) in ("", key(name))] or [column]:
             targets.setdefault(name, {})["limits_for"] = value
     for option in ("lower", "upper", "fail", "passing"):
         for text in flags[option] or []:
+            if not targets:
+                raise InputError("Spec limits, --fail and --pass need --target, the result column.")
             column, _, value = text.rpartition("=")
             named = [own for name, own in targets.items() if key(name) == key(column)]
             is_limit, value = option in ("lower", "upper"), value if named else text
