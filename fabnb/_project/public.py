@@ -1,19 +1,25 @@
 """The public data sets of `public.yaml`, and how their publishers' files are arranged."""
 
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from ruamel.yaml import YAML
 
 Files = dict[str, bytes]
+BOSCH_IDS = ["lot_number", "wafer_number"]
+SIGNALS = ["SourceRFLoadPower", "Gas5Flow", "PlatenRFTuningCapacitor", "SourceRFReflectedPower"]
+SIGNALS += ["SourceRFPeakToPeak"]
 
 
 @dataclass(frozen=True)
 class DataSet:
-    url: str
+    url: str  # Of one archive, or else of the pages where the files are.
     archives: str  # A pattern for the names of archives worth opening.
     members: str  # A pattern for the publisher's file names.
     digest: str
@@ -38,6 +44,36 @@ def _cmp_folders(files: Files) -> Files:
     return {n if "removalrate" in n else f"{n.split('-')[1]}/{n}": c for n, c in files.items()}
 
 
-_ARRANGE = {"secom": _secom_table, "cmp": _cmp_folders}
+def as_published(files: Files) -> Files:
+    """The files as they are verified: text with Unix line ends, and Bosch traces as samples."""
+    found = {}
+    for name, content in files.items():
+        if name == "traces.parquet":
+            for ids, rows in pd.read_parquet(io.BytesIO(content)).groupby(BOSCH_IDS):
+                found["w_L{:02}_W{:02}.bin".format(*ids)] = rows[SIGNALS].to_numpy("<f4").tobytes()
+        else:  # Git on Windows rewrites line ends as it checks text out.
+            found[name] = content[24:] if name.endswith(".bin") else content.replace(b"\r\n", b"\n")
+    return found
+
+
+def _bosch_tables(files: Files) -> Files:
+    """Other measurements are left out, since they are taken with the depth."""
+    sites = pd.read_csv(io.BytesIO(files.pop("Si_Oxide_etch_89_points.csv")))
+    sites["order"] = sites["wafer_number"]
+    day = pd.to_datetime(sites["experiment_key"].str[:10])
+    sites["time"] = day + sites["order"] * pd.Timedelta(minutes=30)
+    traces = []
+    for name, content in sorted(files.items()):
+        own = pd.DataFrame(np.frombuffer(content, "<f4").reshape(-1, 5), columns=SIGNALS)
+        own[BOSCH_IDS] = int(name[3:5]), int(name[7:9])
+        traces.append(own.assign(second=own.index / 5))
+    table = sites[[*BOSCH_IDS, "time", "order", "X", "Y", "si_etch"]].to_csv(index=False)
+    return {
+        "sites.csv": table.encode(),
+        "traces.parquet": pd.concat(traces).to_parquet(index=False),
+    }
+
+
+_ARRANGE = {"secom": _secom_table, "cmp": _cmp_folders, "bosch_etch": _bosch_tables}
 _LISTED = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
 DATA_SETS = {name: DataSet(arrange=_ARRANGE[name], **own) for name, own in _LISTED.items()}

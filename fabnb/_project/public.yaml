@@ -66,3 +66,32 @@ cmp:
         learning_rate: null
         arms: [transfer, anchored, unchanged]
         label_counts: [16, 32, 64, 128]
+
+bosch_etch:
+  url: >-
+    Si_Oxide_etch_89_points.csv from https://doi.org/10.5281/zenodo.17122442 and the replay folder
+    of https://github.com/dw7566/plasma-etch-virtual-metrology
+  archives: bosch|plasma-etch|17122442
+  members: Si_Oxide_etch_89_points\.csv|w_L\d\d_W\d\d\.bin|traces\.parquet
+  digest: d69b16edfb0d64e9d4256af0beea3de8491fbb3af06aaf4b0c4e30494b543282
+  studies:
+    bosch_etch:
+      about:
+        title: Bosch etch depth maps
+        note: >-
+          Silicon etch depth at 89 sites of each wafer. Sayyed et al. (2025),
+          doi:10.5281/zenodo.17122442, CC BY 4.0. The traces have five of the tool's 31 signals,
+          which a third party chose with the depths in view, so scores are optimistic. Days and the
+          order of wafers are real, and times of day are made up.
+        units: {si_etch: µm, X: µm, Y: µm}
+      data:
+        files: data/bosch_etch/sites.csv
+        targets: {si_etch: {}}
+        id: [lot_number, wafer_number]
+        lot: lot_number
+        time: time
+        x: X
+        y: Y
+        traces: {files: data/bosch_etch/traces.parquet, time: second}
+      hn_transformer: {learning_rate: null}
+      conformer: {learning_rate: null}

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 import pooch
 
 from fabnb._project.commands.params_file import ParamsFile
-from fabnb._project.public import DATA_SETS, DataSet
+from fabnb._project.public import DATA_SETS, DataSet, as_published
 from fabnb.errors import InputError
 
 
@@ -22,12 +22,12 @@ def fetch(root: Path, name: str, source: Path | None) -> str:
         raise InputError(f"There is no data set '{name}'. Choose {' or '.join(DATA_SETS)}.")
     data_set, file = DATA_SETS[name], ParamsFile(root)
     with tempfile.TemporaryDirectory() as scratch:
+        if source is None and not data_set.url.endswith(".zip"):
+            raise InputError(f"Download {data_set.url}, and give their folder with --from.")
         if source is None:
             _download(data_set.url, Path(scratch), f"{name}.zip")
         folder = source or Path(scratch)
         found = _members(folder / name if (folder / name).is_dir() else folder, data_set)
-    # Git on Windows rewrites line ends as it checks the files out.
-    found = {name: content.replace(b"\r\n", b"\n") for name, content in found.items()}
     if digest(found) != data_set.digest:
         raise InputError(
             f"{source or data_set.url} does not hold the published {name} data: "
@@ -75,7 +75,10 @@ def _members(folder: Path, data_set: DataSet) -> dict[str, bytes]:
                     found[member.name] = content
         except (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, LZMAError) as error:
             raise InputError(f"{path.name} is damaged ({error}). Get a fresh copy.") from None
-    return found
+    try:
+        return as_published(found)
+    except (ValueError, KeyError):
+        return {}
 
 
 def _contents(path: Path, data_set: DataSet) -> Iterator[tuple[str, bytes]]:
