@@ -17,7 +17,7 @@ from fabnb.decisions.migration import from_format_1
 from fabnb.decisions.policy import Policy
 from fabnb.decisions.status import Status, status
 from fabnb.decisions.versions import Versions
-from fabnb.errors import InputError
+from fabnb.errors import InputError, NoRows
 from fabnb.models.files import MODEL_FILE, read_model, write_model
 from fabnb.study.audit import Audit
 from fabnb.study.study import Study
@@ -46,9 +46,10 @@ class Scorer(Policy):
         in `frame` serve as feedback for its later units either way.
         """
         audit = Audit()
-        batch = self._read(frame, traces, audit)
-        if not len(batch):
-            raise InputError("There are no units to score.")
+        if not (batch := self._read(frame, traces, audit)):
+            empty = pd.DataFrame(columns=COLUMNS).astype({"trusted": bool})
+            empty.attrs["audit"] = "There are no units to score."
+            return empty
         if np.isnan(batch.table).all():
             sensors = ", ".join(list(dict.fromkeys(f.sensor for f in self.layout.features))[:8])
             remedy = "Give the traces too (--traces)" if self.data.traces else "Check the header"
@@ -71,11 +72,12 @@ class Scorer(Policy):
     def record(self, frame: Source, *, log: str | Path | None = None) -> str:
         """Add results to `log`, by default the study's, and say what became of them."""
         audit = Audit()
-        batch = self._read(frame, None, audit)
+        if not (batch := self._read(frame, None, audit)):
+            return "There are no results to record."
         resulted = batch.targets.notna().any(axis=1)
         # Without an id, only the same time and readings can show which unit a result is for.
         placed = batch.units["named"] | ~np.isnan(batch.table).all(axis=1) & (not self.data.id)
-        if len(batch) and not (resulted & placed).any():
+        if not (resulted & placed).any():
             needed = " and ".join([*(self.data.id or ["the scored readings"]), *self.rules])
             raise InputError(f"No row has both a unit and a result. The file needs {needed}.")
         audit.count("units", "ignored: no result", (~resulted).sum())
@@ -91,8 +93,11 @@ class Scorer(Policy):
             raise InputError(f"There is no log at {path}.")
         return status(self, Log(path if path.is_file() else None, self.study))
 
-    def _read(self, frame: Source, traces: Source, audit: Audit) -> Study:
-        read = read_units(self.data, self.intake.layout, _listed(frame), _listed(traces), audit)
+    def _read(self, frame: Source, traces: Source, audit: Audit) -> Study | None:
+        try:
+            read = read_units(self.data, self.intake.layout, _listed(frame), _listed(traces), audit)
+        except NoRows:
+            return None
         warning, merged = self.intake.warnings(read), (read.units["runs"] > 1).to_numpy()
         warning[merged] = "rows with other times and readings share its id"
         study = replace(read, units=read.units.assign(warning=warning))

@@ -1,8 +1,8 @@
 """Compare a build with an earlier model on the same units, and decide whether it takes over."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,86 +16,81 @@ from fabnb.study.history import with_history
 from fabnb.study.study import Study
 
 LEAST_LOSS = 0.02  # Of a score. With many units, a loss that nobody would feel is still clear.
+MOST_CHANGED = 0.5  # Beyond this share of known results, the target no longer means the same.
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """`changed` is the share of the units in both models' data whose result is not the same."""
-
+class Comparison(NamedTuple):
     target: str
-    changed: float
-    worse: bool
+    bars: bool  # Whether the build must stay out of service.
     text: str
-
-
-def compare(old: Scorer, old_rows: pd.DataFrame | None, results: Path) -> Iterator[Comparison]:
-    """On those test units of the build in `results` that the old model did not learn from.
-
-    For a unit of its own test, the old model's answer is the one that it gave then. It answers
-    afresh for later units, if the study still has all its inputs.
-    """
-    if not (results / "evaluate" / TESTED).exists():  # A study without a target.
-        return
-    rows, names = pd.read_parquet(results / "evaluate" / TESTED), ["unit", "target"]
-    study = Study.load(results / "prepare" / "study")
-    old_rows = (rows[:0] if old_rows is None else old_rows).drop_duplicates(names, keep=False)
-    earlier = rows[names].merge(old_rows, "left").set_axis(rows.index)
-    same = np.isclose(earlier["actual"], rows["actual"])
-    changed = earlier["actual"].notna() & ~same
-    if not old.data.id and changed.any():  # Row numbers name other units in another export.
-        earlier["actual"], same[:], changed[:] = np.nan, False, False
-    answers = earlier["predicted"].where(same & (earlier["split"] == "test")).to_numpy(float, True)
-
-    inputs = {*(feature.sensor for feature in old.layout.features), *old.layout.context}
-    view = study.without(list({*study.columns["sensor"], *study.context} - inputs))
-    parts = ("steps", "features", "context", "targets")
-    if all(list(getattr(view.layout, part)) == list(getattr(old.layout, part)) for part in parts):
-        units = study.units.loc[rows["row"]].set_axis(rows.index)
-        later = (rows["split"] == "test") & earlier["actual"].isna()
-        learnt = units["time"] <= (old.shelf.until if old.shelf else -np.inf)
-        later &= units["domain"].isin(old.domains) & ~learnt
-        if later.any():
-            column = study.targets.columns.get_indexer(rows["target"][later])
-            view = with_history(view)
-            fresh = old.champion.predict(view.take(rows["row"][later]), view)
-            answers[later] = fresh[np.arange(len(column)), column]
-    for target, own in rows.assign(old=answers).groupby("target", sort=False):
-        share = changed[own.index].sum() / max(earlier["actual"][own.index].count(), 1)
-        own = own[(own["split"] == "test") & own["old"].notna()]
-        yield Comparison(target, share, *_paired(own, study.layout.targets[target].binary))
-
-
-def _paired(rows: pd.DataFrame, binary: bool) -> tuple[bool, str]:
-    if rows["lot"].nunique() < LEAST_LOTS or (
-        binary and rows["actual"].sum() < metrics.LEAST_FAILURES
-    ):
-        return False, f"too little to tell, since only {len(rows):,} test units are new to both"
-    sides = rows, rows.assign(predicted=rows["old"])
-    new, old = (metrics.scores(side, binary)[metrics.main_score(binary)].item() for side in sides)
-    gain = metrics.gain(*sides, binary, seed=0)
-    return gain["high"] < 0 and -gain["value"] > LEAST_LOSS * old, (
-        f"{metrics.clearly(gain, 'better', 'worse', 'no clear difference')}, with "
-        f"{'ROC-AUC' if binary else 'RMSE'} {new:.3g} against {old:.3g} on the same {len(rows):,} "
-        f"test units (a gain of {gain['low']:.2g} to {gain['high']:.2g} at 95%)"
-    )
 
 
 def ruling(versions: Versions) -> tuple[bool, str]:
     """Whether the newest build may replace the model in service, and why."""
-    new = Scorer.load(versions.built)
     try:
-        old, tested = Scorer.load(versions.in_service), versions.in_service / TESTED
+        old, new = (Scorer.load(path).rules for path in (versions.in_service, versions.built))
     except InputError as error:
-        return False, f"The model in service could not be compared with it: {error}"
-    usable = [name for name, rule in old.rules.items() if rule.usable]
-    lost = [name for name, rule in new.rules.items() if not rule.usable]
-    if usable and set(lost) - (set(old.rules) - set(usable)):  # Unless the old one is no better.
+        return False, f"It could not be compared with the model in service. {error}"
+    sound = [name for name in old if old[name].usable]
+    lost = [name for name in new if not new[name].usable and (name in sound or name not in old)]
+    if sound and lost:
         return False, f"It is not usable for {', '.join(lost)}."
-    found = list(
-        compare(old, pd.read_parquet(tested) if tested.exists() else None, versions.built.parent)
+    found = list(compare(versions.in_service, versions.built.parent))
+    why = " ".join(f"{each.target}: {each.text}" for each in found)
+    return not any(each.bars and each.target in sound for each in found), why
+
+
+def compare(version: Path, results: Path) -> Iterator[Comparison]:
+    """On those test units of the build in `results` that `version` did not learn from.
+
+    For a unit of its own test, the old model's answer is the one that it gave then.
+    """
+    if not (results / "evaluate" / TESTED).exists():  # A study without a target.
+        return
+    old, study = Scorer.load(version), Study.load(results / "prepare" / "study")
+    rows, names = pd.read_parquet(results / "evaluate" / TESTED), ["unit", "target"]
+    then = pd.read_parquet(version / TESTED) if (version / TESTED).exists() else rows[:0]
+    then = rows[names].merge(then.drop_duplicates(names, keep=False), "left").set_axis(rows.index)
+    rows["changed"] = (then["actual"] != rows["actual"]).where(then["actual"].notna())
+    if not old.data.id and rows["changed"].any():  # Row numbers mean other units in another file.
+        rows["changed"] = np.nan
+    rows["old"] = then["predicted"].where((rows["changed"] == 0) & (then["split"] == "test"))
+    if len(new := rows[(rows["split"] == "test") & rows["changed"].isna()]):
+        rows.loc[new.index, "old"] = _afresh(old, study, new)
+    for target, own in rows.groupby("target", sort=False):
+        changed, binary = own["changed"].astype(float), study.layout.targets[target].binary
+        worse, text = _paired(own[(own["split"] == "test") & own["old"].notna()], binary)
+        text += f" Its data has {changed.isna().sum():,} new results." * bool(changed.isna().any())
+        text += f" {changed.sum():,.0f} of {changed.count():,} earlier results changed." * bool(
+            changed.any()
+        )
+        yield Comparison(target, worse or changed.mean() > MOST_CHANGED, text)
+
+
+def _afresh(old: Scorer, study: Study, rows: pd.DataFrame) -> np.ndarray:
+    """Its answers for units after its own data, if the study still has all its inputs."""
+    inputs = {*(feature.sensor for feature in old.layout.features), *old.layout.context}
+    study = study.without(list({*study.columns["sensor"], *study.context} - inputs))
+    parts = ("steps", "features", "context", "targets")
+    if any(list(getattr(study.layout, part)) != list(getattr(old.layout, part)) for part in parts):
+        return np.full(len(rows), np.nan)
+    study = with_history(study)
+    own = study.take(rows["row"])
+    cells = np.arange(len(rows)), study.targets.columns.get_indexer(rows["target"])
+    learnt = own.units["time"] <= (old.shelf.until if old.shelf else -np.inf)
+    fair = own.units["domain"].isin(old.domains) & ~learnt
+    return np.where(fair, old.champion.predict(own, study)[cells], np.nan)
+
+
+def _paired(rows: pd.DataFrame, binary: bool) -> tuple[bool, str]:
+    few_failures = binary and rows["actual"].sum() < metrics.LEAST_FAILURES
+    if few_failures or rows["lot"].nunique() < LEAST_LOTS:
+        return False, f"too little to compare, since {len(rows):,} test units are new to both."
+    sides = rows, rows.assign(predicted=rows["old"])
+    new, old = (metrics.scores(side, binary)[metrics.main_score(binary)].item() for side in sides)
+    gain = metrics.gain(*sides, binary, seed=0)
+    return gain["high"] < 0 and -gain["value"] > LEAST_LOSS * old, (
+        f"{metrics.clearly(gain, 'clearly better', 'clearly worse', 'no clear difference')}, with "
+        f"{'ROC-AUC' if binary else 'RMSE'} {new:.3g} against {old:.3g} on the same {len(rows):,} "
+        f"test units (95% interval of the gain: {gain['low']:.2g} to {gain['high']:.2g})."
     )
-    for each in found:
-        if each.changed > 0.5 and each.target in usable:
-            return False, f"{each.changed:.0%} of the earlier results for {each.target} changed."
-    why = " ".join(f"{each.target}: {each.text}." for each in found)
-    return not any(each.worse and each.target in usable for each in found), why

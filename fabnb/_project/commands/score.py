@@ -1,5 +1,6 @@
 """`fabnb score`: new units in, a file of predictions and actions out."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,16 @@ def score_file(
         raise InputError("Give --log or --no-log, not both.")
     scorer, table = model_for(name, flags), [file] if file else []
     log = None if flags["no_log"] else flags["log"] or study_log(scorer.study)
-    inputs = [*expand(table + traces, Path()), *filter(None, [log])]
+    inputs = [*expand(table, Path()), *filter(None, [log])]
+    for pattern in traces:
+        with suppress(InputError):  # A day without units has no trace files.
+            inputs += expand([pattern], Path())
     if output.resolve() in {path.resolve() for path in inputs}:
         raise InputError(f"{output} is one of the input files. Choose another name for -o.")
     scored = scorer.predict(table, traces or None, log=log)
     write_table(scored, output)
+    if scored.empty:
+        return f"{scored.attrs['audit']} Wrote only the header to {output}."
 
     counts = scored["action"][: len(scored) // len(scorer.rules)].value_counts()
     actions = ", ".join(f"{count:,} {action}" for action, count in counts.items())
