@@ -19,7 +19,7 @@ def promise(rows: pd.DataFrame) -> dict[str, float]:
     errors = (errors / spread).clip(-LARGEST, LARGEST)[rows["action"] != "skip"]
     # Errors of one lot or day are alike, so each is less evidence than an independent one.
     alike = [(errors * errors.shift(lag)).mean() / (errors**2).mean() for lag in range(1, LAGS)]
-    clear = np.nan_to_num(alike) - 1.5 / max(len(errors), 1) ** 0.5
+    clear = np.nan_to_num(alike) - 1 / max(len(errors), 1) ** 0.5
     return {"spread": spread, "dependence": 1 + 2 * clear.clip(0).sum()}
 
 
@@ -32,7 +32,7 @@ def evidence(rows: pd.DataFrame, spread: float, coverage: float | None) -> pd.Da
         found = {
             "more units fail than predicted": actual * np.log(ODDS)
             - np.log1p((ODDS - 1) * rows["raw"]),
-            "risks no longer tell which units fail": _odds(actual == 1, risk, level),
+            "risks no longer tell which units fail": odds(actual == 1, risk, level),
         }
         return pd.DataFrame(found, rows.index)
     raw, error = (
@@ -44,14 +44,16 @@ def evidence(rows: pd.DataFrame, spread: float, coverage: float | None) -> pd.Da
         "results run above the predictions": SHIFT * (raw - SHIFT / 2),
         "results run below the predictions": SHIFT * (-raw - SHIFT / 2),
         "errors are larger than promised": error**2 * (1 - WIDER**-2) / 2 - np.log(WIDER),
-        "a run of results is outside the intervals": _odds(outside, 1 - coverage, 1 - coverage / 2),
-        "a run of results is above the predictions": _odds(error > 0, 0.5, 0.95),
-        "a run of results is below the predictions": _odds(error < 0, 0.5, 0.95),
+        "a run of results is outside the intervals": odds(
+            outside, 1 - coverage**1.5, 1 - coverage / 3
+        ),
+        "a run of results is above the predictions": odds(error > 0, 0.5, 0.95),
+        "a run of results is below the predictions": odds(error < 0, 0.5, 0.95),
     }
     return pd.DataFrame(found, rows.index)
 
 
-def _odds(happened: pd.Series, usual: pd.Series | float, feared: pd.Series | float) -> np.ndarray:
+def odds(happened: pd.Series, usual: pd.Series | float, feared: pd.Series | float) -> np.ndarray:
     return np.log(np.where(happened, feared / usual, (1 - feared) / (1 - usual)))
 
 

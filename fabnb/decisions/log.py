@@ -202,7 +202,7 @@ class Log:
             table[np.ix_(own, source >= 0)] = stored[:, source[source >= 0]]
         texts = json.loads(f"[{','.join(rows['context'].tolist())}]")
         words = {name: [text.get(name, "") for text in texts] for name in like.context}
-        units = pd.DataFrame({name: rows[name] for name in ("lot", "domain", "chamber", "time")})
+        units = pd.DataFrame({n: rows[n] for n in ("lot", "domain", "chamber", "time", "action")})
         context = pd.DataFrame(words, units.index, dtype=str)
         return Study(units, context, units[[]], table.reshape(len(units), *shape), like)
 

@@ -71,6 +71,8 @@ class Scorer(Policy):
 
     def record(self, frame: Source, *, log: str | Path | None = None) -> str:
         """Add results to `log`, by default the study's, and say what became of them."""
+        if self.normal:
+            raise InputError("This study has no target, so there are no results to record.")
         audit = Audit()
         if not (batch := self._read(frame, None, audit)):
             return "There are no results to record."

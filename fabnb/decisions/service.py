@@ -16,6 +16,7 @@ from fabnb.decisions.trust import LONGEST_RUN
 from fabnb.decisions.uncertainty import has_failed
 from fabnb.decisions.versions import now
 from fabnb.study.audit import Audit
+from fabnb.study.earlier import RECALLED
 from fabnb.study.study import Columns, Study, take
 
 PREDICTED = ["raw", "scale", "predicted", "low", "high", "risk", "doubts", "reasons", "advice"]
@@ -168,7 +169,7 @@ def _memory(policy: Policy, batch: Study, units: Columns, log: Log) -> Memory:
     """Every query reads a bounded number of rows from an index, however long the log is."""
     found = log.columns(
         "SELECT d.decision, d.unit, d.lot, domain, chamber, time, arrival, context, layout, "
-        "inputs, r.target, pass_fail, actual, raw, abs(actual - predicted) / scale AS miss "
+        "inputs, action, r.target, pass_fail, actual, raw, abs(actual - predicted) / scale AS miss "
         "FROM results r CROSS JOIN decisions d ON d.run = r.run AND d.current "
         "LEFT JOIN predictions p ON p.decision = d.decision AND p.target = r.target "
         "AND model = ? AND raw IS NOT NULL "
@@ -184,12 +185,17 @@ def _memory(policy: Policy, batch: Study, units: Columns, log: Log) -> Memory:
         results[name][row, column] = found[name]
 
     before, ledger = [], Ledger()
-    for domain, chamber in set(zip(units["domain"], units["chamber"], strict=True)):
-        start = units["time"][(units["domain"] == domain) & (units["chamber"] == chamber)].min()
+    recalled = RECALLED if policy.intake.earlier or policy.normal else LONGEST_RUN
+    places = [units, found] if policy.intake.earlier else [units]
+    for domain, chamber in {
+        p for own in places for p in zip(own["domain"], own["chamber"], strict=True)
+    }:
+        times = units["time"][(units["domain"] == domain) & (units["chamber"] == chamber)]
+        start = times.min(initial=units["time"].max())
         before += log.run(
             "SELECT decision FROM decisions WHERE current AND domain = ? AND chamber = ? "
             "AND time < ? ORDER BY time DESC LIMIT ?",
-            *(domain, chamber, start, LONGEST_RUN),
+            *(domain, chamber, start, recalled),
         )
         newest = "SELECT chamber, skips FROM decisions WHERE chamber = ? ORDER BY decision DESC"
         ledger.skips.update(log.run(f"{newest} LIMIT 1", chamber))
@@ -250,5 +256,5 @@ def _read(decisions: np.ndarray, batch: Study, log: Log) -> Columns:
         *(batch.targets.columns.to_numpy(), decisions),
     )
     rows["basis"][np.resize(has_failed(batch), len(rows["basis"]))] = "failed result"
-    rows["doubts"][np.isnan(rows["predicted"])] = "scored before this target was added"
+    rows["doubts"][np.equal(rows["doubts"], np.array(None))] = "scored before this target was added"
     return rows | {"action": actions(rows["basis"])}

@@ -64,7 +64,7 @@ def status(policy: Policy, log: Log) -> Status:
         "newest_result_age_days": (newest - results["time"].max()) / DAY + 0 * until,
         "budget": policy.plan.budget,
     }
-    if not alarms and results["decision"].nunique() < LEAST_RESULTS:
+    if not alarms and (units if policy.normal else results)["decision"].nunique() < LEAST_RESULTS:
         summary["state"] = "too little to tell"
     table = pd.DataFrame(figures)
     summary["next"] = _next(summary, table, units[-NEWEST_UNITS:])
@@ -85,7 +85,8 @@ def _figures(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) ->
 
     spec, skipped = policy.layout.targets[target], (rows["action"] == "skip").sum()
     found = {"units": len(rows), "results": rows["actual"].count()}
-    found |= {"measured": 1 - skipped / len(rows), "distrusted": (rows["doubts"] != "").mean()}
+    found |= {"measured": 1 - skipped / len(rows), "held": (rows["action"] == "hold").mean()}
+    found["distrusted"] = (rows["doubts"] != "").mean()
     known = rows.dropna(subset=["actual", "raw"])
     # Results of skipped units are as good as audits, and both stand for all the low-risk units.
     low = rows["basis"].isin(["low risk", "random audit"])
@@ -111,6 +112,12 @@ def _figures(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) ->
 
 
 def _chart(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) -> pd.DataFrame:
+    if policy.normal:
+        usual = 2 * policy.normal.false_alarms  # That rate is itself an estimate.
+        steps = charts.odds(rows["action"] == "hold", usual, (1 + usual) / 2)
+        return pd.DataFrame({"far more units are held than usual": steps}, rows.index).apply(
+            charts.cusum
+        )
     rows, uncertainty = rows.dropna(subset=["actual", "raw"]), policy.rules[target].uncertainty
     if uncertainty:  # An older model has no promise, but it has its validation errors.
         spread = promised.get("spread") or np.sqrt(np.mean(uncertainty.errors**2))

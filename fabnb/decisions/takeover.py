@@ -1,6 +1,7 @@
 """Compare a build with an earlier model on the same units, and decide whether it takes over."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from fabnb.decisions.scorer import Scorer
 from fabnb.decisions.verdict import LEAST_LOTS
 from fabnb.decisions.versions import TESTED, Versions
 from fabnb.errors import InputError
-from fabnb.study.history import with_history
+from fabnb.study.history import EARLIER, with_history
 from fabnb.study.study import Study
 
 LEAST_LOSS = 0.02  # Of a score. With many units, a loss that nobody would feel is still clear.
@@ -74,7 +75,8 @@ def _afresh(old: Scorer, study: Study, rows: pd.DataFrame) -> np.ndarray:
     parts = ("steps", "features", "context", "targets")
     if any(list(getattr(study.layout, part)) != list(getattr(old.layout, part)) for part in parts):
         return np.full(len(rows), np.nan)
-    study = with_history(study)
+    study = with_history(replace(study, units=study.units.filter(regex=f"^(?!{EARLIER})")))
+    study = old.intake.earlier.added_to(study) if old.intake.earlier else study
     own = study.take(rows["row"])
     cells = np.arange(len(rows)), study.targets.columns.get_indexer(rows["target"])
     learnt = own.units["time"] <= (old.shelf.until if old.shelf else -np.inf)
