@@ -21,7 +21,7 @@ from fabnb._io.tables import Source
 from fabnb._io.traces import read_traces
 from fabnb._io.values import BLANK, MISSING, key
 from fabnb.config.options import Data, Target
-from fabnb.errors import InputError
+from fabnb.errors import InputError, NoRows
 from fabnb.study.audit import Audit
 from fabnb.study.study import UNIT_STEP, Feature, Layout, Study
 
@@ -62,16 +62,18 @@ def read_units(
     table: pd.DataFrame | list[str] | None,
     traces: pd.DataFrame | list[str] | None = None,
     audit: Audit | None = None,
+    passes: bool = False,
 ) -> Study:
     """New units in input order, with the steps, features and context of a saved layout.
 
     Any column may be absent, so a file of ids and results reads too. `units` also has `named`
     (the id is the user's, not a row number) and `runs` (how many rows with other times and
-    readings were merged into it).
+    readings were merged into it). With `passes`, an id's rows at different times stay apart, and
+    each later one's id ends in one more `PASS_MARK`.
     """
     if traces is not None and not data.traces:
         raise InputError("This model was trained without traces. Give it the table alone.")
-    rows, samples = _source(table, Path()), _source(traces, Path())
+    rows = _source(table, Path())
     # A model that was saved without a schema learnt categories such as `None` as blank.
     columns, parts = Columns(data, audit or Audit(), BLANK if layout.schemas else MISSING), []
     if isinstance(rows, list) and rows[0].suffix.lower() == ".npy":
@@ -79,19 +81,27 @@ def read_units(
     if rows is not None:
         schema = _saved_schema(layout, data, "table")
         batches = list(columns.batches(rows, schema, "table"))
-        for batch in batches if samples is not None else ():
+        if not any(batch.size for batch in batches):
+            raise NoRows("There are no units to score.")
+        for batch in batches if traces is not None else ():
             columns.require(data.id, batch.file, batch.names)
         given = {name: layout.targets[name] for name in data.targets if name in layout.targets}
         for part in units.read_tables(batches, columns, schema, given):
             for row in np.flatnonzero(part.ids == ""):  # A unit to be scored may never be lost.
                 part.ids[row] = f"row {row + 1}"
-            parts.append(units.one_per_unit(part, columns))
-    if samples is not None:
+            parts.append(units.one_per_unit(part, columns, passes))
+    listed = len(places(parts)[0]) if parts else None
+    if (samples := _source(traces, Path())) is not None:
         schema = _saved_schema(layout, data, "traces")
         parts.append(read_traces(samples, columns, schema, layout, []))
     if not parts:
         raise InputError("There are no units to score. Give a table, traces or both.")
     study = assemble(parts, layout, columns)
+    if listed and listed < len(study):
+        columns.audit.count(
+            "units", "ignored: in the traces but not the table", len(study) - listed
+        )
+        study = study.take(np.arange(listed))
     return study.with_maps(layout.maps) if layout.maps else study
 
 

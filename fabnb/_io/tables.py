@@ -20,7 +20,7 @@ from fabnb._io.headers import Headers
 from fabnb._io.text import read_text
 from fabnb._io.workbook import read_workbook
 from fabnb.config.options import STDF
-from fabnb.errors import InputError
+from fabnb.errors import InputError, NoRows
 
 Source: TypeAlias = list[Path] | pd.DataFrame
 
@@ -59,7 +59,7 @@ def _gathered(paths: list[Path], headers: Headers) -> Iterator[Batch]:
         waiting.append(table)
         size += table.get_total_buffer_size()
     if not waiting:
-        raise InputError(f"{paths[0]} has column names but no rows. Export it again.")
+        raise NoRows(f"{paths[0]} has column names but no rows. Export it again.")
     yield from_table(file, pa.concat_tables(waiting))
 
 

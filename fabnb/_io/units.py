@@ -17,6 +17,8 @@ from fabnb.config.options import Target
 from fabnb.errors import InputError
 from fabnb.study.study import UNIT_STEP, check_size
 
+PASS_MARK = "\x1e"
+
 
 def read_tables(
     batches: list[Batch], columns: Columns, schema: Schema, kinds: dict[str, Target]
@@ -74,10 +76,9 @@ def _read_table(
     return part
 
 
-def one_per_unit(rows: Part, columns: Columns) -> Part:
+def one_per_unit(rows: Part, columns: Columns, passes: bool = False) -> Part:
     """At each site the latest value counts. The unit has the sites' mean, and fails if any does."""
     data, audit, named = columns.data, columns.audit, rows.ids != ""
-    audit.count("table", "became a unit", len(set(rows.ids[named])))
     wide = {name: rows.schema.sites[name] for name in rows.targets if name in rows.schema.sites}
     labels = {"site": next(iter(data.site), None), "test_site": data.test_site, "bin": data.bin}
     about = {role: rows.labels[name] for role, name in labels.items() if name and not wide}
@@ -85,10 +86,15 @@ def one_per_unit(rows: Part, columns: Columns) -> Part:
     about |= {axis: rows.facts.pop(axis) for axis in "xy" if axis in rows.facts}
     has_sites = bool(wide or about and rows.targets) and rows.sites is None
     if named.all() and len(set(rows.ids)) == len(rows.ids) and not has_sites:
+        audit.count("table", "became a unit", len(rows.ids))
         return rows
-    unit, ids = pd.factorize(np.where(named, rows.ids, np.nan))
     places = pd.DataFrame({"unit": rows.ids, "site": "", "x": np.nan, "y": np.nan} | about)
     site = places.groupby(["site", "x", "y"], dropna=False).ngroup()
+    if passes:
+        later = pd.Series(rows.facts["time"]).groupby([rows.ids, site]).rank(method="dense") - 1
+        places["unit"] += later.fillna(0).astype(int).map(PASS_MARK.__mul__)
+    unit, ids = pd.factorize(np.where(named, places["unit"], np.nan))
+    audit.count("table", "became a unit", len(ids))
     index = pd.MultiIndex.from_arrays([unit, site])
     order = np.lexsort([np.nan_to_num(rows.facts[t], nan=-np.inf) for t in ("time", "arrival")])
     texts, targets, times, values, places = (

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -14,6 +15,11 @@ def _listed(value: Any) -> list[Any]:
 
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Moment = Annotated[
+    str,
+    Field(pattern=r"^(latest|\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d)?)?)$"),
+    BeforeValidator(lambda value: value.isoformat()[:19] if isinstance(value, date) else value),
+]
 STDF = re.compile(r"(?i)\.(stdf|std)\*?(\.gz)?$")
 TimeUnit = Literal["seconds", "milliseconds", "microseconds", "nanoseconds", "spreadsheet_days"]
 
@@ -124,6 +130,9 @@ class Data(Section):
     positions: dict[str, tuple[float, float]] = option({}, "`[x, y]` for sites with only a name.")
     test_site: str | None = option(None, "Column that says which tester site probed a die.")
     bin: str | None = option(None, "Column of a die's bin. For STDF, `hard_bin` when unset.")
+    log_until: Moment | None = option(
+        None, "Also learn from what the scoring log held at this UTC date or time, or `latest`."
+    )
     format: Format = option(Format(), "Overrides for how files are read.")
     traces: Traces | None = option(None, "Tool traces, joined to the table by `id`.")
 

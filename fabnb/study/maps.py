@@ -32,6 +32,11 @@ class SiteMap(BaseModel, ser_json_inf_nan="constants"):
         return [f"{self.target} (pattern {i + 1})" for i in range(len(self.patterns))]
 
     @property
+    def extremes(self) -> list[str]:
+        """The targets that bear the limits for every site."""
+        return [f"{self.target} ({name})" for name in self.statistics if name != "spread"]
+
+    @property
     def derived(self) -> list[str]:
         return [f"{self.target} ({statistic})" for statistic in self.statistics] + self.amounts
 

@@ -99,7 +99,7 @@ class Study:
             for name, values in own.summarised(self._sites).items():
                 targets[name] = values.reindex(self.units["unit"]).to_numpy(float)
                 spec, mean = specs.setdefault(name, Target()), targets[own.target]
-                if spec.has_limits and (own.lower, own.upper) != (None, None):
+                if name in own.extremes:
                     # A mean that came without its sites shows a failure, but never a pass.
                     beyond = mean.where(mean.clip(spec.lower, spec.upper) != mean)
                     targets[name] = targets[name].fillna(beyond)
