@@ -13,8 +13,9 @@ from fabnb.config.params import validate
 from fabnb.decisions.champion import Choice, calibrate, choose_champion, fit_calibrations
 from fabnb.decisions.intake import Intake, LogPath, screen
 from fabnb.decisions.predictions import predict_forward, validation_rows
-from fabnb.decisions.trial import Trial, run_trial
+from fabnb.decisions.trial import Trial, learn_normal, run_trial
 from fabnb.models.baselines import as_model, baselines
+from fabnb.models.normal import Normal
 from fabnb.study.audit import Audit
 from fabnb.study.encoding import Encoding
 from fabnb.study.history import with_history
@@ -69,8 +70,15 @@ class Analysis:
 
     def run_trial(self, choice: Choice, progress: Callable | None = None) -> Trial:
         rules = self.settings.plan, self.settings.evaluation, self.settings.advice
-        about = {"study": self.study_name, "backend": os.getenv("KERAS_BACKEND", "tensorflow")}
-        return run_trial(choice, self.study, self.intake, *rules, about, progress)
+        return run_trial(choice, self.study, self.intake, *rules, self._about(), progress)
+
+    def learn_normal(self) -> tuple[pd.DataFrame, Any, Any]:
+        timed = self.study.units["time"].notna().all()
+        recipe = Normal(false_alarms=self.settings.evaluation.false_alarms, follows=timed)
+        return learn_normal(self.study, self.intake, recipe, self._about())
+
+    def _about(self) -> dict[str, str]:
+        return {"study": self.study_name, "backend": os.getenv("KERAS_BACKEND", "tensorflow")}
 
     def evaluate(self, models: Mapping[str, Any] | None = None) -> tuple[pd.DataFrame, Trial]:
         """Fit the baselines and `models`, then choose a champion and put it on trial."""

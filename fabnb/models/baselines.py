@@ -7,10 +7,12 @@ from fabnb.models.adapter import Adapted
 from fabnb.models.base import Model
 from fabnb.models.forest import Forest
 from fabnb.models.members import Member
+from fabnb.models.normal import Normal
 from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.models.trees import Trees
 from fabnb.study.history import history_names
+from fabnb.study.splits import FEW_FAILURES
 from fabnb.study.study import Study
 
 MOST_TRACKED = 20_000  # Past this many measurements the tracker costs more time than it is worth.
@@ -33,6 +35,11 @@ def baselines(study: Study, seed: int) -> dict[str, Member]:
         models["sensor_trees"] = Forest(extra=True, feedback=False, seed=seed)
     if 0 < study.targets[measurements].count().sum() <= MOST_TRACKED:
         models["tracker"] = Tracker(seed=seed)
+    if (
+        not measurements
+        and study.targets[study.units["split"] != "test"].sum().min() < FEW_FAILURES
+    ):
+        models["normal"] = Normal()  # It learns from the passes alone.
     return models
 
 

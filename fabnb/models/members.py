@@ -7,6 +7,7 @@ from pydantic import Field
 from fabnb.models.adapter import Adapted
 from fabnb.models.forest import Forest
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
+from fabnb.models.normal import Normal
 from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.models.transfer import Transferred
@@ -18,6 +19,7 @@ Member = Annotated[
     | Forest
     | Trees
     | Tracker
+    | Normal
     | HNSparseTransformerModel
     | ConFormerModel
     | Transferred
