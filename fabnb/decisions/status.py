@@ -38,8 +38,9 @@ class Status:
 def status(policy: Policy, log: Log) -> Status:
     with log:
         rows = pd.DataFrame(log.columns(ROWS, policy.version, MOST_ROWS)).sort_values("time")
+        rows = rows[rows["target"].isin(policy.layout.deciding)]
         units = rows.drop_duplicates("decision")
-        drifting = _drifting(policy, units[-NEWEST_UNITS:], log) if len(units) else {}
+        drifting = _drifting(policy, units[-NEWEST_UNITS:], log) if len(units) else None
     figures, drawn, alarms = [], [], []
     for target, own in rows.groupby("target", sort=False):
         promised = policy.provenance.get("promised", {}).get(target, {})
@@ -139,20 +140,19 @@ def _signals(chart: pd.DataFrame, rows: pd.DataFrame, policy: Policy, promised: 
     return found
 
 
-def _drifting(policy: Policy, units: pd.DataFrame, log: Log) -> dict[str, float]:
-    """Sensors whose typical lot is over a standard deviation from the training data's mean."""
+def _drifting(policy: Policy, units: pd.DataFrame, log: Log) -> dict[str, float] | None:
+    """Sensors whose typical lot is clearly over a standard deviation from the training mean."""
     study = log.study_of({name: own.to_numpy() for name, own in units.items()}, policy.layout)
     lots = np.where(units["lot"] == "", np.arange(len(units)) // 10, units["lot"]).astype(str)
     levels = study.columns["statistic"].isin(["", "mean"]).to_numpy()
-    found: dict[str, float] = {}
+    found = []
     for domain, usual in policy.trust.domains.items():
         own = (units["domain"] == domain).to_numpy()
         if len(set(lots[own])) >= LEAST_LOTS:
             scaled = ((study.frame()[own] - usual.centre) / usual.spread).loc[:, levels]
-            by_lot = scaled.groupby(lots[own]).median()
-            clear = by_lot.median().abs() - 2 * by_lot.sem() > 1
-            found |= by_lot.median()[clear].add_suffix(f" in {domain}" * bool(domain)).to_dict()
-    return dict(sorted(found.items(), key=lambda item: -abs(item[1]))[:10])
+            by_lot = scaled.groupby(lots[own]).median().add_suffix(f" in {domain}" * bool(domain))
+            found.append(by_lot.median()[by_lot.median().abs() - 2 * by_lot.sem() > 1])
+    return pd.concat(found).sort_values(key=abs)[::-1].head(10).to_dict() if found else None
 
 
 def _next(summary: dict[str, Any], figures: pd.DataFrame, units: pd.DataFrame) -> list[str]:

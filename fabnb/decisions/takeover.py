@@ -29,11 +29,12 @@ class Comparison(NamedTuple):
 def ruling(versions: Versions) -> tuple[bool, str]:
     """Whether the newest build may replace the model in service, and why."""
     try:
-        old, new = (Scorer.load(path).rules for path in (versions.in_service, versions.built))
+        old, new = (Scorer.load(path) for path in (versions.in_service, versions.built))
     except InputError as error:
         return False, f"It could not be compared with the model in service. {error}"
-    sound = [name for name in old if old[name].usable]
-    lost = [name for name in new if not new[name].usable and (name in sound or name not in old)]
+    sound = [name for name in old.layout.deciding if old.rules[name].usable]
+    lost = [name for name in new.layout.deciding if not new.rules[name].usable]
+    lost = [name for name in lost if name in sound or name not in old.rules]
     if sound and lost:
         return False, f"It is not usable for {', '.join(lost)}."
     found = list(compare(versions.in_service, versions.built.parent))
@@ -50,6 +51,7 @@ def compare(version: Path, results: Path) -> Iterator[Comparison]:
         return
     old, study = Scorer.load(version), Study.load(results / "prepare" / "study")
     rows, names = pd.read_parquet(results / "evaluate" / TESTED), ["unit", "target"]
+    rows = rows[rows["target"].isin(study.layout.deciding)]
     then = pd.read_parquet(version / TESTED) if (version / TESTED).exists() else rows[:0]
     then = rows[names].merge(then.drop_duplicates(names, keep=False), "left").set_axis(rows.index)
     rows["changed"] = (then["actual"] != rows["actual"]).where(then["actual"].notna())

@@ -22,8 +22,9 @@ def status_text(status: Status, as_json: bool) -> str:
         table = rows.dropna(axis=1, how="all").set_index(["target", "chamber"]).T
         cells = table.map(lambda x: f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}", "ignore")
         lines += ["", cells.to_string(na_rep="-"), ""]
-    shifts = [f"{name} ({size:+.1f} SD)" for name, size in summary["drifting_sensors"].items()]
-    summary["drifting_sensors"] = ", ".join(shifts) or None
+    drift = summary["drifting_sensors"]
+    shifts = ", ".join(f"{name} ({size:+.1f} SD)" for name, size in (drift or {}).items())
+    summary["drifting_sensors"] = "too few lots to tell" if drift is None else shifts or "none"
     for name, value in list(summary.items())[3:-1]:
         shown = f"{value:.3g}" if isinstance(value, float) else value
         lines += [f"{name.replace('_', ' ').capitalize()}: {shown}"] * (value is not None)
@@ -49,5 +50,5 @@ def use_version(study: str, name: str) -> str:
     if model.version != version:
         raise InputError(f"{versions.folder / version} was changed. Restore it from a backup.")
     versions.note(version, True, "use", "Chosen with `fabnb use`.")
-    usable = all(rule.usable for rule in model.rules.values())
+    usable = all(model.rules[name].usable for name in model.layout.deciding)
     return f"{version} is in service." + " It is not usable, so it skips nothing." * (not usable)
