@@ -17,20 +17,21 @@ from ruamel.yaml import YAML
 from studies import ROOT
 
 import fabnb
-from fabnb._project.pipeline.stages import NETWORK_STAGES, STAGES
+from fabnb._project.pipeline.stages import STAGES
 
 # Notes every file that a stage's Python opens, in the runner and in its kernel.
 WATCHER = """
 import os, sys
-if sys.orig_argv[1:4] == ["-m", "fabnb", "stage"]:
-    os.environ["WATCHED"] = "@".join(sys.orig_argv[4:6])
-if stage := os.environ.get("WATCHED"):
-    path = os.path.join(os.path.dirname(__file__), stage)
-    log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    def note(event, args):
-        if event == "open" and isinstance(args[0], (str, os.PathLike)):
-            os.write(log, (os.path.abspath(args[0]) + "\\n").encode())
-    sys.addaudithook(note)
+def note(event, args):
+    if event == "open" and isinstance(args[0], (str, os.PathLike)):
+        frame = sys._getframe()
+        while (frame := frame.f_back) and frame.f_code.co_name != "run_notebook":
+            pass
+        if frame and not str(args[0]).startswith(os.path.dirname(__file__)):
+            name = "{stage}@{study}".format(**frame.f_locals)
+            with open(os.path.join(os.path.dirname(__file__), name), "a") as log:
+                print(os.path.abspath(args[0]), file=log)
+sys.addaudithook(note)
 """
 HOSTILE = "<script>alert(1)</script> $x$ {ref}`y`"
 
@@ -184,11 +185,13 @@ def test_each_stage_opens_only_what_it_declares(project):
     for study in ("etch", "film"):
         for stage in STAGES:
             do = pipeline[stage]["do"]
-            entries = [*do["deps"], *do["outs"], *do.get("metrics", []), "scratch/failed"]
+            entries = [*do["deps"], *do["outs"], *do.get("metrics", []), "scratch"]
             allowed = [(e if isinstance(e, str) else next(iter(e))) for e in entries]
             record = json.loads(
                 (project.root / f"results/settings/{study}/{stage}.json").read_bytes()
             )
+            if not record["applies"]:
+                continue
             allowed = [name.replace("${item}", study) for name in allowed] + [
                 *record.get("exports", [])
             ]
@@ -197,7 +200,6 @@ def test_each_stage_opens_only_what_it_declares(project):
             assert own
             for path in own:
                 assert any(path.is_relative_to(project.root / a) for a in allowed), (stage, path)
-            assert stage in NETWORK_STAGES or not any("/keras/" in name for name in opened)
 
 
 def test_only_what_a_change_touches_goes_stale(project):

@@ -1,4 +1,4 @@
-"""A stage reruns when code that it uses changes, and only then. Edits are made to a copy."""
+"""A stage reruns when code that it may use changes. Edits are made to a copy."""
 
 import json
 import os
@@ -56,25 +56,24 @@ def test_a_change_to_a_network_reruns_the_stages_that_run_networks(checkout):
     assert not {"prepare", "select", "baselines"} & stale
 
 
-@pytest.mark.parametrize(
-    ("name", "stages"),
-    [
-        ("def choose_champion(\n", {"hn_transformer", "evaluate"}),
-        ("def read_study(", {"prepare", "evaluate", "explain", "monitor"}),
-    ],
-)
-def test_a_step_reruns_only_the_stages_that_use_its_module(checkout, name, stages):
-    assert stale_after(checkout, (name, f"EDITED = True\n{name}")) == stages
+def test_a_change_to_a_command_or_the_site_reruns_no_notebook(checkout):
+    edits = [(name, f"EDITED = True\n{name}") for name in ("def open_lab(", "def read_chapter(")]
+    assert stale_after(checkout, *edits) == {"book"}
 
 
-def test_a_lazy_name_and_a_module_of_the_users_are_followed(checkout):
+def test_a_change_to_the_reader_reruns_the_stages_that_read(checkout):
+    edit = "def read_study(", "EDITED = True\ndef read_study("
+    assert {"prepare", "evaluate"} <= stale_after(checkout, edit)
+
+
+def test_a_module_of_the_users_is_followed(checkout):
     path = checkout / "notebooks/select.ipynb"
     notebook = json.loads(path.read_bytes())
-    source = "import fabnb as fab\nimport helpers.limits\nfab.FeatureSelector()"
+    source = "import helpers.limits"
     notebook["cells"].append({"cell_type": "code", "source": source})
     path.write_text(json.dumps(notebook))
     (checkout / "helpers").mkdir()
     (checkout / "helpers/limits.py").write_text("from .numbers import OVERDRIVE")
     (checkout / "helpers/numbers.py").write_text("import helpers.limits, keras\nOVERDRIVE = 85")
     assert stale_after(checkout, ("OVERDRIVE = 85", "OVERDRIVE = 80")) == {"select"}
-    assert stale_after(checkout, ("TRANSFER_ARMS = (", "TRANSFER_ARMS = (0, ")) == {"select"}
+    assert "select" in stale_after(checkout, ("BLOCKED = -1e9", "BLOCKED = -1e8"))

@@ -55,14 +55,6 @@ def configure() -> None:
 
 
 @app.command(hidden=True)
-def stage(name: str, study: str) -> None:
-    """Run one notebook for one study."""
-    from fabnb._project.pipeline.runner import run_stage
-
-    run_stage(name, study)
-
-
-@app.command(hidden=True)
 def book() -> None:
     """Build the book from the executed notebooks."""
     from fabnb._project.commands.upgrade import fitting_project

@@ -11,7 +11,7 @@ from typing import Any
 
 from fabnb._io.files import expand
 from fabnb._project import PACKAGE, PARAMETER_REFERENCE
-from fabnb._project.pipeline.imports import stage_hash
+from fabnb._project.pipeline.code import stage_hash
 from fabnb._project.pipeline.stages import (
     STAGES,
     UNLABELLED,
@@ -35,9 +35,8 @@ def write_settings(root: Path) -> None:
         for stage in STAGES:
             record: dict[str, Any] = {"applies": applies(stage, params, study)}
             if record["applies"]:
-                notebook = stage
-                if not params.studies[study].data.targets:
-                    notebook = record["notebook"] = UNLABELLED.get(stage, stage)
+                unlabelled = {} if params.studies[study].data.targets else UNLABELLED
+                notebook = record["notebook"] = unlabelled.get(stage, stage)
                 record |= {"code": code[notebook], "settings": stage_settings(stage, params, study)}
                 patterns = _outside_files(stage, study, params.studies[study])
                 files = expand(patterns, root) if patterns else []

@@ -1,36 +1,49 @@
 """Run one stage's notebook for one study, through papermill."""
 
+import gc
 import json
+import multiprocessing
 import os
 import re
 import shutil
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fabnb._project.pipeline.stages import PIPELINE_FLAG, settings_file
-from fabnb.config.params import project_root
+import papermill
+import zmq
+from ipykernel.kernelapp import IPKernelApp
+from jupyter_client.manager import AsyncKernelManager
+
+from fabnb._project.pipeline.stages import RESULTS_VARIABLE, read_record
 from fabnb.errors import InputError
 from fabnb.networks import dedicate_process
 
+# A forked kernel has what this process has imported. Only on Linux is that safe.
+PROCESSES: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
-def run_stage(stage: str, study: str) -> None:
-    root = project_root()
-    record = json.loads(settings_file(root, f"{study}/{stage}").read_bytes())
-    output = root / "results" / study / stage
+
+def partial_notebook(root: Path, stage: str, study: str) -> Path:
+    """DVC clears a stage's results before a rerun, so a failed notebook has to live elsewhere."""
+    return root / "scratch" / "failed" / f"{study}-{stage}.ipynb"
+
+
+def run_notebook(root: Path, stage: str, study: str, results: Path) -> None:
+    """The stage reads from the project's results, and writes to `results`. A failure exits."""
+    record, started = read_record(root, study, stage), time.perf_counter()
+    output = results / study / stage
     output.mkdir(parents=True, exist_ok=True)
-    if not record["applies"]:
-        (output / "skipped.txt").write_text("This stage does not apply to this study.\n")
-        return
-
-    started = time.perf_counter()
-    # DVC clears `output` before a rerun, so a failed notebook has to live elsewhere.
-    partial = root / "scratch" / "failed" / f"{study}-{stage}.ipynb"
+    partial = partial_notebook(root, stage, study)
     partial.parent.mkdir(parents=True, exist_ok=True)
+    os.environ[RESULTS_VARIABLE] = str(results)
     parameters = {"study_name": study, "settings": record["settings"]}
-    notebook = record.get("notebook", stage)
-    execute(root / "notebooks" / f"{notebook}.ipynb", partial, parameters, root)
+    try:
+        execute(root / "notebooks" / f"{record['notebook']}.ipynb", partial, parameters, root)
+    except InputError as error:
+        sys.exit(f"Error: {error}")
     _strip_run_details(partial)
     shutil.move(partial, output / "notebook.ipynb")
 
@@ -43,40 +56,18 @@ def run_stage(stage: str, study: str) -> None:
 
 
 def execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path) -> None:
-    import papermill  # Skipped stages never pay for these imports.
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import AsyncKernelManager
-
-    class OwnKernel(AsyncKernelManager):
-        """This environment's Python, whatever kernels the user has registered."""
-
-        def __init__(self, **options: Any) -> None:
-            super().__init__(
-                **options,
-                kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
-                transport_encryption="auto",
-            )
-
-    os.environ[PIPELINE_FLAG] = "1"
     dedicate_process()
     try:
-        papermill.execute_notebook(
-            source,
-            partial,
-            parameters=parameters,
-            kernel_name="python3",
-            cwd=root,
-            progress_bar=sys.stderr.isatty() and {"desc": source.stem, "leave": False},
-            request_save_on_cell_execute=False,
-            kernel_manager_class=OwnKernel,
-            shutdown_kernel="immediate",
-            extra_arguments=[
-                # Leaves the kernel's real stderr on the terminal, for progress bars.
-                "--IPKernelApp.capture_fd_output=False",
-                # Collecting garbage at Python's usual pace takes a fifth of the imports' time.
-                "--IPKernelApp.exec_lines=__import__('gc').set_threshold(100_000)",
-            ],
-        )
+        with _kernel(root) as manager:
+            papermill.execute_notebook(
+                source,
+                partial,
+                parameters=parameters,
+                kernel_name="python3",
+                km=manager,
+                progress_bar=sys.stderr.isatty() and {"desc": source.stem, "leave": False},
+                request_save_on_cell_execute=False,
+            )
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
         cause = re.sub(r"\x1b\[[0-9;]*m", "", cause)  # Colour codes.
@@ -87,6 +78,40 @@ def execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path)
             f"  cell:     In [{error.exec_count}], which starts `{first_line}`\n"
             f"  partial:  {partial.relative_to(root)}"
         ) from None
+
+
+@contextmanager
+def _kernel(root: Path) -> Iterator[AsyncKernelManager]:
+    """A kernel in a child process, whatever kernels the user has registered."""
+
+    class Started(AsyncKernelManager):
+        has_kernel = True
+
+        async def is_alive(self) -> bool:  # type: ignore[override]
+            return process.is_alive()
+
+    public, secret = zmq.curve_keypair()
+    manager = Started(curve_publickey=public, curve_secretkey=secret)
+    manager.write_connection_file()
+    process = PROCESSES.Process(target=_be_kernel, args=(manager.connection_file, root))
+    process.start()
+    try:
+        yield manager
+    finally:
+        process.kill()
+        process.join()
+        manager.cleanup_connection_file()
+
+
+def _be_kernel(connection_file: str, root: Path) -> None:
+    os.chdir(root)
+    gc.set_threshold(100_000)  # Collecting at Python's usual pace takes a fifth of imports' time.
+    runner: Any = multiprocessing.parent_process()
+    IPKernelApp.launch_instance(
+        ["-f", connection_file, "--HistoryManager.enabled=False"],
+        capture_fd_output=False,  # Leaves the real stderr on the terminal, for progress bars.
+        parent_handle=runner.sentinel if sys.platform == "win32" else runner.pid,  # To end with it.
+    )
 
 
 def _strip_run_details(path: Path) -> None:

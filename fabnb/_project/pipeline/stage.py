@@ -13,7 +13,7 @@ import pandas as pd
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
-from fabnb._project.pipeline.stages import PIPELINE_FLAG, STAGES, applies, stage_settings
+from fabnb._project.pipeline.stages import RESULTS_VARIABLE, STAGES, applies, stage_settings
 from fabnb.analysis import Analysis
 from fabnb.config.params import project_root, read_params
 from fabnb.config.settings import Settings
@@ -38,8 +38,8 @@ class Stage(Analysis):
             for key in STAGES[name]
         }
         super().__init__(study, SimpleNamespace(**sections), settings["seed"], root)
-        self._in_pipeline = PIPELINE_FLAG in os.environ
-        self.results = root / ("results" if self._in_pipeline else "scratch") / study
+        self._in_pipeline = RESULTS_VARIABLE in os.environ
+        self.results = root / os.environ.get(RESULTS_VARIABLE, "scratch") / study
         self.output = self.results / name
         self.output.mkdir(parents=True, exist_ok=True)
 

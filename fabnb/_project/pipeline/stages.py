@@ -1,11 +1,13 @@
 """The stages, and the settings that each one sees."""
 
+import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fabnb.config.params import Params
+if TYPE_CHECKING:  # Each stage's command imports this module, and pydantic would slow it.
+    from fabnb.config.params import Params
 
-PIPELINE_FLAG = "FABNB_PIPELINE"  # Only a kernel that has it may write under results/.
+RESULTS_VARIABLE = "FABNB_RESULTS"  # Where a stage writes. Without it, that is under scratch/.
 STAGES = {  # Each with its sections of a study's settings.
     "simulate": {"simulator"},
     "prepare": {"about", "data", "split", "domains"},
@@ -18,7 +20,8 @@ STAGES = {  # Each with its sections of a study's settings.
     "explain": {"about", "simulator", "feedback", "advice"},
     "monitor": {"feedback"},
 }
-NETWORK_STAGES = {"hn_transformer", "pretrain", "transfer", "evaluate", "explain"}  # May use Keras.
+TRAINING_STAGES = {"hn_transformer", "pretrain", "transfer"}
+NETWORK_STAGES = TRAINING_STAGES | {"evaluate", "explain"}  # May use Keras.
 UNLABELLED = {"evaluate": "normal", "explain": "held"}  # Their notebooks where there is no target.
 
 
@@ -26,7 +29,12 @@ def settings_file(root: Path, name: str) -> Path:
     return root / "results" / "settings" / f"{name}.json"
 
 
-def applies(stage: str, params: Params, study: str) -> bool:
+def read_record(root: Path, study: str, stage: str) -> dict[str, Any]:
+    """What `configure` noted for the stage."""
+    return json.loads(settings_file(root, f"{study}/{stage}").read_bytes())
+
+
+def applies(stage: str, params: "Params", study: str) -> bool:
     settings = params.studies[study]
     domains = settings.domains
     if not settings.data.targets and stage != "simulate":
@@ -39,7 +47,7 @@ def applies(stage: str, params: Params, study: str) -> bool:
     }.get(stage, True)
 
 
-def stage_settings(stage: str, params: Params, study: str) -> dict[str, Any]:
+def stage_settings(stage: str, params: "Params", study: str) -> dict[str, Any]:
     """The part of `params.yaml` that a stage sees, with defaults filled in."""
     settings = params.studies[study].model_dump(mode="json", include=STAGES[stage])
     settings["seed"] = params.seed

@@ -5,14 +5,14 @@ import json
 import re
 from typing import Any
 
-from bs4 import BeautifulSoup, Tag
 from docutils import nodes
 from latex2mathml.converter import convert
 from sphinx.application import Sphinx
 from sphinx.util import logging
 from sphinx.writers.html5 import HTML5Translator
 
-NEVER_LINKED = ["a", "code", "math", "table", "strong"]
+TAG = "<[^>]*>"
+NEVER_LINKED = r"<(a|code|dt|h\d|math|pre|script|span|strong|style|summary|svg|table)\b.*?</\1>"
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
@@ -38,30 +38,30 @@ def _write_math(translator: HTML5Translator, node: Any) -> None:
 def _finish_page(app: Sphinx, page: str, _: str, context: dict[str, Any], tree: Any) -> None:
     # The theme repeats the title for printing, unescaped, and a study's title is user text.
     context["pagetitle"] = html.escape(context.get("pagetitle", ""))
-    body = BeautifulSoup(context.get("body", ""), "html.parser")
+    body = context.get("body", "")
     # A page opened from a file may load scripts but fetch nothing, so the text is a script.
     with (app.outdir / "excerpts.js").open("a") as script:
-        print(f"PAGE_TEXTS[{json.dumps(page)}] = {json.dumps(body.text)};", file=script)
-
-    terms = {
+        text = html.unescape(re.sub(TAG, "", body))
+        print(f"PAGE_TEXTS[{json.dumps(page)}] = {json.dumps(text)};", file=script)
+    addresses = {
         name: f"{context['pathto'](glossary)}#{anchor}"
         for name, _, kind, glossary, anchor, _ in app.env.get_domain("std").get_objects()
         if kind == "term" and glossary != page
     }
-    prose = [tag for tag in body.select("p, .fab-card dd") if not tag.find_parent(NEVER_LINKED)]
-    for term in sorted(terms, key=len, reverse=True):  # "alarm budget" before "budget".
-        _link_first(prose, term, body.new_tag("a", href=terms[term], attrs={"class": "fab-term"}))
-    context["body"] = str(body)
+    context["body"] = _linked(body, addresses) if addresses else body
 
 
-def _link_first(prose: list[Tag], term: str, link: Tag) -> None:
-    """Link the first use of a glossary term."""
+def _linked(body: str, addresses: dict[str, str]) -> str:
+    """Link the first use of each glossary term."""
+    terms = sorted(addresses, key=len, reverse=True)  # "alarm budget" before "budget".
     # A capital in mid-sentence marks a column name, such as "Count by Lot", and not the term.
-    running = re.escape(term if term.isupper() else term.lower())
-    pattern = re.compile(rf"((?<![\w-]){running}|(^|(?<=[.?] )){re.escape(term)})s?(?![\w-])")
-    for text in (text for paragraph in prose for text in paragraph.strings):
-        found = pattern.search(text)
-        if found and not text.find_parent(NEVER_LINKED):
-            link.string = found[0]
-            text.replace_with(text[: found.start()], link, text[found.end() :])
-            return
+    running = "|".join(re.escape(term if term.isupper() else term.lower()) for term in terms)
+    opening = "|".join(map(re.escape, terms))
+    used = rf"(?P<term>(?<![\w-])(?:{running})|(?:(?<=>)|(?<=[.?] ))(?:{opening}))s?(?![\w-])"
+    waiting = {term.lower(): address for term, address in addresses.items()}
+
+    def link(found: re.Match) -> str:
+        address = waiting.pop((found["term"] or "").lower(), None)
+        return f'<a class="fab-term" href="{address}">{found[0]}</a>' if address else found[0]
+
+    return re.sub(f"{NEVER_LINKED}|{TAG}|{used}", link, body, flags=re.DOTALL)
