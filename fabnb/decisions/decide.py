@@ -69,6 +69,10 @@ def decide(policy: Policy, batch: Study, units: Columns, memory: Memory, explain
             rows["reasons"] = np.array(policy.reasons.describe(study, name), object)
             rows["advice"] = _advice(policy, name, study, timeline, rows)
         targets.append(rows)
+    by_name = dict(zip(policy.rules, targets, strict=True))
+    for name, own_map in policy.layout.maps.items():
+        if own_map.extremes:  # The mean's row gives the risk that any site is out of spec.
+            by_name[name]["risk"] = np.fmin(sum(by_name[n]["risk"] for n in own_map.extremes), 1)
     shared = act(policy, batch, units, targets, memory.ledger)
     return _joined([rows | shared for rows in targets])
 

@@ -61,6 +61,7 @@ def screen(study: Study, data: Data, audit: Audit, log: LogPath = None) -> tuple
     `<target>: set aside` with any gross results. The audit gains what was done.
     """
     early = (study.units["split"] != "test").to_numpy()
+    study = study.with_patterns(early)
     intake = Intake(data=data, layout=study.layout)
     chances = [f.sensor for f in study.layout.features if key(f.sensor) == CHANCE]
     weights = _weights(study, bool(data.id), chances, log, audit)
@@ -86,7 +87,8 @@ def screen(study: Study, data: Data, audit: Audit, log: LogPath = None) -> tuple
 def _without_gross_results(study: Study, early: np.ndarray, intake: Intake, audit: Audit) -> Study:
     units, targets = study.units.copy(), study.targets.copy()
     for name, spec in study.layout.targets.items():
-        if spec.binary or key(name) in map(key, intake.data.valid):
+        source = next((n for n, own in study.layout.maps.items() if name in own.derived), name)
+        if spec.binary or key(source) in map(key, intake.data.valid):
             continue
         labels = study.targets[name].to_numpy()
         ranges = result_ranges(

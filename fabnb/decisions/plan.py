@@ -88,9 +88,12 @@ def act(
     policy: Policy, batch: Study, units: Columns, targets: list[Columns], ledger: Ledger
 ) -> Columns:
     """One action for each unit, whatever its targets. The first basis that fits decides."""
+    by_name, deciding = dict(zip(policy.rules, targets, strict=True)), policy.layout.deciding
+    targets = [by_name[name] for name in deciding]
     plan, risks = policy.plan, np.array([rows["risk"] for rows in targets])
-    usable = np.array([rule.usable for rule in policy.rules.values()])
-    highest = np.nan_to_num(risks[usable]).max(axis=0, initial=0)
+    usable = np.array([policy.rules[name].usable for name in deciding])
+    anywhere = [by_name[name]["risk"] for name in policy.layout.maps if usable.all()]
+    highest = np.nan_to_num(np.vstack([risks[usable], *anywhere])).max(axis=0, initial=0)
     trusted = np.all([rows["doubts"] == "" for rows in targets], axis=0)
     ranked = priority(risks, np.array([rows["high"] - rows["low"] for rows in targets]))
     unskipped = "skipping not proven" if plan.budget or plan.measure_cost else "no skipping planned"

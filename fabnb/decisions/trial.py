@@ -28,7 +28,7 @@ from fabnb.decisions.trust import Trust
 from fabnb.decisions.uncertainty import Uncertainty, failed
 from fabnb.decisions.verdict import Verdict, judge
 from fabnb.models.blend import Blend
-from fabnb.models.normal import SCORE
+from fabnb.models.normal import SCORE, Normal
 from fabnb.study.audit import Audit
 from fabnb.study.encoding import Outcome
 from fabnb.study.history import streams
@@ -114,13 +114,13 @@ def run_trial(
     _retire(model.trust, study)
     replayed = replay(model, study, progress)
     model.provenance["promised"] = {n: replayed.promise(n, v.binary) for n, v in verdicts.items()}
-    usable = all(verdict.usable for verdict in verdicts.values())
+    usable = all(verdicts[name].usable for name in study.layout.deciding)
     model.skipping &= usable and (replayed.proof == "yes" or plan.skip_unproven)
     return Trial(model, verdicts, replayed, study, advice)
 
 
 def learn_normal(
-    study: Study, intake: Intake, recipe: Any, provenance: dict[str, Any]
+    study: Study, intake: Intake, recipe: Normal, provenance: dict[str, Any]
 ) -> tuple[pd.DataFrame, Scorer, Scorer]:
     """For a study with no target: every unit's scores, the model that gave them, which never saw
     the test units, and the model to save, which has seen all."""
@@ -180,7 +180,7 @@ def _calibrated(
 
 def _starting_priorities(rows: pd.DataFrame, study: Study, rules: dict[str, Rule]) -> list[float]:
     wide = rows.pivot(index="row", columns="target", values="predicted").sort_index()[-RANKED:]
-    units = study.units.loc[wide.index]
+    units, rules = study.units.loc[wide.index], {n: rules[n] for n in study.layout.deciding}
     risks, widths = np.full((2, len(rules), len(wide)), np.nan)
     for place, (name, rule) in enumerate(rules.items()):
         risks[place] = wide[name]
