@@ -141,6 +141,18 @@ stages:
       outs:
         - results/${item}/monitor
 
+  service:
+    foreach: ${run}
+    do:
+      cmd: python -m fabnb stage service ${item}
+      deps:
+        - notebooks/service.ipynb
+        - results/settings/${item}/service.json
+        - results/${item}/model
+        - results/${item}/evaluate
+      outs:
+        - results/${item}/service
+
   book:
     cmd: python -m fabnb book
     deps:

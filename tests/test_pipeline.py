@@ -186,6 +186,7 @@ def test_each_stage_opens_only_what_it_declares(project):
         for stage in STAGES:
             do = pipeline[stage]["do"]
             entries = [*do["deps"], *do["outs"], *do.get("metrics", []), "scratch"]
+            entries += ["logs", "versions"] * (stage == "service")
             allowed = [(e if isinstance(e, str) else next(iter(e))) for e in entries]
             record = json.loads(
                 (project.root / f"results/settings/{study}/{stage}.json").read_bytes()

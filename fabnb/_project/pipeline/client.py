@@ -11,22 +11,32 @@ import psutil
 from fabnb._project.pipeline.stages import read_record
 
 
-def run_stage(stage: str, study: str) -> int:
-    """Returns the exit status."""
+def run_stage(stage: str, study: str) -> None:
     root = Path.cwd()
     if not read_record(root, study, stage)["applies"]:
         (output := root / "results" / study / stage).mkdir(parents=True, exist_ok=True)
         (output / "skipped.txt").write_text("This stage does not apply to this study.\n")
-        return 0
+        return
+    if not _served(stage, study):
+        from fabnb._project.pipeline.runner import run_notebook
+
+        run_notebook(root, stage, study, root / "results")
+    if stage == "evaluate":
+        from fabnb.decisions.versions import Versions
+
+        Versions(root, study).offer()
+
+
+def _served(stage: str, study: str) -> bool:
+    """The server leaves alone a stage whose command the user has changed."""
+    status = b""
     if sys.platform == "linux" and "DVC_STAGE" in os.environ and (server := _connect()):
         with server, suppress(ConnectionError):
             server.sendall(f"{stage} {study}".encode())
-            if status := server.recv(8):  # It leaves a stage whose command the user has changed.
-                return int(status != b"0")
-    from fabnb._project.pipeline.runner import run_notebook
-
-    run_notebook(root, stage, study, root / "results")
-    return 0
+            status = server.recv(8)
+    if status not in (b"", b"0"):
+        sys.exit(1)  # The stage has said why.
+    return bool(status)
 
 
 def _connect() -> socket.socket | None:

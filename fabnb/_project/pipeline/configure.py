@@ -16,11 +16,13 @@ from fabnb._project.pipeline.stages import (
     STAGES,
     UNLABELLED,
     applies,
+    log_file,
     settings_file,
     stage_settings,
 )
 from fabnb.config.params import read_params
 from fabnb.config.settings import Settings
+from fabnb.decisions.versions import Versions
 from fabnb.errors import InputError
 
 
@@ -32,8 +34,9 @@ def write_settings(root: Path) -> None:
     _write(root, "book", {"code": list(map(file_hash, builder))})
     code = {name: stage_hash(root, name) for name in (*STAGES, *UNLABELLED.values())}
     for study in params.run:
+        Versions(root, study).adopt()
         for stage in STAGES:
-            record: dict[str, Any] = {"applies": applies(stage, params, study)}
+            record: dict[str, Any] = {"applies": applies(root, stage, params, study)}
             if record["applies"]:
                 unlabelled = {} if params.studies[study].data.targets else UNLABELLED
                 notebook = record["notebook"] = unlabelled.get(stage, stage)
@@ -41,7 +44,17 @@ def write_settings(root: Path) -> None:
                 patterns = _outside_files(stage, study, params.studies[study])
                 files = expand(patterns, root) if patterns else []
                 record["exports"] = {_short(file, root): file_hash(file) for file in files}
+                record |= _from_service(root, stage, study, params.studies[study])
             _write(root, f"{study}/{stage}", record)
+
+
+def _from_service(root: Path, stage: str, study: str, settings: Settings) -> dict[str, Any]:
+    """What a stage reads of the study's log and versions."""
+    log = log_file(root, study)
+    if stage == "service":
+        switches = [event for event in Versions(root, study).history if event["by"] == "use"]
+        return {"log": log.is_file() and file_hash(log), "switches": switches}
+    return {}
 
 
 def _outside_files(stage: str, study: str, settings: Settings) -> list[str]:

@@ -104,7 +104,7 @@ def open_stage(name: str, study: str | None = None, settings: dict | None = None
     root = project_root()
     if study is None or settings is None:
         params = read_params(root)
-        study = study or next((s for s in params.run if applies(name, params, s)), None)
+        study = study or next((s for s in params.run if applies(root, name, params, s)), None)
         if study not in params.studies:
             raise InputError(f"Set study_name to a study that has the {name} stage.")
         settings = stage_settings(name, params, study)

@@ -19,9 +19,10 @@ STAGES = {  # Each with its sections of a study's settings.
     "evaluate": {"about", "feedback", "evaluation", "plan", "advice"},
     "explain": {"about", "simulator", "feedback", "advice"},
     "monitor": {"feedback"},
+    "service": {"about", "simulator"},
 }
 TRAINING_STAGES = {"hn_transformer", "pretrain", "transfer"}
-NETWORK_STAGES = TRAINING_STAGES | {"evaluate", "explain"}  # May use Keras.
+NETWORK_STAGES = TRAINING_STAGES | {"evaluate", "explain", "service"}  # May use Keras.
 UNLABELLED = {"evaluate": "normal", "explain": "held"}  # Their notebooks where there is no target.
 
 
@@ -34,9 +35,16 @@ def read_record(root: Path, study: str, stage: str) -> dict[str, Any]:
     return json.loads(settings_file(root, f"{study}/{stage}").read_bytes())
 
 
-def applies(stage: str, params: "Params", study: str) -> bool:
+def log_file(root: Path, study: str) -> Path:
+    return root / "logs" / f"{study}.sqlite"
+
+
+def applies(root: Path, stage: str, params: "Params", study: str) -> bool:
     settings = params.studies[study]
     domains = settings.domains
+    if stage == "service":  # One simulated study shows the chapter without a log.
+        scenario = settings.simulator and settings.simulator.scenario
+        return log_file(root, study).is_file() or scenario == "prober_room"
     if not settings.data.targets and stage != "simulate":
         return stage in ("prepare", *UNLABELLED)
     return {

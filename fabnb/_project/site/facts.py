@@ -14,6 +14,7 @@ from fabnb._project.pipeline.configure import file_hash
 from fabnb._project.pipeline.stages import STAGES, settings_file
 from fabnb._project.site.chapter import read_chapter
 from fabnb.config.settings import Params, Settings
+from fabnb.decisions.versions import Versions
 from fabnb.errors import InputError
 
 PACKAGES = ["keras", "lightgbm", "scikit-learn", "pandas", "numpy", "duckdb", "dvc"]
@@ -26,6 +27,7 @@ class StudyFacts:
         self.name, self.title = name, settings.about.title or name
         self.settings, self.simulated = settings, settings.simulator is not None
         self.results, self.record = root / "results" / name, settings_file(root, f"{name}/prepare")
+        self.waiting = Versions(root, name).waiting()
         paths = [self.results / stage / "notebook.ipynb" for stage in STAGES]
         self.chapters = [read_chapter(path) for path in paths if path.exists()]
         if not self.chapters:
