@@ -1,4 +1,5 @@
 from . import metrics, report, simulate
+from ._io.stdf import read_stdf
 from ._project.pipeline.stage import open_stage
 from .analysis import analyse
 from .decisions.scorer import load
