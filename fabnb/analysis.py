@@ -16,6 +16,7 @@ from fabnb.decisions.predictions import predict_forward, validation_rows
 from fabnb.decisions.trial import Trial, learn_normal, run_trial
 from fabnb.models.baselines import as_model, baselines
 from fabnb.models.normal import Normal
+from fabnb.models.probe import choose_earlier
 from fabnb.study.audit import Audit
 from fabnb.study.encoding import Encoding
 from fabnb.study.history import with_history
@@ -40,7 +41,17 @@ class Analysis:
         return split(study, self.settings.split, self.seed)
 
     def screen(self, study: Study, audit: Audit, log: LogPath = None) -> tuple[Study, Intake]:
-        return screen(study, self.settings.data, audit, log)
+        study, intake = screen(study, self.settings.data, audit, log)
+        intake.earlier, gain = choose_earlier(study)
+        if intake.earlier is None:
+            return study, intake
+        intake.earlier.remember(study)
+        audit.note(
+            "Models also see the units that ran before in the same chamber, which cut a quick "
+            f"model's squared error on validation units by {gain:.0%}. Score every unit that runs, "
+            "with the log."
+        )
+        return intake.earlier.added_to(study), intake
 
     def select(self, study: Study, **changes: Any) -> tuple[pd.DataFrame, Encoding]:
         return rank_and_select(study, self.settings.selection.model_copy(update=changes), self.seed)
