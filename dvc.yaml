@@ -62,7 +62,7 @@ stages:
         - results/settings/${item}/hn_transformer.json
         - results/${item}/simulate
         - results/${item}/prepare/study
-        - results/${item}/select/selected.json
+        - results/${item}/select
       outs:
         - results/${item}/hn_transformer
 
