@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb._io.reading import read_units
+from fabnb._io.units import PASS_MARK
 from fabnb.config.options import Data
 from fabnb.config.params import project_root
 from fabnb.decisions import service
@@ -74,7 +75,7 @@ class Scorer(Policy):
         if self.normal:
             raise InputError("This study has no target, so there are no results to record.")
         audit = Audit()
-        if not (batch := self._read(frame, None, audit)):
+        if not (batch := self._read(frame, None, audit, passes=True)):
             return "There are no results to record."
         resulted = batch.targets.notna().any(axis=1)
         # Without an id, only the same time and readings can show which unit a result is for.
@@ -85,7 +86,10 @@ class Scorer(Policy):
         audit.count("units", "ignored: no result", (~resulted).sum())
         audit.count("units", "ignored: no id", (resulted & ~placed).sum())
         opened = Log(Path(log or study_log(self.study)), self.study)
-        service.record(self, batch.take(resulted & placed), opened, audit)
+        passes = batch.units["unit"].str.count(PASS_MARK)
+        batch.units["unit"] = batch.units["unit"].str.rstrip(PASS_MARK)
+        for _, own in passes[resulted & placed].groupby(passes):
+            service.record(self, batch.take(own.index), opened, audit)
         return _in_words(audit)
 
     def status(self, *, log: str | Path | None = None) -> Status:
@@ -95,9 +99,12 @@ class Scorer(Policy):
             raise InputError(f"There is no log at {path}.")
         return status(self, Log(path if path.is_file() else None, self.study))
 
-    def _read(self, frame: Source, traces: Source, audit: Audit) -> Study | None:
+    def _read(
+        self, frame: Source, traces: Source, audit: Audit, passes: bool = False
+    ) -> Study | None:
         try:
-            read = read_units(self.data, self.intake.layout, _listed(frame), _listed(traces), audit)
+            sources = _listed(frame), _listed(traces)
+            read = read_units(self.data, self.intake.layout, *sources, audit, passes)
         except NoRows:
             return None
         warning, merged = self.intake.warnings(read), (read.units["runs"] > 1).to_numpy()
