@@ -12,7 +12,9 @@ from fabnb.config.options import Data
 from fabnb.config.params import validate
 from fabnb.decisions.champion import Choice, calibrate, choose_champion, fit_calibrations
 from fabnb.decisions.intake import Intake, LogPath, screen
+from fabnb.decisions.log import study_log
 from fabnb.decisions.predictions import predict_forward, validation_rows
+from fabnb.decisions.retraining import with_logged
 from fabnb.decisions.trial import Trial, learn_normal, run_trial
 from fabnb.models.baselines import as_model, baselines
 from fabnb.models.normal import Normal
@@ -33,8 +35,10 @@ class Analysis:
     def __init__(self, study_name: str, settings: Any, seed: int, root: Path) -> None:
         self.study_name, self.settings, self.seed, self.root = study_name, settings, seed, root
 
-    def read(self, *frames: pd.DataFrame | None) -> tuple[Study, Audit]:
-        return read_study(self.settings.data, self.root, *frames)
+    def read(self, *frames: pd.DataFrame | None, log: LogPath = None) -> tuple[Study, Audit]:
+        study, audit = read_study(self.settings.data, self.root, *frames)
+        log = Path(log or study_log(self.study_name))
+        return with_logged(study, self.settings.data, log, audit), audit
 
     def split(self, study: Study) -> Study:
         transfer_domains(study, self.settings.domains.sources)
@@ -113,7 +117,7 @@ def analyse(table: pd.DataFrame, samples: pd.DataFrame | None = None, **options:
     written = {"data": {"files": "the table"} | data, **options}
     settings = validate({"studies": {"study": written}}, "The call").studies["study"]
     analysis = Analysis("study", settings, seed, Path.cwd())
-    read, analysis.audit = analysis.read(table, samples)
+    read, analysis.audit = analysis.read(table, samples, log=log)
     screened, analysis.intake = analysis.screen(analysis.split(read), analysis.audit, log)
     analysis.study = with_history(screened, settings.feedback.every)
     return analysis
