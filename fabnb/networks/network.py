@@ -43,8 +43,11 @@ class Network(keras.Model):
         """Each row's label-free loss. `order` is `[n, tokens]` uniform noise."""
         raise NotImplementedError
 
-    def call(self, inputs: Any, training: bool = False, drop: Drop | None = None) -> Tensor:
-        """`drop` replaces Keras' own dropout, whose random numbers are slow to draw."""
+    def call(
+        self, inputs: Any, training: bool = False, drop: Drop | None = None, hidden: bool = False
+    ) -> Tensor:
+        """`drop` replaces Keras' own dropout, whose random numbers are slow to draw. With
+        `hidden`, the last hidden layer follows the outputs."""
         masked = isinstance(inputs, tuple | list)
         values, mask = inputs if masked else (inputs, ops.ones_like(inputs[..., 0]))
         self.spec.check(values, mask)
@@ -52,7 +55,7 @@ class Network(keras.Model):
         summary = self.summarise(values, Stream(ops.cast(mask, "float32"), drop, bool(training)))
         if self.adapter is not None:
             summary = summary + ops.silu(self.adapter(summary))
-        return self.head(summary)
+        return ops.concatenate([self.head(summary), summary], 1) if hidden else self.head(summary)
 
     def get_config(self) -> dict[str, Any]:
         return asdict(self.spec)
