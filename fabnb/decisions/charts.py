@@ -1,10 +1,10 @@
 """CUSUM charts of a model's errors. Each sums the log likelihood ratio of one way to go wrong,
 so that one limit gives them all about the same rate of false alarms."""
 
-from itertools import accumulate
-
 import numpy as np
 import pandas as pd
+
+from fabnb.decisions.policy import Rule
 
 LIMIT = 9.0
 SHIFT, WIDER, ODDS = 1.5, 2.0, 3.0  # In standard deviations, their ratio, and odds of failing.
@@ -23,10 +23,10 @@ def promise(rows: pd.DataFrame) -> dict[str, float]:
     return {"spread": spread, "dependence": 1 + 2 * clear.clip(0).sum()}
 
 
-def evidence(rows: pd.DataFrame, spread: float, coverage: float | None) -> pd.DataFrame:
+def evidence(rows: pd.DataFrame, rule: Rule, promised: dict[str, float]) -> pd.DataFrame:
     """A column for each chart. Levels are judged before recalibration, which would hide a shift."""
     actual = rows["actual"]
-    if coverage is None:
+    if rule.uncertainty is None:
         risk = rows["predicted"].clip(0.01, 0.99)
         level = risk.expanding().mean()
         found = {
@@ -35,6 +35,9 @@ def evidence(rows: pd.DataFrame, spread: float, coverage: float | None) -> pd.Da
             "risks no longer tell which units fail": odds(actual == 1, risk, level),
         }
         return pd.DataFrame(found, rows.index)
+    # An older model has no promise, but it has its validation errors.
+    spread = promised.get("spread") or np.sqrt(np.mean(rule.uncertainty.errors**2))
+    coverage = rule.uncertainty.coverage
     raw, error = (
         ((actual - rows[name]) / rows["scale"] / spread).clip(-LARGEST, LARGEST)
         for name in ("raw", "predicted")
@@ -57,9 +60,9 @@ def odds(happened: pd.Series, usual: pd.Series | float, feared: pd.Series | floa
     return np.log(np.where(happened, feared / usual, (1 - feared) / (1 - usual)))
 
 
-def cusum(steps: pd.Series) -> list[float]:
+def cusum(steps: pd.DataFrame) -> pd.DataFrame:
     """In limits, so 1 signals. It stops at 1.5, so that it comes down once a fault is mended."""
-    sums = accumulate(
-        steps / LIMIT, lambda total, step: min(max(total + step, 0), 1.5), initial=0.0
-    )
-    return list(sums)[1:]
+    sums = np.zeros((len(steps) + 1, steps.shape[1]))
+    for row, step in enumerate(steps.to_numpy(float) / LIMIT):
+        sums[row + 1] = (sums[row] + step).clip(0, 1.5)
+    return pd.DataFrame(sums[1:], steps.index, steps.columns)

@@ -27,6 +27,7 @@ class Replay:
 
     rows: pd.DataFrame
     seed: int
+    deciding: list[str]
 
     def known(self, target: str) -> pd.DataFrame:
         return self.rows[(self.rows["target"] == target) & self.rows["actual"].notna()]
@@ -35,7 +36,7 @@ class Replay:
     def units(self) -> pd.DataFrame:
         """A row for each unit. Its `loss` is a failure or, where none can occur, its error, and
         `caught` is the share of the units that it stands for which the plan measured."""
-        rows = self.rows
+        rows = self.rows[self.rows["target"].isin(self.deciding)]
         errors = (rows["actual"] - rows["predicted"]).abs()
         errors /= errors.groupby(rows["target"]).transform("mean")
         rows = rows.assign(loss=rows["failed"] if rows["risk"].notna().any() else errors)
@@ -118,7 +119,7 @@ def replay(
         failed=pd.DataFrame(fails, dtype=float).where(typed.notna()).to_numpy()[cells],
     )
     scores = scores.drop(columns=["actual", "scored_at", "model", "reasons", "advice", "row"])
-    return Replay(pd.concat([scores, truth], axis=1), policy.champion.seed)
+    return Replay(pd.concat([scores, truth], axis=1), policy.champion.seed, policy.layout.deciding)
 
 
 def _with_absent_units(test: Study, seed: int) -> Study:

@@ -70,6 +70,17 @@ class Scorer(Policy):
         scores.attrs["audit"] = _in_words(audit)
         return scores
 
+    def maps(self, scores: pd.DataFrame) -> pd.DataFrame:
+        """From `predict`'s scores, a row for each unit, target and site, with its prediction."""
+        if not self.layout.maps:
+            raise InputError("This model has no map. Train it with --site, or --x and --y.")
+        wide = pd.DataFrame(
+            {n: rows.set_index("unit")["predicted"] for n, rows in scores.groupby("target")}
+        )
+        maps = {name: own.predicted(wide) for name, own in self.layout.maps.items()}
+        long = {n: m.melt(value_name="predicted", ignore_index=False) for n, m in maps.items()}
+        return pd.concat(long, names=["target"]).swaplevel().reset_index()
+
     def record(self, frame: Source, *, log: str | Path | None = None) -> str:
         """Add results to `log`, by default the study's, and say what became of them."""
         if self.normal:
@@ -81,7 +92,7 @@ class Scorer(Policy):
         # Without an id, only the same time and readings can show which unit a result is for.
         placed = batch.units["named"] | ~np.isnan(batch.table).all(axis=1) & (not self.data.id)
         if not (resulted & placed).any():
-            needed = " and ".join([*(self.data.id or ["the scored readings"]), *self.rules])
+            needed = " and ".join([*(self.data.id or ["the scored readings"]), *self.data.targets])
             raise InputError(f"No row has both a unit and a result. The file needs {needed}.")
         audit.count("units", "ignored: no result", (~resulted).sum())
         audit.count("units", "ignored: no id", (resulted & ~placed).sum())

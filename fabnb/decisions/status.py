@@ -1,5 +1,6 @@
 """How a model is doing in service: its logged decisions beside the results that came later."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,10 +39,10 @@ class Status:
 def status(policy: Policy, log: Log) -> Status:
     with log:
         rows = pd.DataFrame(log.columns(ROWS, policy.version, MOST_ROWS)).sort_values("time")
-        rows = rows[rows["target"].isin(policy.layout.deciding)]
+        rows = rows[rows["target"].isin([*policy.layout.deciding, *policy.layout.maps])]
         units = rows.drop_duplicates("decision")
         drifting = _drifting(policy, units[-NEWEST_UNITS:], log) if len(units) else None
-    figures, drawn, alarms = [], [], []
+    figures, drawn, signals = [], [], defaultdict(list)
     for target, own in rows.groupby("target", sort=False):
         promised = policy.provenance.get("promised", {}).get(target, {})
         own = own.assign(peer=_moving_average(own, policy))
@@ -51,8 +52,12 @@ def status(policy: Policy, log: Log) -> Status:
             figures.append(place | _figures(part, policy, target, promised))
             chart = _chart(part, policy, target, promised)
             drawn.append(part.loc[chart.index, ["time"]].assign(**place).join(chart))
-            where = target + f" in {chamber}" * (part is not own)
-            alarms += [f"{where}: {what}" for what in _signals(chart, part, policy, promised)]
+            for what in _signals(chart, part, policy, promised):
+                signals[target, what] += [chamber] * (part is not own)
+    alarms = [
+        f"{target}{' in ' * bool(chambers)}{', '.join(chambers)}: {what}"
+        for (target, what), chambers in signals.items()
+    ]
     results = rows.dropna(subset=["actual", "raw"])
     newest, until = units["time"].max(), policy.shelf.until if policy.shelf else np.nan
     summary = {
@@ -105,7 +110,7 @@ def _figures(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) ->
             found |= {"failures": known["actual"].sum(), "expected": known["predicted"].sum()}
         else:
             found["coverage"] = weight @ known["actual"].between(known["low"], known["high"])
-    if skipped and len(audits) and rows["risk"].notna().any():
+    if skipped and len(audits) and (spec.binary or spec.has_limits):
         bad = failed(audits.to_numpy(), spec).sum()
         found["escapes"] = skipped * bad / len(audits)
         found["escapes_at_most"] = skipped * beta.ppf(0.95, bad + 1, len(audits) - bad or 1e-9)
@@ -116,27 +121,21 @@ def _chart(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) -> p
     if policy.normal:
         usual = 2 * policy.normal.false_alarms  # That rate is itself an estimate.
         steps = charts.odds(rows["action"] == "hold", usual, (1 + usual) / 2)
-        return pd.DataFrame({"far more units are held than usual": steps}, rows.index).apply(
-            charts.cusum
-        )
-    rows, uncertainty = rows.dropna(subset=["actual", "raw"]), policy.rules[target].uncertainty
-    if uncertainty:  # An older model has no promise, but it has its validation errors.
-        spread = promised.get("spread") or np.sqrt(np.mean(uncertainty.errors**2))
-        steps = charts.evidence(rows, spread, uncertainty.coverage)
-    else:
-        steps = charts.evidence(rows, np.nan, None)
-    return (steps / promised.get("dependence", 1)).apply(charts.cusum)
+        return charts.cusum(pd.DataFrame({"far more units are held than usual": steps}, rows.index))
+    steps = charts.evidence(rows.dropna(subset=["actual", "raw"]), policy.rules[target], promised)
+    return charts.cusum(steps / promised.get("dependence", 1))
 
 
 def _signals(chart: pd.DataFrame, rows: pd.DataFrame, policy: Policy, promised: dict) -> list[str]:
     time = rows["time"][chart.index]
     batch = (time >= time.max() - 3600 * policy.plan.batch_hours).sum() if policy.shelf else 0
     found = list(chart.columns[(chart.tail(max(LATELY, batch)) >= 1).any()])
-    doubts = rows["doubts"].tail(2 * LATELY)
+    mended = rows["doubts"].str.startswith("no result from") & (rows["time"] <= time.max())
+    doubts = rows["doubts"].mask(mended, "").tail(2 * LATELY)
     share = (doubts != "").mean()
     if len(doubts) >= LEAST_RESULTS and share >= (1 + promised.get("distrusted", 0)) / 2:
         cause = doubts[doubts != ""].str.split("; ").str[0].mode()[0]
-        found.append(f"{share:.0%} of the newest units are not trusted ({cause})")
+        found.append(f"most of the newest units are not trusted ({cause})")
     return found
 
 

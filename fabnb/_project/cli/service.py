@@ -28,6 +28,7 @@ def score(
     output: Annotated[Path, flag("A .csv, .parquet or .xlsx file.", "OUT", "-o", "--output")],
     file: Annotated[str | None, typer.Argument(help="The table of new units.")] = None,
     traces: Annotated[list[str] | None, flag("Trace files, quoted. Repeatable.", "GLOB")] = None,
+    maps: Annotated[Path | None, flag("Also write each site's prediction.", "FILE")] = None,
     log: LogFile = None,
     no_log: Annotated[bool, typer.Option("--no-log", help="Neither read nor write a log.")] = False,
     encoding: Encoding = None,

@@ -35,7 +35,9 @@ def model_for(name: str, flags: dict[str, Any]) -> Scorer:
 def score_file(
     name: str, file: str | None, traces: list[str], output: Path, flags: dict[str, Any]
 ) -> str:
-    check_ending(output)
+    outputs = [output, *filter(None, [flags.get("maps")])]
+    for path in outputs:
+        check_ending(path)
     if flags["log"] and flags["no_log"]:
         raise InputError("Give --log or --no-log, not both.")
     scorer, table = model_for(name, flags), [file] if file else []
@@ -44,16 +46,21 @@ def score_file(
     for pattern in traces:
         with suppress(InputError):  # A day without units has no trace files.
             inputs += expand([pattern], Path())
-    if output.resolve() in {path.resolve() for path in inputs}:
-        raise InputError(f"{output} is one of the input files. Choose another name for -o.")
+    for path in outputs:
+        if path.resolve() in map(Path.resolve, inputs):
+            raise InputError(f"{path} is one of the input files. Choose another name for it.")
+        inputs.append(path)
     scored = scorer.predict(table, traces or None, log=log)
     write_table(scored, output)
+    for path in outputs[1:]:
+        write_table(scored if scored.empty else scorer.maps(scored), path)
     if scored.empty:
         return f"{scored.attrs['audit']} Wrote only the header to {output}."
 
     counts = scored["action"][: len(scored) // len(scorer.rules)].value_counts()
     actions = ", ".join(f"{count:,} {action}" for action, count in counts.items())
-    doubts = scored.loc[~scored["trusted"], "doubts"].str.split("; ").explode().value_counts()
+    doubted = ~scored["trusted"] & scored["target"].isin(scorer.layout.deciding)
+    doubts = scored.loc[doubted, "doubts"].str.split("; ").explode().value_counts()
     lines = [scored.attrs["audit"], f"Wrote {len(scored):,} rows to {output}: {actions}."]
     lines += [f"  Not trusted, {count:,}: {why}" for why, count in doubts.head(5).items()]
     if scored["basis"].eq("skipping not proven").any():

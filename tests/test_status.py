@@ -1,0 +1,268 @@
+"""Living with a model: its status, its versions, and retraining from its log."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from studies import RESULT, THICK, built, wafers
+from typer.testing import CliRunner
+
+import fabnb
+from fabnb._project.cli import app
+from fabnb.decisions.versions import Versions
+
+OLD = wafers(640, per_day=16)
+NEW = wafers(480, seed=9, day=40, per_day=16)
+BLIND = NEW.drop(columns=["Thick", "Result"])
+PLAN = {"budget": 0.3, "batch_hours": 240, "skip_unproven": True}
+
+
+def trial_of(frame, **options):
+    return built(frame, THICK, PLAN, models=["linear"], **options)[0]
+
+
+@pytest.fixture(scope="module")
+def trial():
+    return trial_of(OLD)
+
+
+@pytest.fixture(scope="module")
+def model(trial):
+    return trial.refit()[0]
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "logs" / "study.sqlite"
+
+
+def status_after(model, log, errors):
+    """Results that miss the predictions by these errors."""
+    scores = model.predict(BLIND[: len(errors)], log=log)
+    model.record(NEW[["Wafer"]][: len(errors)].assign(Thick=scores["predicted"] + errors), log=log)
+    return model.status(log=log)
+
+
+def test_the_figures_are_those_of_the_scores_and_results(model, log):
+    scores = model.predict(BLIND, log=log).assign(actual=NEW["Thick"])
+    model.record(NEW[["Wafer", "Thick"]], log=log)
+    status = model.status(log=log)
+    assert status.summary["state"] == "healthy" and status.summary["drifting_sensors"] == {}
+    assert status.summary["model_age_days"] == pytest.approx(30)
+    for chamber, found in status.figures.set_index("chamber").iterrows():
+        own = scores if chamber == "all" else scores[scores["chamber"] == chamber]
+        error = (own["actual"] - own["predicted"])[own["trusted"]]
+        assert found["rmse"] == pytest.approx((error**2).mean() ** 0.5, rel=1e-4)
+        assert found["bias"] == pytest.approx(error.mean(), abs=1e-4)
+        assert found["measured"] == pytest.approx((own["action"] != "skip").mean())
+        assert found["coverage"] == pytest.approx(0.9, abs=0.06)
+        assert found["rmse_promised"] == pytest.approx(0.4, rel=0.15)
+        assert found["rmse_moving_average"] > 1
+
+
+def test_escapes_are_estimated_from_the_audits(model, log):
+    scores = model.predict(BLIND, log=log)
+    audits = scores[scores["basis"] == "random audit"]
+    results = NEW.loc[audits.index, ["Wafer"]].assign(Thick=100.0)
+    results.iloc[:2, 1] = 103
+    model.record(results, log=log)
+    found, skipped = model.status(log=log).figures.iloc[0], (scores["action"] == "skip").sum()
+    assert found["escapes"] == pytest.approx(2 * skipped / len(audits))
+    assert found["escapes"] < found["escapes_at_most"] < skipped / 2
+
+
+@pytest.mark.parametrize(
+    ("errors", "alarm"),
+    [
+        (np.random.default_rng(0).normal(0.8, 0.4, 15), "results run above"),
+        (np.resize([1.0, -1.0], 10), "outside the intervals"),
+        (np.where(np.arange(40) % 13 == 12, 0.05, -0.05), "a run of results is below"),
+        (np.append(np.resize([0.3, -0.3], 30), [900, 0.1]), None),  # A typo.
+    ],
+)
+def test_the_charts_signal_a_fault_and_not_a_typo(model, log, errors, alarm):
+    alarms = status_after(model, log, errors).summary["alarms"]
+    assert any(alarm in text for text in alarms) if alarm else not alarms
+
+
+def test_an_alarm_names_its_chamber_and_ends_after_the_fault(model, log):
+    faulty = (NEW["Tool"] == "B") & (NEW.index < 60)
+    errors = np.random.default_rng(1).normal(0, 0.35, len(NEW)) + faulty
+    alarms = " ".join(status_after(model, log, errors[:60]).summary["alarms"])
+    assert "Thick in B" in alarms and "Thick in A" not in alarms
+    assert status_after(model, log.with_name("longer"), errors).summary["state"] == "healthy"
+
+
+@pytest.mark.parametrize("fault", ["none", "more fail", "others fail"])
+def test_a_pass_fail_model_is_watched_too(log, fault):
+    model = built(OLD, RESULT, PLAN, models=["linear"])[0].model
+    results, rng = NEW["Result"], np.random.default_rng(0)
+    results = {
+        "none": results,
+        "more fail": results.mask(rng.random(len(NEW)) < 0.25, "Fail"),
+        "others fail": rng.permutation(results),
+    }[fault]
+    model.predict(BLIND, log=log)
+    model.record(NEW[["Wafer"]].assign(Result=results), log=log)
+    assert model.status(log=log).summary["state"] == ("healthy" if fault == "none" else "alarm")
+
+
+def test_a_moved_sensor_is_named_and_a_dead_one_raises_an_alarm(model, log):
+    model.predict(BLIND[:200].assign(Flow=BLIND["Flow"] + 3.5), log=log)
+    summary = model.status(log=log).summary
+    assert summary["state"] == "too little to tell"
+    assert summary["drifting_sensors"] == {"Flow": pytest.approx(1.75, abs=0.3)}
+    model.predict(BLIND[200:250].assign(Temp=400.0), log=log)
+    assert "dead sensor Temp" in model.status(log=log).summary["alarms"][0]
+
+
+def test_two_passes_in_one_file_keep_their_own_results(model, log):
+    passes = [BLIND[:3], BLIND[:3].assign(Time=BLIND["Time"] + pd.Timedelta(days=2))]
+    for each in passes:
+        model.predict(each, log=log)
+    results = pd.concat([passes[1].assign(Thick=100.0), passes[0].assign(Thick=103.0)])
+    assert "6 added" in model.record(results[["Wafer", "Time", "Thick"]], log=log)
+    assert [set(model.predict(each, log=log)["actual"]) for each in passes] == [{103}, {100}]
+
+
+def test_an_empty_day_is_no_error(model, log, tmp_path):
+    BLIND[:0].to_csv(tmp_path / "none.csv", index=False)
+    for empty in (BLIND[:0], tmp_path / "none.csv"):
+        scores = model.predict(empty, log=log)
+        assert scores.empty and list(scores) == list(model.predict(BLIND[:1]))
+        assert "no results" in model.record(empty, log=log)
+
+
+def test_the_log_joins_the_data_as_it_stood_at_a_time(model, log):
+    model.predict(pd.concat([OLD[-20:], NEW[:200]]).drop(columns=["Thick", "Result"]), log=log)
+    model.record(pd.concat([OLD[-20:], NEW[:200]]), log=log)
+    with sqlite3.connect(log) as database:
+        database.execute("UPDATE decisions SET scored_at = '2026-03-01T10:00:00Z'")
+        database.execute("UPDATE results SET recorded_at = '2026-03-01T23:00:00Z'")
+    model.predict(NEW.assign(Thick=NEW["Thick"] + 1, Flow=NEW["Flow"] + 1), log=log)  # Later.
+
+    def study(frame, **options):
+        roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "chamber": "Tool", "targets": THICK}
+        return fabnb.analyse(frame.drop(columns="Result"), **roles, **options, delay_hours=2).study
+
+    waiting = OLD.assign(Thick=OLD["Thick"][:-10])
+    joined = study(waiting, log=log, log_until="2026-03-01")
+    exported = study(pd.concat([OLD, NEW[:200]], ignore_index=True))
+    np.testing.assert_array_equal(joined.values, exported.values)
+    pd.testing.assert_frame_equal(joined.targets, exported.targets)
+    pd.testing.assert_frame_equal(joined.context, exported.context)
+    columns = ["unit", "lot", "chamber", "time", "split"]
+    pd.testing.assert_frame_equal(joined.units[columns], exported.units[columns])
+    assert len(study(OLD, log=log, log_until="latest")) == len(OLD) + len(NEW)
+    with pytest.raises(fabnb.InputError, match="no unit that was scored by then"):
+        study(OLD, log=log, log_until="2026-02-28")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    (tmp_path / "params.yaml").touch()
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def build(root, trial):
+    """What `prepare` and `evaluate` leave behind, and the offer that follows."""
+    results, study = root / "results/study", trial.study
+    study.save(results / "prepare/study")
+    rows = study.units[["unit", "lot", "split", "weight"]].reset_index(names="row")
+    rows = rows.assign(target="Thick", actual=study.targets["Thick"])
+    (results / "evaluate").mkdir(exist_ok=True)
+    rows["predicted"] = trial.model.champion.predict(study, study)[:, 0]
+    rows.to_parquet(results / "evaluate/champion.parquet")
+    trial.refit()[0].save(results / "model")
+    Versions(root, "study").offer()
+    return fabnb.load(results / "model").version
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("frame", "takes_over", "why"),
+    [
+        (OLD.assign(Thick=OLD["Thick"].sample(frac=1, random_state=0).values), False, "not usable"),
+        (OLD.drop(columns="Pressure"), False, "clearly worse"),
+        (OLD.assign(Thick=OLD["Thick"] + 0.01), False, "640 of 640 earlier results changed"),
+        (OLD.drop(columns="Flow"), True, "no clear difference"),
+        (NEW.assign(Thick=NEW["Thick"] + 1), True, "clearly better"),
+        (NEW.assign(Thick=NEW["Thick"] + (NEW.index < 330) * 0.7), False, "clearly worse"),
+    ],
+)
+def test_a_build_takes_over_unless_it_is_unusable_or_worse(project, trial, frame, takes_over, why):
+    first, second = build(project, trial), build(project, trial_of(frame))
+    assert fabnb.load("study").version == (second if takes_over else first)
+    assert why in command("models", "study").output
+    command("use", "study", second[:6])
+    assert fabnb.load("study").predict(BLIND[:1])["model"][0] == second
+
+
+def test_neither_an_experiment_nor_the_same_build_undoes_a_rollback(project, trial, monkeypatch):
+    other = trial_of(OLD.drop(columns="Flow"))
+    first, second = build(project, trial), build(project, other)
+    command("use", "study", "previous")
+    with monkeypatch.context() as patch:
+        patch.setenv("DVC_EXP_BASELINE_REV", "abc")
+        build(project, trial_of(OLD[:600]))
+    assert fabnb.load("study").version == first
+    assert build(project, other) == second and fabnb.load("study").version == first
+    with pytest.raises(fabnb.InputError, match="no single version"):
+        command("use", "study", "../x")
+    (project / "versions/study" / second / "model.json").write_text("{")
+    with pytest.raises(fabnb.InputError, match="cut off"):
+        command("use", "study", second)
+    assert fabnb.load("study").version == first
+
+
+def test_a_project_without_versions_scores_and_keeps_its_model(project, model):
+    model.save(project / "results/study/model")
+    before = fabnb.load("study").version
+    assert json.loads(command("status", "study", "--json").output)["state"] == "too little to tell"
+    assert before in command("models", "study").output
+    build(project, trial_of(OLD.assign(Thick=OLD["Thick"].to_numpy()[::-1])))
+    assert fabnb.load("study").version == before
+
+
+KILLED = """
+import itertools, os, shutil, sys
+from pathlib import Path
+from fabnb._project.commands.service import use_version
+from fabnb.decisions.scorer import load
+
+history = Path("versions/study/history.json").read_bytes()
+newest = Path("versions/study", load("results/study/model").version)
+for last in itertools.count():
+    Path("versions/study/history.json").write_bytes(history)
+    shutil.rmtree(newest, ignore_errors=True)
+    if not (child := os.fork()):
+        lines = itertools.count()
+        def trace(frame, event, _):
+            if frame.f_code.co_filename.endswith(("versions.py", "files.py")):
+                return os._exit(9) if next(lines) == last else trace
+        sys.settrace(trace)
+        use_version("study", "newest")
+        os._exit(0)
+    killed = os.waitpid(child, 0)[1]
+    print(load("study").version)
+    if not killed:
+        break
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It forks.")
+def test_a_switch_that_is_killed_at_any_line_leaves_one_whole_version(project, trial):
+    first = build(project, trial)
+    trial.model.save(project / "results/study/model")
+    second = fabnb.load(project / "results/study/model").version
+    served = subprocess.check_output([sys.executable, "-c", KILLED], text=True).split()
+    assert len(served) > 50 and served[0] == first and served[-1] == second
+    assert served == sorted(served, key=[first, second].index)
