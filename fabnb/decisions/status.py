@@ -42,7 +42,8 @@ def status(policy: Policy, log: Log) -> Status:
         rows = rows[rows["target"].isin([*policy.layout.deciding, *policy.layout.maps])]
         units = rows.drop_duplicates("decision")
         drifting = _drifting(policy, units[-NEWEST_UNITS:], log) if len(units) else None
-    figures, drawn, signals = [], [], defaultdict(list)
+    figures, drawn = [], []
+    signals: dict[tuple, list[str]] = defaultdict(list)
     for target, own in rows.groupby("target", sort=False):
         promised = policy.provenance.get("promised", {}).get(target, {})
         own = own.assign(peer=_moving_average(own, policy))
