@@ -78,7 +78,7 @@ def _takes(option: str, value: object) -> bool:
     return True
 
 
-def compiled(function: Callable[..., Any], *shapes: Any) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], *shapes: Any) -> Any:
     """Compiles a function of float32 arrays when it is first called. On TensorFlow one graph
     serves every `None` size. A list of shapes stands for a tuple of arrays."""
     if IS_JAX:
@@ -106,6 +106,7 @@ def compiled(function: Callable[..., Any], *shapes: Any) -> Callable[..., Any]:
             context().function_call_options.config_proto_serialized = UNOPTIMISED
             return run.call_preflattened(flat)
 
+    with_own_options.graph = graph  # type: ignore[attr-defined]
     return with_own_options
 
 
