@@ -42,7 +42,9 @@ def export(spec: Spec) -> str:
         model = converted.make_model("")
         model.doc_string = json.dumps({"spec": repr(spec), "inputs": inputs, "packs": packs})
         graph = base64.b64encode(zlib.compress(model.SerializeToString())).decode()
-        np.testing.assert_allclose(predict(spec, weights, values, mask, graph), expected, 1e-3, 1e-4)
+        np.testing.assert_allclose(
+            predict(spec, weights, values, mask, graph), expected, 1e-3, 1e-4
+        )
     except Exception as error:
         logging.warning("Scoring with this %s will need Keras: %s", spec.architecture, error)
         return ""
@@ -55,13 +57,15 @@ def predict(
     """`[n, targets]` outputs: by `graph` if it was made for this `spec`, and otherwise by Keras."""
     spec.check(values, mask)
     session, about = _session(graph) if graph and len(values) else (None, {})
-    if about.get("spec") != repr(spec):
+    if not session or about["spec"] != repr(spec):
         from fabnb.networks import inference
 
         return inference.predict(spec, weights, values, mask)
     # What the weights lack are the flags that only training sets.
-    parts = ([[], *(weights.get(name, 0) for name in names)] for names in about["packs"])
-    packed = [np.concatenate(each, axis=None, dtype="float32") for each in parts]
+    packed = [
+        np.concatenate([[], *(weights.get(name, 0) for name in names)], None, dtype="float32")
+        for names in about["packs"]
+    ]
     outputs = []
     for start in range(0, len(values), CHUNK_ROWS):
         chunk = [np.asarray(rows[start : start + CHUNK_ROWS], "float32") for rows in (values, mask)]
