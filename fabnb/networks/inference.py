@@ -50,6 +50,11 @@ def _packed(spec: Spec, weights: Weights) -> tuple[Tensor, Tensor]:
 
 def predict(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """`[n, targets]` logits or standardised measurements."""
+    return with_hidden(spec, weights, values, mask)[:, : spec.targets]
+
+
+def with_hidden(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The outputs, followed by the last hidden layer."""
     spec.check(values, mask)
     return in_chunks(partial(program_for(spec).outputs, *_packed(spec, weights)), values, mask)
 

@@ -106,16 +106,18 @@ class Program:
         return keras.StatelessScope(bound)
 
     def forward(self, parameters: Tensor, statistics: Tensor, *inputs: Tensor) -> Tensor:
-        """`inputs` are the values and their mask."""
+        """The outputs, then the last hidden layer. `inputs` are the values and their mask."""
         with self._scope(parameters, statistics):
-            return self.network(inputs, training=False)
+            return self.network(inputs, training=False, hidden=True)
 
     def sensitivity(self, target: Tensor, *arguments: Tensor) -> Tensor:
         """The gradient, by the values, of the output of `forward` that a one-hot `target` picks."""
         *weights, values, mask = arguments
 
         def output(values: Tensor) -> tuple[Tensor, None]:
-            return ops.sum(self.forward(*weights, values, mask) * target), None
+            return ops.sum(
+                self.forward(*weights, values, mask)[:, : self.spec.targets] * target
+            ), None
 
         return backend.gradient(output, values)[0]
 

@@ -101,7 +101,7 @@ class Run:
     def judge(self, outputs: np.ndarray, snapshot: Any) -> float:
         """Scores the stop rows' outputs, keeps `snapshot` if it is the best, returns the loss."""
         binary, literal = self.program.spec.binary, self.schedule.literal
-        targets = np.nan_to_num(self.stop.targets)
+        targets, outputs = np.nan_to_num(self.stop.targets), outputs[:, : len(binary)]
         each = losses(np, outputs.astype(float), targets, binary, literal)
         score = loss = float((each * self.stop_shares).sum())
         if literal and math.isfinite(loss):

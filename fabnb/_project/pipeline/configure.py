@@ -54,6 +54,10 @@ def _from_service(root: Path, stage: str, study: str, settings: Settings) -> dic
     if stage == "service":
         switches = [event for event in Versions(root, study).history if event["by"] == "use"]
         return {"log": log.is_file() and file_hash(log), "switches": switches}
+    if stage == "prepare" and settings.data.log_until:
+        from fabnb.decisions.retraining import extent  # It brings in pandas.
+
+        return {"log": extent(log, settings.data.log_until)}
     return {}
 
 
