@@ -84,7 +84,7 @@ def test_the_month_runs_as_written_and_bad_builds_leave_it_alone(project):
     assert re.findall("Running stage '(.*)'", run("dvc repro evaluate@film")) == ["configure"]
 
     shown = YAML().load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
-    edit(**dict.fromkeys(shown["studies"]["film"]["data"], datetime.now(UTC).date()))
+    edit(**dict.fromkeys(shown["studies"]["film"]["data"], f"{datetime.now(UTC):%Y-%m-%d}"))
     built, review, listing = map(run, RETRAIN)
     second = fabnb.load("film").version
     assert second != first and f"{second} is now in service" in built

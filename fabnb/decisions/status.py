@@ -163,7 +163,7 @@ def _next(summary: dict[str, Any], figures: pd.DataFrame, units: pd.DataFrame) -
         steps.append(
             "Measure every unit, and check the tool and the gauge. If this began with a new "
             "version, go back with `fabnb use`. If the change is here to stay, set "
-            f"`data.log_until` to {now()[:-1]} and run `dvc repro`."
+            f"`data.log_until` to '{now()[:-1]}', with the quotes, and run `dvc repro`."
         )
     if summary["state"] == "too little to tell":
         steps.append("Score units with `fabnb score`, and add their results with `fabnb record`.")
