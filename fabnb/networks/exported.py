@@ -35,7 +35,7 @@ def export(spec: Spec) -> str:
     rng, weights = np.random.default_rng(0), program.initial_weights(0)
     values = rng.random((8, spec.tokens, spec.features), "float32")
     mask = (rng.random((8, spec.tokens)) < 0.8).astype("float32")
-    expected = inference.predict(spec, weights, values, mask)
+    expected = inference.with_hidden(spec, weights, values, mask)
     try:
         # The converter's usual entry point also optimises, which takes three times as long.
         converted = process_tf_graph(traced, opset=18, input_names=inputs, output_names=outputs)
@@ -43,7 +43,7 @@ def export(spec: Spec) -> str:
         model.doc_string = json.dumps({"spec": repr(spec), "inputs": inputs, "packs": packs})
         graph = base64.b64encode(zlib.compress(model.SerializeToString())).decode()
         np.testing.assert_allclose(
-            predict(spec, weights, values, mask, graph), expected, 1e-3, 1e-4
+            forward(spec, weights, values, mask, graph), expected, 1e-3, 1e-4
         )
     except Exception as error:
         logging.warning("Scoring with this %s will need Keras: %s", spec.architecture, error)
@@ -51,16 +51,16 @@ def export(spec: Spec) -> str:
     return graph
 
 
-def predict(
+def forward(
     spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray, graph: str
 ) -> np.ndarray:
-    """`[n, targets]` outputs: by `graph` if it was made for this `spec`, and otherwise by Keras."""
+    """The outputs, then the last hidden layer. Keras runs unless `graph` is this `spec`'s."""
     spec.check(values, mask)
     session, about = _session(graph) if graph and len(values) else (None, {})
     if not session or about["spec"] != repr(spec):
         from fabnb.networks import inference
 
-        return inference.predict(spec, weights, values, mask)
+        return inference.with_hidden(spec, weights, values, mask)
     # What the weights lack are the flags that only training sets.
     packed = [
         np.concatenate([[], *(weights.get(name, 0) for name in names)], None, dtype="float32")
