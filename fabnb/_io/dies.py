@@ -53,7 +53,7 @@ def read_dies(paths: list[Path], headers: Headers, is_alone: bool) -> Batch:
     kind = "soft_bin" if key(data.bin or "") == "soft_bin" else "hard_bin"
     bins = {n: f"{n} {about['bins'].get(f'{kind} {n}', '')}".strip() for n in dies[kind].unique()}
     sites = dies[["x", "y"]].astype(float).assign(row=row, site="", bin=dies[kind].map(bins))
-    sites = sites.assign(test_site=dies["site"].astype("str"), retests=dies["retests"])
+    sites = sites.assign(test_site=dies["first_site"].astype("str"), retests=dies["retests"])
     sites = sites.assign(failed=1.0 - dies["passed"], failed_first=1.0 - dies["first_passed"])
     if results:
         batch.sites = pd.concat(sites.assign(target=n, value=_exact(v)) for n, v in results.items())

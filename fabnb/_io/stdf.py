@@ -16,7 +16,7 @@ from fabnb._io.files import expand
 from fabnb.errors import InputError
 
 COLUMNS = ["lot", "wafer", "x", "y", "site", "hard_bin", "soft_bin", "passed", "retests"]
-DETAILS = ["first_passed", "part", "time", "finished", "tester", "probe_card"]
+DETAILS = ["first_passed", "first_site", "part", "time", "finished", "tester", "probe_card"]
 ABOUT = ["MIR", "MRR", "SDR", "WIR", "WRR", "HBR", "SBR", "PIR", "PRR"]
 NO_COORDINATE, NO_BIN = -32768, 65535
 RETEST, FAILED, UNJUDGED = 0x01, 0x08, 0x10  # Bits of PART_FLG.
@@ -45,7 +45,7 @@ def read_stdf(path: str | Path | list[str], details: bool = False) -> pd.DataFra
     die = parts.groupby([*keys, parts["part"].mask(placed)], dropna=False, sort=False).ngroup()
     tests = parts.groupby(die)
     parts["retests"], parts["time"] = tests.cumcount(), tests["time"].transform("first")
-    parts["first_passed"] = tests["passed"].transform("first")
+    parts[["first_passed", "first_site"]] = tests[["passed", "site"]].transform("first")
     parts["part"] += (" #" + fresh.astype(str)).where(~placed & (fresh > 1), "")
     last = parts.groupby(die).tail(1).sort_index()
 

@@ -25,11 +25,12 @@ def read_tables(
 ) -> list[Part]:
     """Files that share most of their readings continue one table. Others are joined to it."""
     shared = {name for name, role in columns.roles.items() if role != "target"}
-    tables: dict[frozenset[str], list[Batch]] = {}
+    tables: dict[tuple[frozenset[str], bool], list[Batch]] = {}
     for batch in batches:
         own = frozenset(batch.names.keys() - shared if columns.data.id else ())
-        alike = (names for names in tables if 2 * len(own & names) > min(len(own), len(names)))
-        tables.setdefault(next(alike, own), []).append(batch)
+        by_site = any(name in batch for name in [*columns.data.site, columns.data.x])
+        alike = (other for other, _ in tables if 2 * len(own & other) > min(len(own), len(other)))
+        tables.setdefault((next(alike, own), by_site), []).append(batch)
     return [_read_table(table, columns, schema, kinds) for table in tables.values()]
 
 
@@ -138,6 +139,7 @@ def one_per_unit(rows: Part, columns: Columns, passes: bool = False) -> Part:
     if has_sites:
         tests = places[~is_copy].groupby(level=[0, 1])
         places = tests.last().assign(retests=tests.size() - 1)
+        places.update(tests.first().filter(["test_site"]))  # A retest often moves to another.
         rows.sites = site_rows(places, by_site.last(), by_site.first(), data, wide)
         means = rows.sites.groupby(["target", "unit"])["value"].mean()
         for name in set(wide.values()) & set(rows.sites["target"]):

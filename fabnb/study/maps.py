@@ -46,7 +46,10 @@ class SiteMap(BaseModel, ser_json_inf_nan="constants"):
         values = fitted.measured(sites).to_numpy()
         values = values[:: len(values) // 1000 + 1]
         gaps, shapes = np.isnan(values), values - np.nanmean(values, axis=1, keepdims=True)
-        estimate = np.zeros_like(shapes) + pd.DataFrame(shapes).mean().fillna(0).to_numpy()
+        usual = pd.DataFrame(shapes).median().fillna(0).to_numpy()
+        reach = 3 * np.nanquantile(np.abs(shapes - usual), 0.99)  # A typo is no pattern.
+        shapes = shapes.clip(usual - reach, usual + reach)
+        estimate = usual
         for _ in range(8 if gaps.any() else 1):
             filled = np.where(gaps, estimate, shapes)
             level = filled.mean(axis=1, keepdims=True)
@@ -57,7 +60,7 @@ class SiteMap(BaseModel, ser_json_inf_nan="constants"):
             clear = (sizes > noise * np.median(sizes)) & (sizes**2 > LEAST_SHARE * sizes @ sizes)
             count = min(int((clear & (sizes > 1e-9 * np.nanstd(values))).sum()), MOST_PATTERNS)
             estimate = level + typical + (units * sizes)[:, :count] @ patterns[:count]
-        signs = np.sign((patterns[:count] ** 3).sum(axis=1, keepdims=True) + 1e-9)
+        signs = np.where(patterns[:count] @ typical < 0, -1, 1)[:, None]  # More of the usual shape.
         fitted.typical = typical.tolist()
         fitted.patterns = (patterns[:count] * signs * np.sqrt(len(typical))).tolist()
         return fitted
@@ -67,7 +70,7 @@ class SiteMap(BaseModel, ser_json_inf_nan="constants"):
         from scipy.spatial import KDTree
 
         sites, places = self._own(sites), self._index()
-        known, points = places.to_frame()[["x", "y"]].to_numpy(), sites[["x", "y"]].to_numpy()
+        known, points = places.to_frame()[["x", "y"]].to_numpy(float), sites[["x", "y"]].to_numpy()
         if np.isnan(known).any():
             place = places.get_level_values("site").get_indexer(sites["site"])
         else:

@@ -97,7 +97,9 @@ class Study:
         targets, specs = self.targets.copy(), dict(self.layout.targets)
         for own in maps.values():
             for name, values in own.summarised(self._sites).items():
-                targets[name] = values.reindex(self.units["unit"]).to_numpy(float)
+                found = values.reindex(self.units["unit"]).to_numpy(float)
+                # Units from a scoring log have these targets already, and no sites.
+                targets[name] = np.where(np.isnan(found), targets.get(name, np.nan), found)
                 spec, mean = specs.setdefault(name, Target()), targets[own.target]
                 if name in own.extremes:
                     # A mean that came without its sites shows a failure, but never a pass.

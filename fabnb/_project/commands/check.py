@@ -93,12 +93,12 @@ def _note_small_test(study: Study, settings: Settings, audit: Audit) -> None:
     tested = study.units["split"] == "test"
     if settings.domains.sources:
         tested &= study.units["domain"].isin(settings.domains.sources)
-    for name, target in study.layout.targets.items():
+    for name in study.layout.deciding:
         results = study.targets[name][tested].dropna()
         lots = ("lots", study.units["lot"][results.index].nunique(), LEAST_LOTS)
         for what, count, least in [
             lots,
-            ("failures", results.sum(), LEAST_FAILURES * target.binary),
+            ("failures", results.sum(), LEAST_FAILURES * study.layout.targets[name].binary),
         ]:
             if least and count < least:
                 audit.note(

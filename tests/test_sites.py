@@ -1,0 +1,136 @@
+"""Sites are kept, whether rows or columns, and limits apply to each of them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from studies import notebook_methods
+from testers import X, Y, metrology, sorted_dies
+
+import fabnb
+from fabnb import InputError
+
+LOG, SITES = metrology()
+TABLE = LOG.merge(SITES)
+CD = SITES.groupby("Wafer")["CD"]
+ROLES = {"id": "Wafer", "lot": "Lot", "time": "Time", "split": {"folds": 1}}
+LIMITS = {"lower": 98.5, "upper": 102.0}
+WIDE = LOG.join(SITES.pivot(index="Wafer", columns="Site", values="CD").add_prefix("CD_"), "Wafer")
+
+
+def analysed(table=TABLE, limits=LIMITS, **roles):
+    roles = roles or {"x": "X", "y": "Y", "site": "Site"}
+    return fabnb.analyse(table, targets={"CD": limits}, **ROLES, **roles)
+
+
+@pytest.fixture(scope="module")
+def model():
+    analysis = analysed(x="X", y="Y", site="Site", plan={"budget": 0.3, "skip_unproven": True})
+    fitted = analysis.fit_forward(analysis.baselines()["linear"])
+    constant = analysis.fit_forward(analysis.baselines()["constant"])
+    tables = map(analysis.predict_forward, ["linear", "constant"], [fitted, constant])
+    choice = analysis.choose_champion(pd.concat(tables, ignore_index=True), {"linear": fitted[-1]})
+    return analysis.run_trial(choice).model
+
+
+@pytest.mark.parametrize(
+    ("table", "roles"),
+    [
+        (TABLE.drop(columns="Site"), {"x": "X", "y": "Y"}),
+        (TABLE.drop(columns=["X", "Y"]), {"site": "Site"}),
+        (WIDE, {"site": "CD_*"}),
+        (WIDE.assign(CD=CD.mean().round(2).to_numpy()), {"site": "CD_"}),
+    ],
+)
+def test_rows_and_columns_give_the_same_targets(table, roles):
+    study = analysed(table, **roles).study
+    names = ["CD", "CD (spread)", "CD (lowest site)", "CD (highest site)"]
+    np.testing.assert_allclose(study.targets[names], CD.agg(["mean", "std", "min", "max"]))
+    assert study.columns["name"].tolist() == ["Power", "Edge Gas", "Pressure"]
+    assert study.layout.deciding == names[2:] and len(study.sites) == len(SITES)
+    assert [study.layout.targets[name].upper for name in names] == [None, None, None, 102]
+
+
+@pytest.mark.parametrize(("what", "name"), [("mean", "CD"), ("spread", "CD (spread)")])
+def test_limits_can_be_for_the_mean_or_the_spread(what, name):
+    layout = analysed(limits={"upper": 101, "limits_for": what}).study.layout
+    assert layout.deciding == [name] and layout.targets[name].upper == 101
+
+
+def test_a_remeasured_site_and_a_wafers_own_summary_rows():
+    again = TABLE.iloc[[48]].assign(CD=90.0)
+    summaries = TABLE.drop_duplicates("Wafer").assign(Site="Range", X=None, Y=None, CD=2.0)
+    study = analysed(pd.concat([again, TABLE, summaries])).study
+    np.testing.assert_allclose(study.targets["CD (lowest site)"], CD.min())
+    assert study.sites["retests"].sum() == 1
+
+
+@pytest.mark.parametrize("jitter", [0, 3])
+def test_the_pattern_is_the_planted_one_although_sites_are_missing_or_move(jitter):
+    rng = np.random.default_rng(0)
+    table = TABLE.assign(X=TABLE["X"] + jitter * rng.normal(size=len(TABLE)))
+    table.loc[5, "CD"] = 120
+    study = analysed(table.sample(frac=0.7, random_state=0)).study
+    own = study.layout.maps["CD"]
+    radius = np.hypot(*np.array([place[1:] for place in own.places]).T)
+    assert np.corrcoef(own.patterns[0], radius**4)[0, 1] > 0.98
+    assert study.targets["CD (pattern 1)"].corr(LOG["Edge Gas"]) > 0.9
+
+
+def test_no_test_wafer_shapes_a_pattern():
+    study = analysed().study
+    tested = TABLE["Wafer"].isin(study.units.query("split == 'test'")["unit"])
+    tilted = analysed(TABLE.assign(CD=TABLE["CD"] + tested * TABLE["X"] / 100)).study
+    assert tilted.layout.maps == study.layout.maps
+
+
+def test_a_saved_model_gives_the_map_and_the_risk_of_any_site(model, tmp_path):
+    model.save(tmp_path)
+    log, sites = metrology(300, seed=1)
+    scores = (model := fabnb.load(tmp_path)).predict(log.assign(Time=LOG["Time"].max()))
+    mean = scores.query("target == 'CD'").set_index("unit")
+    out = (~sites["CD"].between(*LIMITS.values())).groupby(sites["Wafer"]).any()
+    assert mean["risk"].mean() == pytest.approx(out.mean(), abs=0.04)
+    assert mean["risk"][out].mean() > 0.6 and mean["risk"][~out].mean() < 0.08
+    assert (mean["action"][mean["risk"] > 0.5] == "hold").all()
+    both = model.maps(scores).merge(sites, left_on=["unit", "x", "y"], right_on=["Wafer", "X", "Y"])
+    assert len(both) == len(sites) and (both["predicted"] - both["CD"]).std() < 0.25
+
+
+def test_one_bad_site_holds_a_wafer_whose_mean_is_good(model):
+    wafer = TABLE[TABLE["Wafer"] == "W0199"].assign(CD=np.where(X == X.max(), 102.1, 100))
+    assert set(model.predict(wafer)["basis"]) == {"failed result"}
+    means = model.predict(LOG.tail(2).assign(CD=[100, 103])).query("target == 'CD (highest site)'")
+    assert means["actual"].isna().tolist() == [True, False] and means["action"].iloc[1] == "hold"
+    with pytest.raises(InputError, match="no site"):
+        model.predict(wafer.drop(columns=["Site", "X", "Y"]))
+
+
+def test_a_model_from_before_maps_keeps_its_limits_for_the_mean(model):
+    old = model.intake.layout.model_copy(update={"maps": {}})
+    assert old.deciding == list(old.targets)
+    saved = model.data.model_dump() | {"site": "Site"}
+    assert type(model.data)(**saved).site == ["Site"]
+    assert type(model.data)(**saved | {"site": None}).site == []
+
+
+def test_a_target_that_is_not_the_mean_of_the_site_columns_is_refused():
+    with pytest.raises(InputError, match="not the mean"):
+        analysed(WIDE.assign(CD=CD.std().to_numpy()), site="CD_*")
+    with pytest.raises(InputError, match="no column 'Spot"):
+        analysed(WIDE, site="Spot*")
+
+
+def test_named_sites_take_their_positions():
+    positions = {f"cd_{i + 1}": place for i, place in enumerate(zip(X, Y, strict=True))}
+    sites = analysed(WIDE, site="CD_*", positions=positions).study.sites
+    np.testing.assert_array_equal(sites.query("unit == 'W0003'").sort_values("x")["x"], np.sort(X))
+
+
+@pytest.mark.parametrize(("edge", "bad_site"), [(0, 0), (0.2, 0), (0, 0.05)])
+def test_the_chapter_tells_an_edge_from_a_bad_test_site(edge, bad_site):
+    chapter, dies = notebook_methods("maps"), sorted_dies(100, 0, edge, bad_site)[1]
+    rows = dies.rename(columns={"Wafer": "unit", "Lot": "lot", "site": "test_site"})
+    rows = chapter["on_the_wafer"](rows.assign(value=100.0 * (rows["bin"] > 1)))
+    assert (chapter["edge_finding"](rows)["found"] == "yes") == bool(edge)
+    named = chapter["test_site_findings"](rows).query("found == 'yes'").index
+    assert named.tolist() == [2] * bool(bad_site)
