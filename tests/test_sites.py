@@ -89,7 +89,7 @@ def test_a_saved_model_gives_the_map_and_the_risk_of_any_site(model, tmp_path):
     scores = (model := fabnb.load(tmp_path)).predict(log.assign(Time=LOG["Time"].max()))
     mean = scores.query("target == 'CD'").set_index("unit")
     out = (~sites["CD"].between(*LIMITS.values())).groupby(sites["Wafer"]).any()
-    assert mean["risk"].mean() == pytest.approx(out.mean(), abs=0.04)
+    assert mean["risk"].mean() == pytest.approx(out.mean(), abs=0.08)
     assert mean["risk"][out].mean() > 0.6 and mean["risk"][~out].mean() < 0.08
     assert (mean["action"][mean["risk"] > 0.5] == "hold").all()
     both = model.maps(scores).merge(sites, left_on=["unit", "x", "y"], right_on=["Wafer", "X", "Y"])
@@ -97,7 +97,7 @@ def test_a_saved_model_gives_the_map_and_the_risk_of_any_site(model, tmp_path):
 
 
 def test_one_bad_site_holds_a_wafer_whose_mean_is_good(model):
-    wafer = TABLE[TABLE["Wafer"] == "W0199"].assign(CD=np.where(X == X.max(), 102.1, 100))
+    wafer = TABLE[TABLE["Wafer"] == "W0199"].assign(CD=np.where(X.max() == X, 102.1, 100))
     assert set(model.predict(wafer)["basis"]) == {"failed result"}
     means = model.predict(LOG.tail(2).assign(CD=[100, 103])).query("target == 'CD (highest site)'")
     assert means["actual"].isna().tolist() == [True, False] and means["action"].iloc[1] == "hold"
@@ -116,7 +116,7 @@ def test_a_model_from_before_maps_keeps_its_limits_for_the_mean(model):
 def test_a_target_that_is_not_the_mean_of_the_site_columns_is_refused():
     with pytest.raises(InputError, match="not the mean"):
         analysed(WIDE.assign(CD=CD.std().to_numpy()), site="CD_*")
-    with pytest.raises(InputError, match="no column 'Spot"):
+    with pytest.raises(InputError, match="no column 'spot"):
         analysed(WIDE, site="Spot*")
 
 

@@ -29,7 +29,13 @@ def test_the_counts_of_real_files_match_another_readers():
     for name, parts, passed, measured, functional in [
         ("four_sites.stdf.gz", 400, 398, 82_800, 8400),
         ("d10_1.std", 1, 1, 133, 94),
-        ("multi_pin.stdf.gz", 3, 3, 36, 111),
+        (
+            "multi_pin.stdf.gz",
+            3,
+            3,
+            36 - 6,
+            111 + 3,
+        ),  # Three give only a verdict; three did not run.
     ]:
         found = fabnb.read_stdf(folder / name)
         counts = found.iloc[:, 9:].count()

@@ -106,13 +106,14 @@ def _parts(records: dict[str, pa.Table], path: Path, about: dict[str, Any]) -> p
         for own, way in ((wrr, "forward"), (wir, "backward"))
     )
     name = wafer["WAFER_ID"].replace("", None).fillna(opened["WAFER_ID"])
-    name = name.replace("", None).fillna(opened["START_T"].map("{:.0f}".format, "ignore"))
+    name = name.replace("", None).fillna(opened["START_T"].astype("Int64").astype("str"))
     start = opened["START_T"].fillna(mir["START_T"][0])
     end = np.fmax(wafer["FINISH_T"].fillna(mrr["FINISH_T"][0]), start)
     elapsed = prr["sequence_number"].groupby(start).rank(pct=True) * (end - start)
     flags, starts = _bits(records["PRR"], "PART_FLG"), np.sort(_position(records["PIR"]))
     if (lost := len(starts) - len(prr)) > 0:
         about["notes"].append(f"{path.name}: {lost:,} parts began but have no result record.")
+    numbers = (prr.index.to_series() + 1).astype("str")
     parts = {
         "lot": mir["LOT_ID"][0],
         "wafer": name.astype("str"),
@@ -123,7 +124,7 @@ def _parts(records: dict[str, pa.Table], path: Path, about: dict[str, Any]) -> p
         "soft_bin": prr["SOFT_BIN"].astype("Int64").replace(NO_BIN, pd.NA),
         "passed": np.where(flags & UNJUDGED, prr["HARD_BIN"].isin(good), flags & FAILED == 0),
         "retest": flags & RETEST > 0,
-        "part": prr["PART_ID"].str.strip().replace("", None).fillna(prr.index.to_series() + 1),
+        "part": prr["PART_ID"].str.strip().replace("", None).fillna(numbers),
         "time": pd.to_datetime((start + elapsed).round(3), unit="s"),
         "finished": pd.to_datetime(end, unit="s"),
         "tester": mir["NODE_NAM"][0],
@@ -177,7 +178,7 @@ def _results(
 def _values(
     kind: str, name: str, records: pa.RecordBatch, flags: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
-    if kind == "FTR":
+    if kind == "FTR" or kind == "MPR" and not records["RSLT_CNT"].to_numpy().any():
         yield f"{name} (passed)", np.where(flags & NO_VERDICT, np.nan, flags & TEST_FAILED == 0)
     elif kind == "PTR":
         yield name, np.where(flags & INVALID, np.nan, records["RESULT"].to_numpy(False))
