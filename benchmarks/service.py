@@ -4,11 +4,14 @@
 
 DATA is a folder that `fabnb fetch --from` accepts. The limits are 65 to 160 and the budget is 20%.
 Only the runs that the plan measured are fed back, after their batch. The book is built for each
-batch interval, and the run fails if its replay gives other figures.
+batch interval, and the run fails if its replay gives other figures. `status` is asked after each
+batch. Then, from up to 20 batches in turn, the results are shifted by two standard deviations of the
+errors, to see whether it raises an alarm within 15 of them.
 """
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +25,7 @@ import fabnb
 
 TARGET, LOWER, UPPER, BUDGET = "AVG_REMOVAL_RATE", 65, 160, 0.2
 SMOOTHING = 0.3
+SHIFTS, WITHIN = 20, 15
 
 
 def run(root: Path, *command: str | Path) -> None:
@@ -46,23 +50,59 @@ def exported(root: Path, pattern: str) -> pd.DataFrame:
     return frame.set_axis(frame["WAFER_ID"].astype(str) + "/" + frame["STAGE"])
 
 
-def serve(root: Path, units: pd.DataFrame, hours: float) -> pd.DataFrame:
-    model = fabnb.load(root / "results/cmp/evaluate/evaluated")
-    results = exported(root, "data/cmp/*removalrate.csv")
-    traces = exported(root, "data/cmp/*/CMP-*.csv")
-    log, scored = root / f"every {hours} hours.sqlite", []
-    log.unlink(missing_ok=True)
-    test = units[units["split"] == "test"]
-    for _, batch in test.groupby((test["time"] - test["time"].min()) // (3600 * hours)):
-        table = results.loc[batch.index]
-        scores = model.predict(table.drop(columns=TARGET), traces.loc[batch.index], log=log)
+class Line:
+    """The test runs in batches, with the model as the book tested it."""
+
+    def __init__(self, root: Path, units: pd.DataFrame, hours: float) -> None:
+        self.model, self.units = fabnb.load(root / "results/cmp/evaluate/evaluated"), units
+        self.results = exported(root, "data/cmp/*removalrate.csv")
+        self.traces = exported(root, "data/cmp/*/CMP-*.csv")
+        time = units.loc[units["split"] == "test", "time"]
+        self.batches = [own.index for _, own in time.groupby((time - time.min()) // (3600 * hours))]
+
+    def step(
+        self, number: int, log: Path, shift: float = 0, most: int | None = None
+    ) -> pd.DataFrame:
+        table = self.results.loc[self.batches[number]]
+        scores = self.model.predict(
+            table.drop(columns=TARGET), self.traces.loc[table.index], log=log
+        )
         scores = scores.set_index("unit")
-        if (measured := scores["action"] != "skip").any():
-            model.record(table.loc[scores.index[measured]], log=log)
-        scored.append(scores.assign(batch=len(scored)))
-    return pd.concat(scored).assign(
-        typed=results[TARGET], actual=units["actual"], domain=units["domain"]
-    )
+        measured = table.loc[scores.index[scores["action"] != "skip"][:most]]
+        self.model.record(measured.assign(**{TARGET: measured[TARGET] + shift}), log=log)
+        alarm = self.model.status(log=log).summary["state"] == "alarm"
+        return scores.assign(batch=number, alarm=alarm)
+
+    def serve(self, folder: Path) -> pd.DataFrame:
+        """It leaves a copy of the log as it was after each batch."""
+        scored = []
+        for number in range(len(self.batches)):
+            scored.append(self.step(number, folder / "log"))
+            shutil.copyfile(folder / "log", folder / str(number))
+        truth = {"actual": self.units["actual"], "domain": self.units["domain"]}
+        return pd.concat(scored).assign(typed=self.results[TARGET], **truth)
+
+    def notices(self, after: int, shift: float, folder: Path) -> bool:
+        """Whether there is an alarm within the first results that are shifted."""
+        left = WITHIN
+        for number in range(after + 1, len(self.batches)):
+            scores = self.step(number, folder / str(after), shift, left)
+            left -= (scores["action"] != "skip").sum()
+            if scores["alarm"].any() or left <= 0:
+                return scores["alarm"].any()
+        return False
+
+
+def alarms(served: Line, scores: pd.DataFrame, folder: Path) -> str:
+    """The alarms on the real results, and how many planted shifts raise one."""
+    by_batch = scores.assign(measured=scores["action"] != "skip").groupby("batch")
+    alarm, results = by_batch["alarm"].any(), by_batch["measured"].sum()
+    quiet = alarm.index[~alarm & (results.sum() - results.cumsum() >= WITHIN)]
+    starts = np.unique(quiet[np.linspace(0, len(quiet) - 1, SHIFTS).astype(int)])
+    shift = 2 * (scores["actual"] - scores["predicted"]).std()
+    noticed = sum(served.notices(s, shift * (-1) ** i, folder) for i, s in enumerate(starts))
+    raised = (np.diff(alarm, prepend=0) > 0).sum()
+    return f"{raised} in {results.sum()} results | {noticed} of {len(starts)}"
 
 
 def moving_average(scores: pd.DataFrame, earlier: pd.DataFrame) -> pd.Series:
@@ -82,7 +122,10 @@ def line(root: Path, hours: float) -> str:
     units = pd.read_parquet(prepared / "units.parquet")
     units = units.assign(actual=pd.read_parquet(prepared / "targets.parquet")[TARGET])
     units = units.set_index("unit")
-    scores = serve(root, units, hours)
+    with tempfile.TemporaryDirectory() as folder:
+        served = Line(root, units, hours)
+        scores = served.serve(Path(folder))
+        alarmed = alarms(served, scores, Path(folder))
     measured = scores["action"] != "skip"
     escapes = (~scores["typed"].between(LOWER, UPPER) & ~measured).sum()
     share, distrusted = measured.mean(), 1 - scores["trusted"].mean()
@@ -100,7 +143,7 @@ def line(root: Path, hours: float) -> str:
     return (
         f"| {hours} h | {mse:.1f} | {peer:.1f} | {coverage:.1%} | {share:.1%} | "
         f"{measured[actual.index[failing]].sum()} of {failing.sum()} | {book['beats_random']} | "
-        f"{distrusted:.1%} |"
+        f"{distrusted:.1%} | {alarmed} |"
     )
 
 
@@ -117,8 +160,8 @@ def main() -> None:
         lines = [line(root, hours) for hours in (24, 4)]
     print(
         "| Batch | MSE | Moving average's MSE | 90% interval covers | Measured | Caught "
-        "| Beats random | Not trusted |",
-        "|---" * 8 + "|",
+        "| Beats random | Not trusted | Alarms | Shifts noticed |",
+        "|---" * 10 + "|",
         *lines,
         sep="\n",
     )
