@@ -5,8 +5,8 @@
 DATA is a folder that `fabnb fetch --from` accepts. The limits are 65 to 160 and the budget is 20%.
 Only the runs that the plan measured are fed back, after their batch. The book is built for each
 batch interval, and the run fails if its replay gives other figures. `status` is asked after each
-batch. Then, from up to 20 batches in turn, the results are shifted by two standard deviations of the
-errors, to see whether it raises an alarm within 15 of them.
+batch. Then, from up to 20 batches in turn, the results are shifted by two standard deviations of
+the errors, to see whether it raises an alarm within 15 of them.
 """
 
 import argparse

@@ -11,7 +11,6 @@ def write_run(root, seed, usable, roc_auc, recall):
     scores = {"roc_auc": roc_auc, "recall": recall}
     metrics = {name: {"value": value, "low": 0.7, "high": 0.9} for name, value in scores.items()}
     metrics |= {"models": {"forest": roc_auc}, "validation": {"forest": recall}}
-    metrics["model_intervals"] = {"forest": {"low": 0.5, "high": 0.85}}
     (root / "params.yaml").write_text(f"seed: {seed}\nbackend: jax\n")
     (root / "results/line/metrics.json").write_text(
         json.dumps({"a|b": {"usable": usable, "champion": "forest", **metrics}})
@@ -35,16 +34,16 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_diff_tells_real_moves_from_noise(project):
-    assert describe_changes(project, "HEAD").count("No change.") == 3
+def test_diff_lists_changes_and_calls_no_unpaired_one_significant(project):
+    assert describe_changes(project, "HEAD").count("No change") == 4
     write_run(project, seed=1, usable=False, roc_auc=0.6, recall=0.82)
     rows = [line for line in describe_changes(project, "HEAD").splitlines() if "| `" in line]
     assert rows == [
         "| `seed` | `0` | `1` |",
         r"| `line: a\|b.usable` | `True` | `False` |",
-        r"| `line: a\|b.models.forest` | `0.8` | `0.6` | no (0.5 to 0.85) |",
-        r"| `line: a\|b.recall` | `0.8` | `0.82` | no (0.7 to 0.9) |",
-        r"| `line: a\|b.roc_auc` | `0.8` | `0.6` | **yes** (0.7 to 0.9) |",
+        r"| `line: a\|b.models.forest` | `0.8` | `0.6` |",
+        r"| `line: a\|b.recall` | `0.8` | `0.82` |",
+        r"| `line: a\|b.roc_auc` | `0.8` | `0.6` |",
         r"| `line: a\|b.validation.forest` | `0.8` | `0.82` |",
     ]
 

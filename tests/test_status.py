@@ -192,7 +192,8 @@ def command(*arguments):
     [
         (OLD.assign(Thick=OLD["Thick"].sample(frac=1, random_state=0).values), False, "not usable"),
         (OLD.drop(columns="Pressure"), False, "clearly worse"),
-        (OLD.assign(Thick=OLD["Thick"] + 0.01), False, "640 of 640 earlier results changed"),
+        (OLD.assign(Thick=OLD["Thick"] + 0.5), False, "640 of the 640 results in both"),
+        (OLD.assign(Thick=OLD["Thick"].round(1)), True, "no clear difference"),
         (OLD.drop(columns="Flow"), True, "no clear difference"),
         (NEW.assign(Thick=NEW["Thick"] + 1), True, "clearly better"),
         (NEW.assign(Thick=NEW["Thick"] + (NEW.index < 330) * 0.7), False, "clearly worse"),

@@ -42,18 +42,18 @@ def evidence(rows: pd.DataFrame, rule: Rule, promised: dict[str, float]) -> pd.D
         ((actual - rows[name]) / rows["scale"] / spread).clip(-LARGEST, LARGEST)
         for name in ("raw", "predicted")
     )
-    outside = ~actual.between(rows["low"], rows["high"])
+    misses = odds(~actual.between(rows["low"], rows["high"]), 1 - coverage**1.5, 1 - coverage / 3)
     found = {
         "results run above the predictions": SHIFT * (raw - SHIFT / 2),
         "results run below the predictions": SHIFT * (-raw - SHIFT / 2),
         "errors are larger than promised": error**2 * (1 - WIDER**-2) / 2 - np.log(WIDER),
-        "a run of results is outside the intervals": odds(
-            outside, 1 - coverage**1.5, 1 - coverage / 3
-        ),
         "a run of results is above the predictions": odds(error > 0, 0.5, 0.95),
         "a run of results is below the predictions": odds(error < 0, 0.5, 0.95),
     }
-    return pd.DataFrame(found, rows.index)
+    dependence = promised.get("dependence", 1)
+    # However alike the errors are, ten misses in a row of a 90% interval must signal.
+    runs = {"a run of results is outside the intervals": misses / min(dependence, 1.7)}
+    return (pd.DataFrame(found, rows.index) / dependence).assign(**runs)
 
 
 def odds(happened: pd.Series, usual: pd.Series | float, feared: pd.Series | float) -> np.ndarray:

@@ -16,7 +16,7 @@ from fabnb.decisions.verdict import LEAST_LOTS
 from fabnb.decisions.versions import now
 from fabnb.study.history import history, history_name
 
-MOST_ROWS = 100_000
+MOST_UNITS = 20_000
 LEAST_RESULTS = 15
 LATELY = 30  # A signal stands for this many results, and at least until the next batch's are in.
 NEWEST_UNITS = 200  # Those whose trust and sensors are looked at.
@@ -38,7 +38,8 @@ class Status:
 
 def status(policy: Policy, log: Log) -> Status:
     with log:
-        rows = pd.DataFrame(log.columns(ROWS, policy.version, MOST_ROWS)).sort_values("time")
+        rows = pd.DataFrame(log.columns(ROWS, policy.version, MOST_UNITS * len(policy.rules)))
+        rows = rows.sort_values(["time", "decision"])
         rows = rows[rows["target"].isin([*policy.layout.deciding, *policy.layout.maps])]
         units = rows.drop_duplicates("decision")
         drifting = _drifting(policy, units[-NEWEST_UNITS:], log) if len(units) else None
@@ -60,7 +61,7 @@ def status(policy: Policy, log: Log) -> Status:
         for (target, what), chambers in signals.items()
     ]
     results = rows.dropna(subset=["actual", "raw"])
-    newest, until = units["time"].max(), policy.shelf.until if policy.shelf else np.nan
+    newest, until = (units["time"].max(), policy.shelf.until) if policy.shelf else (np.nan, np.nan)
     summary = {
         "model": policy.version,
         "state": "alarm" if alarms else "healthy",
@@ -68,7 +69,7 @@ def status(policy: Policy, log: Log) -> Status:
         "drifting_sensors": drifting,
         "last_scored": max(units["scored_at"], default=None),
         "model_age_days": (newest - until) / DAY,
-        "newest_result_age_days": (newest - results["time"].max()) / DAY + 0 * until,
+        "newest_result_age_days": (newest - rows.dropna(subset="actual")["time"].max()) / DAY,
         "budget": policy.plan.budget,
     }
     if not alarms and (units if policy.normal else results)["decision"].nunique() < LEAST_RESULTS:
@@ -123,8 +124,8 @@ def _chart(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) -> p
         usual = 2 * policy.normal.false_alarms  # That rate is itself an estimate.
         steps = charts.odds(rows["action"] == "hold", usual, (1 + usual) / 2)
         return charts.cusum(pd.DataFrame({"far more units are held than usual": steps}, rows.index))
-    steps = charts.evidence(rows.dropna(subset=["actual", "raw"]), policy.rules[target], promised)
-    return charts.cusum(steps / promised.get("dependence", 1))
+    known = rows.dropna(subset=["actual", "raw"])
+    return charts.cusum(charts.evidence(known, policy.rules[target], promised))
 
 
 def _signals(chart: pd.DataFrame, rows: pd.DataFrame, policy: Policy, promised: dict) -> list[str]:
@@ -157,9 +158,12 @@ def _drifting(policy: Policy, units: pd.DataFrame, log: Log) -> dict[str, float]
 
 def _next(summary: dict[str, Any], figures: pd.DataFrame, units: pd.DataFrame) -> list[str]:
     steps, budget = [], summary["budget"]
-    if any("not trusted" in alarm for alarm in summary["alarms"]):
-        steps.append("Mend the cause of the distrust. Untrusted units are all measured meanwhile.")
-    if summary["alarms"]:
+    distrust = ["not trusted (" in alarm for alarm in summary["alarms"]]
+    if any(distrust):
+        steps.append(
+            "Mend the cause of the distrust, or retrain. Untrusted units are all measured."
+        )
+    if not all(distrust):
         steps.append(
             "Measure every unit, and check the tool and the gauge. If this began with a new "
             "version, go back with `fabnb use`. If the change is here to stay, set "

@@ -54,7 +54,10 @@ def compare(version: Path, results: Path) -> Iterator[Comparison]:
     rows = rows[rows["target"].isin(study.layout.deciding)]
     then = pd.read_parquet(version / TESTED) if (version / TESTED).exists() else rows[:0]
     then = rows[names].merge(then.drop_duplicates(names, keep=False), "left").set_axis(rows.index)
-    rows["changed"] = (then["actual"] != rows["actual"]).where(then["actual"].notna())
+    rounding = rows.groupby("target")["actual"].transform("std") / 10
+    rows["changed"] = ((then["actual"] - rows["actual"]).abs() > rounding).where(
+        then["actual"].notna()
+    )
     if not old.data.id and rows["changed"].any():  # Row numbers mean other units in another file.
         rows["changed"] = np.nan
     rows["old"] = then["predicted"].where((rows["changed"] == 0) & (then["split"] == "test"))
@@ -63,10 +66,8 @@ def compare(version: Path, results: Path) -> Iterator[Comparison]:
     for target, own in rows.groupby("target", sort=False):
         changed, binary = own["changed"].astype(float), study.layout.targets[target].binary
         worse, text = _paired(own[(own["split"] == "test") & own["old"].notna()], binary)
-        text += f" Its data has {changed.isna().sum():,} new results." * bool(changed.isna().any())
-        text += f" {changed.sum():,.0f} of {changed.count():,} earlier results changed." * bool(
-            changed.any()
-        )
+        if changed.any():
+            text += f" {changed.sum():,.0f} of the {changed.count():,} results in both changed."
         yield Comparison(target, worse or changed.mean() > MOST_CHANGED, text)
 
 

@@ -32,7 +32,7 @@ def describe_changes(root: Path, revision: str) -> str:
         for fault in errors.values() if isinstance(errors, dict) else [errors]:
             if not isinstance(fault, FileNotFoundError):  # A study that has not run yet.
                 raise InputError(f"Cannot compare with {revision}: {fault}")
-    tables: dict[str, list] = {name: [] for name in ("Parameters", "Verdicts", "Other figures")}
+    tables: dict[str, list] = {name: [] for name in ("Parameters", "Verdicts", "Figures")}
     for path, changes in sorted((found[0].get("diff", {}) | found[1].get("diff", {})).items()):
         for key, change in sorted(changes.items()):
             sides, name = [change["old"], change["new"]], key.removesuffix(".value")
@@ -41,49 +41,46 @@ def describe_changes(root: Path, revision: str) -> str:
             elif not key.endswith((".low", ".high")):
                 worded = any(isinstance(side, str | bool) for side in sides)
                 name = f"{PurePath(path).parent.name}: {name}"
-                tables["Verdicts" if worded else "Other figures"].append([name, *sides])
+                tables["Verdicts" if worded else "Figures"].append([name, *sides])
     then = DVCFileSystem(str(root), rev=commit)
     lines = [f"- {_code(s)}: {text}" for s in read_params(root).run for text in _of(s, root, then)]
-    sections = [
-        f"### {title}\n\n"
-        + (
-            markup.table(["", "Before", "After"], [[*map(_code, r)] for r in rows])
-            if rows
-            else "No change."
-        )
-        for title, rows in tables.items()
-    ]
-    sections.insert(1, "### Data and models\n\n" + ("\n".join(lines) or "No change."))
     return markup.page(
         f"## Changes since {_code(revision)}",
-        *sections,
-        "Each of these is on its own build's units, so a difference may come from the data."
-        if tables["Other figures"]
-        else "If `dvc repro` has not run since the edit, run it and compare again.",
+        _section("Parameters", tables["Parameters"]),
+        "### Data and models\n\n" + ("\n".join(lines) or "No change, as of the last `dvc repro`."),
+        _section("Verdicts", tables["Verdicts"]),
+        _section("Figures, each on its own build's units", tables["Figures"]),
     )
 
 
 def _of(study: str, root: Path, then: DVCFileSystem) -> list[str]:
     """DVC's cache has the earlier model, its predictions, and the hashes of its exports."""
-    results, record = root / "results" / study, settings_file(root, f"{study}/prepare")
-    files = [results / "model" / MODEL_FILE, results / "evaluate" / TESTED, record]
-    if not files[0].exists():
+    results = root / "results" / study
+    records = [settings_file(root, f"{study}/{stage}") for stage in ("simulate", "prepare")]
+    if not (model := results / "model" / MODEL_FILE).exists():
         return []
     with tempfile.TemporaryDirectory() as folder:
         try:
-            for file in filter(Path.exists, files):
+            for file in filter(Path.exists, [model, results / "evaluate" / TESTED, *records]):
                 then.get_file(file.relative_to(root).as_posix(), str(Path(folder, file.name)))
         except (DvcException, OSError):
             return ["not compared, since DVC has no build of it for that commit. Try `dvc fetch`."]
-        old, new = (json.loads(file.read_bytes()) for file in (Path(folder, record.name), record))
-        sources = [
-            {*each["exports"].items(), ("the log", str(each.get("log")))} for each in (old, new)
-        ]
-        names = sorted({name for name, _ in sources[0] ^ sources[1]})
-        lines = [f"**the data changed**: {', '.join(map(_code, names[:8]))}."] * bool(names)
-        if Path(folder, MODEL_FILE).read_bytes() != files[0].read_bytes():
+        names = sorted(dict(_sources(Path(folder)) ^ _sources(records[0].parent)))
+        lines = [f"**the data changed** in {', '.join(map(_code, names[:8]))}."] * bool(names)
+        if Path(folder, MODEL_FILE).read_bytes() != model.read_bytes():
             lines += [f"{_code(c.target)}: {c.text}" for c in compare(Path(folder), results)]
     return lines
+
+
+def _sources(folder: Path) -> set[tuple[str, str]]:
+    made, read = (json.loads((folder / f"{s}.json").read_bytes()) for s in ("simulate", "prepare"))
+    others = {"the log": str(read.get("log")), "the simulator": str(made.get("settings"))}
+    return set((read["exports"] | others).items())
+
+
+def _section(title: str, rows: list[list]) -> str:
+    table = markup.table(["Name", "Before", "After"], [[*map(_code, row)] for row in rows])
+    return f"### {title}\n\n{table if rows else 'No change.'}"
 
 
 def _code(value: object) -> str:
