@@ -111,6 +111,18 @@ stages:
         - results/${item}/metrics.json:
             cache: false
 
+  maps:
+    foreach: ${run}
+    do:
+      cmd: python -m fabnb stage maps ${item}
+      deps:
+        - notebooks/maps.ipynb
+        - results/settings/${item}/maps.json
+        - results/${item}/prepare/study
+        - results/${item}/evaluate
+      outs:
+        - results/${item}/maps
+
   explain:
     foreach: ${run}
     do:

@@ -17,6 +17,7 @@ STAGES = {  # Each with its sections of a study's settings.
     "pretrain": {"feedback", "conformer", "domains"},
     "transfer": {"feedback", "conformer", "domains", "transfer"},
     "evaluate": {"about", "feedback", "evaluation", "plan", "advice"},
+    "maps": {"about", "feedback"},
     "explain": {"about", "simulator", "feedback", "advice"},
     "monitor": {"feedback"},
     "service": {"about", "simulator"},
@@ -49,6 +50,7 @@ def applies(root: Path, stage: str, params: "Params", study: str) -> bool:
         return stage in ("prepare", *UNLABELLED)
     return {
         "simulate": settings.simulator is not None,
+        "maps": settings.data.has_sites,
         "hn_transformer": settings.hn_transformer.enabled,
         "pretrain": settings.conformer.enabled and not domains.source_model,
         "transfer": settings.conformer.enabled and bool(domains.sources or domains.source_model),
