@@ -21,7 +21,10 @@ studies:
     simulator:
       scenario: prober_room
     data:
-      files: results/prober_room/simulate/prober_log.csv
+      files: results/prober_room/simulate/probe*.csv  # The log, and the inspected dies.
+      x: Die X
+      y: Die Y
+      test_site: Test Site
       id: Record
       time: Time
       lot: Lot
@@ -63,7 +66,10 @@ studies:
     simulator:
       scenario: prober_hot
     data:
-      files: results/prober_hot/simulate/prober_log.csv
+      files: results/prober_hot/simulate/probe*.csv  # The log, and the inspected dies.
+      x: Die X
+      y: Die Y
+      test_site: Test Site
       id: Record
       time: Time
       lot: Lot
