@@ -97,13 +97,14 @@ def test_an_alarm_names_its_chamber_and_ends_after_the_fault(model, log):
     assert status_after(model, log.with_name("longer"), errors).summary["state"] == "healthy"
 
 
-@pytest.mark.parametrize("fault", ["none", "more fail", "others fail"])
+@pytest.mark.parametrize("fault", ["none", "more fail", "none fail", "others fail"])
 def test_a_pass_fail_model_is_watched_too(log, fault):
     model = built(OLD, RESULT, PLAN, models=["linear"])[0].model
     results, rng = NEW["Result"], np.random.default_rng(0)
     results = {
         "none": results,
         "more fail": results.mask(rng.random(len(NEW)) < 0.25, "Fail"),
+        "none fail": "Pass",
         "others fail": rng.permutation(results),
     }[fault]
     model.predict(BLIND, log=log)

@@ -7,7 +7,8 @@ import pandas as pd
 from fabnb.decisions.policy import Rule
 
 LIMIT = 9.0
-SHIFT, WIDER, ODDS = 1.5, 2.0, 3.0  # In standard deviations, their ratio, and odds of failing.
+SHIFT, WIDER = 1.5, 2.0  # In standard deviations of the promised errors.
+ODDS = {"more": 3, "fewer": 1 / 5}  # Of failing. Too much caution is the lesser fault.
 LARGEST = 3.0  # Standard deviations that one result may count for, so that a typo cannot signal.
 LAGS = 8
 
@@ -28,12 +29,14 @@ def evidence(rows: pd.DataFrame, rule: Rule, promised: dict[str, float]) -> pd.D
     actual = rows["actual"]
     if rule.uncertainty is None:
         risk = rows["predicted"].clip(0.01, 0.99)
-        level = risk.expanding().mean()
         found = {
-            "more units fail than predicted": actual * np.log(ODDS)
-            - np.log1p((ODDS - 1) * rows["raw"]),
-            "risks no longer tell which units fail": odds(actual == 1, risk, level),
+            f"{way} units fail than predicted": actual * np.log(ratio)
+            - np.log1p((ratio - 1) * rows["raw"])
+            for way, ratio in ODDS.items()
         }
+        found["risks no longer tell which units fail"] = odds(
+            actual == 1, risk, risk.expanding().mean()
+        )
         return pd.DataFrame(found, rows.index)
     # An older model has no promise, but it has its validation errors.
     spread = promised.get("spread") or np.sqrt(np.mean(rule.uncertainty.errors**2))
