@@ -29,14 +29,18 @@ class Chart(Stored):
     limits: Array
 
     @classmethod
-    def fit(cls, deviations: np.ndarray, false_alarms: float) -> Self:
+    def fit(cls, values: np.ndarray, deviations: np.ndarray, false_alarms: float) -> Self:
         """Limits come from units that were left out of the fit, in stretches of time."""
         from scipy.stats import chi2
 
-        good = deviations[~_outlying(deviations)]
-        pca, held_out = Pca.of(good), []
+        # A spread is at least what rounding gives, or 1% of a setting that never moved.
+        steps = pd.DataFrame(np.diff(np.sort(values, axis=0), axis=0)).replace(0, np.nan).min()
+        least = (steps / 12**0.5).fillna(pd.DataFrame(np.abs(values)).max() / 100)
+        least = least.replace(0, np.nan).to_numpy(float)
+        good = deviations[~_outlying(deviations, least)]
+        pca, held_out = Pca.of(good, least), []
         for rows in np.array_split(np.arange(len(good)), min(FOLDS, len(good))):
-            others = Pca.of(np.delete(good, rows, axis=0), len(pca.axes))
+            others = Pca.of(np.delete(good, rows, axis=0), least, len(pca.axes))
             held_out.append(others.contributions(good[rows]).sum(axis=2))
         scores, rate = np.hstack(held_out), false_alarms / (2 if len(pca.axes) else 1)
         # Box's scaled chi-square reaches beyond few units. Many show their own tail.
@@ -50,10 +54,10 @@ class Chart(Stored):
         return (self.pca.contributions(deviations).T / self.limits).T
 
 
-def _outlying(deviations: np.ndarray) -> np.ndarray:
+def _outlying(deviations: np.ndarray, least: np.ndarray) -> np.ndarray:
     """Bad units hide each other, so they are judged by a model of winsorised readings."""
     most = pd.DataFrame(np.abs(deviations)).quantile(0.85).to_numpy()
-    scores = Pca.of(deviations.clip(-most, most)).contributions(deviations).sum(axis=2).T
+    scores = Pca.of(deviations.clip(-most, most), least).contributions(deviations).sum(axis=2).T
     # This fence moves out with the tail, so it cuts off a few bad units and not a long tail.
     median, high = np.quantile(scores, [0.5, 0.85], axis=0) + 1e-9
     return (scores > high * (high / median) ** FENCE).any(axis=1)
@@ -120,7 +124,7 @@ class Normal(Model):
         chart, charts = pd.factorize(domain.mask(small), use_na_sentinel=False)[0], []
         for number in range(chart.max(initial=-1) + 1):
             rows = (chart == number) | (np.sum(chart == number) < FEW_UNITS / 2)
-            charts.append(Chart.fit(deviations[rows], self.false_alarms))
+            charts.append(Chart.fit(values[rows], deviations[rows], self.false_alarms))
         domains = dict(zip(domain, chart.tolist(), strict=True))
         return self.model_copy(update={"levels": levels, "charts": charts, "domains": domains})
 
