@@ -8,6 +8,7 @@ import pandas as pd
 
 from fabnb._io.values import key
 from fabnb.decisions.plausible import bulk
+from fabnb.models.pca import Pca
 from fabnb.study.encoding import SAMPLE_ROWS
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
@@ -20,8 +21,11 @@ SENSOR_GAP = 5.0  # Wider than for results, since sensors have long tails.
 LEAST_REACH = 3.0  # Ranges beyond its training data that even an unused sensor may not go.
 
 
-class Usual(Stored):
-    """One domain's training data, per column of `Study.table`."""
+class Usual(Pca):
+    """One domain's training data, per column of `Study.table`.
+
+    It keeps no components, since real sensors drift apart without harm to a prediction.
+    """
 
     present: Array
     varying: Array  # Share of units whose value is not zero (a trace's spread) or not a repeat.
@@ -29,7 +33,6 @@ class Usual(Stored):
     high: Array
     islands: Array  # [below or above, from or to, column]: far readings that recur.
     centre: Array
-    spread: Array
     distance: float
     reach: float = LEAST_REACH  # Further where the sensors often spike.
 
@@ -90,8 +93,8 @@ class Usual(Stored):
         return self.model_copy(update=wider | {"present": np.minimum(self.present, pooled.present)})
 
     def squares(self, values: np.ndarray) -> np.ndarray:
-        """Squared z-scores, capped so that one wild column does not speak for the whole unit."""
-        return np.nan_to_num(np.minimum(((values - self.centre) / self.spread) ** 2, 25))
+        """Contributions to Q, capped so that one wild column does not speak for the whole unit."""
+        return self.contributions(values - self.centre)[1].clip(max=25)
 
     def beyond(self, values: np.ndarray) -> np.ndarray:
         """How far each reading lies outside `low` and `high`, in training ranges."""

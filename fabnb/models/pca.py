@@ -13,7 +13,7 @@ class Pca(Stored):
     """It is given deviations from a centre, with NaN for a gap."""
 
     spread: Array  # NaN for a column that is not watched.
-    axes: Array = np.empty((0, 1))  # [component, column]
+    axes: Array = np.empty(0)  # [component, column]
     variances: Array = np.empty(0)
 
     @classmethod
@@ -32,5 +32,5 @@ class Pca(Stored):
         """`[T² or Q, ..., column]`. They add up to the statistic, and a column that did not move
         has none (Alcala and Qin's partial decomposition)."""
         z = np.nan_to_num(deviations / self.spread, posinf=0, neginf=0)
-        scores = z @ self.axes.T
-        return z * np.array([scores / self.variances @ self.axes, z - scores @ self.axes])
+        scores = z @ (axes := self.axes.reshape(-1, len(self.spread))).T
+        return z * np.array([scores / self.variances @ axes, z - scores @ axes])
