@@ -29,11 +29,13 @@ class Correction(Stored):
     @classmethod
     def fit(cls, errors: pd.DataFrame, spreads: dict[str, float], follows: float) -> Self:
         """Errors of one lot are alike, so medians wander more than theory says."""
-        fitted = cls(binary=False, spreads=spreads, follows=follows)
         scaled = (errors["actual"] - errors["raw"]) / errors["domain"].map(spreads)
-        by_stream = (scaled - scaled.groupby(errors["stream"]).transform("median")).groupby(
-            errors["stream"]
-        )
+        centred = scaled - scaled.groupby(errors["stream"]).transform("median")
+        # A bias during validation is no noise, and must not hide the next one.
+        noise = min(centred.abs().mean(), 1) or 1
+        spreads = {domain: noise * spread for domain, spread in spreads.items()}
+        fitted = cls(binary=False, spreads=spreads, follows=follows)
+        by_stream = (centred / noise).groupby(errors["stream"])
         seen = [1.48 * by_stream.rolling(size).median().abs().median() for size in WINDOWS]
         fitted.wander = np.fmax(fitted.wander, seen).tolist()
         return fitted

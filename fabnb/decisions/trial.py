@@ -20,7 +20,7 @@ from fabnb.decisions.plan import RANKED, priority
 from fabnb.decisions.plausible import natural_limits
 from fabnb.decisions.policy import Rule, unsaved
 from fabnb.decisions.reasons import Reasons
-from fabnb.decisions.recent import NEWEST, TEXT, Recent
+from fabnb.decisions.recent import TEXT, Recent
 from fabnb.decisions.replay import Replay, replay
 from fabnb.decisions.scorer import Scorer
 from fabnb.decisions.shelf import Shelf
@@ -60,11 +60,7 @@ class Trial:
         rules = {name: rule.model_copy() for name, rule in tested.rules.items()}
         for name, rule in rules.items():
             if rule.uncertainty:
-                rows = self.replay.known(name).dropna(subset="raw")
-                misses = (rows["actual"] - rows["predicted"]).abs() / rows["scale"]
-                arrival = np.fmax(rows["arrival"], rows["time"]).fillna(0)
-                rule.uncertainty = rule.uncertainty.informed(arrival, misses)
-                rule.uncertainty.past = rule.uncertainty.past[-NEWEST:]
+                rule.uncertainty = rule.uncertainty.after(self.replay.known(name))
         priorities = _spread(self.replay.units["priority"].dropna()[-RANKED:]) or tested.priorities
         parts = _beside(champion if sound else tested.champion, study, tested.domains, self.advice)
         _retire(parts["trust"], study)

@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.options import Target
+from fabnb.decisions.recent import NEWEST
 from fabnb.study.history import history_name, known_at
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
 RECENT_ERRORS = 100
 LARGEST_ERROR = 8.0  # In mean errors, so that one typo cannot widen every interval.
+HIDDEN_SHIFT = 0.15
 PRIOR_UNITS = 20  # A domain's own spread counts for half once it has this many residuals.
 
 
@@ -60,6 +62,19 @@ class Uncertainty(Stored):
         new = new[~np.isnan(new).any(axis=1)]
         past = np.vstack([self.past[~np.isin(self.past[:, 0], new[:, 0])], new])
         return self.model_copy(update={"past": past[np.argsort(past[:, 0], kind="stable")]})
+
+    def after(self, rows: pd.DataFrame) -> Self:
+        """A copy for the refit, which also knows the errors in these rows of the replay."""
+        rows = rows.dropna(subset="raw")
+        errors, shifts = rows["actual"] - rows["predicted"], rows["predicted"] - rows["raw"]
+        # A refit has partly memorised a shift, so its own errors show too little of it.
+        misses = np.hypot(errors, HIDDEN_SHIFT * shifts) / rows["scale"]
+        later = self.informed(np.fmax(rows["arrival"], rows["time"]).fillna(0), misses)
+        later.past = later.past[-NEWEST:]
+        # A shift during validation moved all its errors one way, which the refit will not repeat.
+        centred = self.errors - self.errors.mean()
+        later.errors = centred * np.abs(self.errors).mean() / (np.abs(centred).mean() or 1)
+        return later
 
     def scale(self, units: pd.DataFrame) -> np.ndarray:
         seen = np.searchsorted(self.past[:, 0], np.nan_to_num(units["time"], nan=-np.inf))
