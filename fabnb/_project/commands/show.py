@@ -68,7 +68,9 @@ def _scored(model: Scorer, source: Study, unit: str, log: Path) -> tuple[Study, 
     own = source.take(np.flatnonzero(source.units["unit"] == unit)[-1:])
     with Log(log if log.is_file() else None) as opened:
         if len((scores := opened.columns(LOGGED, unit))["unit"]):
-            return own or opened.study_of(scores, model.layout).take([0]), pd.DataFrame(scores)
+            logged = opened.study_of(scores, model.layout).take([0])
+            logged.units["unit"] = unit
+            return own or logged, pd.DataFrame(scores)
     if not own:
         example = "".join(f", such as '{name}'" for name in source.units["unit"][:1])
         raise InputError(f"'{unit}' is not in the log or among the units read{example}.")
@@ -82,7 +84,7 @@ def _peers(study: Study, own: Study, scores: Path) -> Study:
     """The units nearest in time that neither failed nor were held, from its chamber if they can."""
     units, unit = study.units, own.units.iloc[0]
     bad = pd.read_parquet(scores)["action"] == "hold" if scores.exists() else has_failed(study)
-    pool = ~bad & (units["unit"] != unit.get("unit"))
+    pool = ~bad & (units["unit"] != unit["unit"])
     for name in ("domain", "chamber"):
         alike = pool & (units[name] == unit[name])
         pool = alike if alike.sum() >= 10 else pool
