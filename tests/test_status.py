@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 
+import exports
 import numpy as np
 import pandas as pd
 import pytest
@@ -161,6 +162,36 @@ def test_the_log_joins_the_data_as_it_stood_at_a_time(model, log):
     assert len(study(OLD, log=log, log_until="latest")) == len(OLD) + len(NEW)
     with pytest.raises(fabnb.InputError, match="no unit that was scored by then"):
         study(OLD, log=log, log_until="2026-02-28")
+
+
+def test_logged_units_bring_their_sites(log):
+    def mapped(frame):
+        tilted = [frame["Thick"] + 0.1 * site * (frame["Flow"] - 50) for site in range(4)]
+        return pd.concat(frame.assign(Site=f"S{i}", Thick=own) for i, own in enumerate(tilted))
+
+    old, new = mapped(OLD[-240:].drop(columns="Result")), mapped(NEW[:99].drop(columns="Result"))
+    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "site": "Site"}
+    model = built(old, THICK, PLAN, models=[], site="Site")[0].model
+    model.record(new[["Wafer", "Site", "Thick"]], log=log)
+    model.predict(BLIND[:99], log=log)
+    joined = fabnb.analyse(old, **roles, targets=THICK, log=log, log_until="latest").study
+    exported = fabnb.analyse(pd.concat([old, new]), **roles, targets=THICK).study
+    assert "Thick (pattern 1)" in exported.targets
+    pd.testing.assert_frame_equal(joined.targets, exported.targets)
+
+
+def test_only_the_tables_units_are_scored_and_they_need_their_traces(tmp_path):
+    table = exports.wafers(130)
+    samples, options = exports.samples(table), {"targets": RESULT, "traces": {"step": "Step"}}
+    analysis = fabnb.analyse(table, samples, id="Wafer", time="Time", **options)
+    fitted = analysis.fit_forward(analysis.baselines()["constant"])
+    rows = analysis.predict_forward("constant", fitted)
+    model = analysis.run_trial(analysis.choose_champion(rows, {"constant": fitted[-1]})).model
+    assert model.predict(table[-5:], samples)["unit"].tolist() == table["Wafer"][-5:].tolist()
+    assert model.predict(table[:0], tmp_path / "none" / "*.csv").empty
+    samples[:0].to_csv(tmp_path / "header.csv", index=False)
+    with pytest.raises(fabnb.InputError, match="no rows"):
+        model.predict(table[-5:], tmp_path / "header.csv")
 
 
 @pytest.fixture

@@ -47,6 +47,7 @@ CREATE TABLE results (
 CREATE INDEX results_of_run ON results (run, key) WHERE current;
 CREATE INDEX results_in_time ON results (arrival) WHERE current AND run IS NOT NULL;
 """
+SITES = "CREATE TABLE IF NOT EXISTS sites (key TEXT NOT NULL, recorded_at TEXT, measured TEXT)"
 AMONG = "IN (SELECT value FROM json_each(?))"
 NUMBERS = {"run", "time", "due", "arrival", "actual", "miss", "priority", "chance_measured"}
 NUMBERS |= {"raw", "scale", "predicted", "low", "high", "risk"}
@@ -121,6 +122,7 @@ class Log:
             raise InputError(f"{self.path} is another program's database, not a scoring log.")
         if self.run("PRAGMA user_version")[0][0] > FORMAT:
             raise InputError(f"{self.path} was written by a later fabnb. Upgrade to open it.")
+        self.run(SITES)  # Earlier logs lack it, and earlier versions of fabnb overlook it.
         owners = self.run("SELECT study FROM about")
         if self.study is not None and not owners:
             self.run("INSERT INTO about VALUES (?)", self.study)

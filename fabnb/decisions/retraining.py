@@ -1,5 +1,6 @@
 """Join the units and results of a log to a study's own, as the log stood at a stated time."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def with_logged(study: Study, data: Data, path: Path, audit: Audit) -> Study:
         rows = log.columns(query, data.log_until)
         query = f"SELECT *, max(result) {RESULTS} GROUP BY run, target"
         results = log.columns(query, data.log_until)
+        query = f"SELECT key, measured FROM sites WHERE {BY_THEN.format('recorded_at')}"
+        sites = dict(log.run(f"{query} ORDER BY rowid", data.log_until))
         rows = take(rows, rows["warning"] != UNTIMED)
         logged = log.study_of(rows, study.layout)
     timed = study.units["time"].notna().any()
@@ -48,7 +51,7 @@ def with_logged(study: Study, data: Data, path: Path, audit: Audit) -> Study:
     fits = (row >= 0) & (column >= 0)
     for cells, name in ((actual, "actual"), (arrival, "arrival")):
         cells[row[fits], column[fits]] = results[name][fits]
-    units = pd.DataFrame(rows).assign(arrival=np.fmax.reduce(arrival, axis=1))
+    units = pd.DataFrame(rows).assign(arrival=np.fmax.reduce(arrival, axis=1, initial=np.nan))
     units["time"] = units["time"] if timed else np.nan
     units["arrival"] = units["arrival"] if data.has_feedback else np.nan
     units["unit"] = units["unit"] if data.id else "logged " + units["run"].astype(str)
@@ -61,8 +64,16 @@ def with_logged(study: Study, data: Data, path: Path, audit: Audit) -> Study:
     targets = pd.DataFrame(np.vstack([study.targets, actual]), columns=study.targets.columns)
     arrived = both["arrival"].where(targets.notna().any(axis=1)).groupby(unit).transform("first")
     both["arrival"] = arrived.fillna(both["arrival"])
+    unsited = both[~unit.duplicated() & ~both["unit"].isin(study.sites["unit"])]
+    named = zip(unsited["unit"], unsited["key"], strict=True)
+    added = [
+        site | {"unit": name} for name, key in named for site in json.loads(sites.get(key, "[]"))
+    ]
     joined = replace(
         study,
+        _sites=pd.concat([study.sites, pd.DataFrame(added)], ignore_index=True).astype(
+            study.sites.dtypes
+        ),
         units=both[study.units.columns].astype(study.units.dtypes),
         context=pd.concat([study.context, logged.context], ignore_index=True),
         targets=targets.groupby(unit).transform("first"),

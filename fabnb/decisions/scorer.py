@@ -117,6 +117,8 @@ class Scorer(Policy):
             sources = _listed(frame), _listed(traces)
             read = read_units(self.data, self.intake.layout, *sources, audit, passes)
         except NoRows:
+            if frame is not None and traces is not None and self._read(frame, None, Audit()):
+                raise  # The table has units, so it is their traces that are missing.
             return None
         warning, merged = self.intake.warnings(read), (read.units["runs"] > 1).to_numpy()
         warning[merged] = "rows with other times and readings share its id"

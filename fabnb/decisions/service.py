@@ -156,6 +156,11 @@ def _keep_results(batch: Study, units: Columns, given: np.ndarray, log: Log, aud
         "recorded_at": np.full(len(row), now(), object),
     }
     log.add("results", new)
+    if batch.layout.maps:  # A retraining finds its own spatial patterns, so it needs each site.
+        keys = dict(zip(units["unit"][row], units["key"][row], strict=True))
+        for unit, own in batch.sites[batch.sites["unit"].isin(keys)].groupby("unit"):
+            measured = own.to_json(orient="records", double_precision=15)
+            log.run("INSERT INTO sites VALUES (?, ?, ?)", keys[unit], now(), measured)
     fates = np.select(
         [~placed, repeated, old["result"] > 0],
         ["kept until their units are scored", "already in the log", "replaced an earlier value"],
