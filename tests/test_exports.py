@@ -111,6 +111,7 @@ def test_an_option_given_for_scoring_beats_the_files_other_cells(tmp_path):
         ("> 100", 100, "the limit that they state: 12 in 'Flow'"),
         ("OVER", np.nan, "(not numbers): 12 in 'Flow' (such as 'OVER')"),
         ("9.91e+37", np.nan, "overflow): 12 in 'Flow'"),
+        ("1E+30", np.nan, "overflow): 12 in 'Flow'"),
         ("46 kPa", np.nan, "(not numbers): 12 in 'Flow'"),
     ],
 )
@@ -190,6 +191,15 @@ def test_an_export_reads_like_a_clean_table(tmp_path, name):
     assert_holds(study)
     assert counts(audit, "table")["became a unit"] == len(TABLE)
     assert len(scored(tmp_path, study.layout, (tmp_path / "table.csv").read_text("utf-8"))) == 40
+
+
+def test_a_summary_row_with_no_label_is_no_unit(tmp_path):
+    text = CSV + ",,,{Temp:.0f},{Bias:.2f},,\n".format_map(TABLE[["Temp", "Bias"]].mean())
+    study, audit = read(tmp_path, text, id=[], lot=None, time=None)
+    assert counts(audit, "table")["dropped: summary or limit row"] == 1 and len(study) == 40
+    layout = read(tmp_path, CSV)[0].layout
+    assert len(scored(tmp_path, layout, text)) == 40
+    assert len(scored(tmp_path, layout, CSV + ",,,1000,2,,\n")) == 41
 
 
 def test_footers_may_outnumber_the_units_to_score(tmp_path):

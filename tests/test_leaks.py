@@ -93,3 +93,10 @@ def test_a_trace_sensor_that_separates_failures_is_kept(tmp_path):
     traces.to_csv(tmp_path / "trace.csv", index=False)
     study, _ = read(tmp_path, table, traces={"files": "trace.csv", "step": "Step"})
     assert set(find_leaks(study, [])) == {"Bin"}
+
+
+def test_named_sites_whose_range_is_the_target(tmp_path):
+    sites = DEPTH[:, None] + np.random.default_rng(4).normal(0, 2, (SIZE, 4))
+    names = ["CD Top", "CD Left", "CD_Right", "CD (C)"]
+    found = leaks(tmp_path, np.ptp(sites, axis=1).round(2), dict(zip(names, sites.T, strict=True)))
+    assert set(found) == set(names)

@@ -320,7 +320,8 @@ def test_new_units_keep_their_order_and_take_the_saved_layout(tmp_path):
         np.testing.assert_allclose(study.table, [[np.nan, b] for b in new["BIAS"]], rtol=1e-6)
         np.testing.assert_array_equal(study.targets["Result"], [1, np.nan])
         assert study.context["Tool"].tolist() == ["", ""]
-    assert len(read_units(options(), trained.layout, TABLE[:0])) == 0
+    with pytest.raises(InputError, match="no units to score"):
+        read_units(options(), trained.layout, TABLE[:0])
     results = read_units(options(), trained.layout, TABLE[["Wafer", "Result"]])
     assert np.isnan(results.values).all() and results.units["named"].all()
     slots = read_units(

@@ -20,7 +20,7 @@ from fabnb.errors import InputError
 from fabnb.study.audit import Audit
 
 ID_JOIN = "\x1f"  # Stands for "/" until the join is done, since an id's parts may hold one.
-LARGEST = 9e37  # Meters write 9.9e37 and 9.91e37 for no reading.
+LARGEST = 9e29  # Meters and testers write 1e30 or 9.91e37 for no reading.
 ROUNDED_ID = re.compile(r"\d[.,]\d+e\+\d+|\de\+\d\d", re.IGNORECASE)
 NAMELESS = re.compile(r"column \d+")
 DATE_OR_TIME = (

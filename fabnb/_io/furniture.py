@@ -3,10 +3,12 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pyarrow.compute as pc
 
 from fabnb._io.batch import Batch
 from fabnb._io.headers import Headers
+from fabnb._io.numbers import plain_numbers
 from fabnb._io.values import TEXT, Column, as_text, fits, key, spread
 
 LIMITS = {
@@ -31,6 +33,25 @@ def asides(column: Column) -> str:
     return "|".join(form for form in (PROSE, WORDS) if fits(some, form).mean() < 0.5) or "$."
 
 
+def _unlabelled_summaries(batch: Batch, ids: list[str]) -> list[int]:
+    """Last rows that have no id, and whose numbers are one statistic of the rows above."""
+    found: list[int] = []
+    last = np.arange(max(batch.size - 6, 10), batch.size)
+    for name in ids:
+        last = last[~fits(as_text(batch[name].take(last)), r"\S")]
+    numbers = {name: plain_numbers(cells) for name, cells in batch.columns.items() if len(last)}
+    table = pd.DataFrame(numbers, range(batch.size), dtype=float)
+    for row in last.tolist():
+        above = table[: found[0] if found else row].loc[:, table.loc[row].notna()]
+        above = above.loc[:, above.nunique() > 10]
+        usual = pd.DataFrame([above.mean(), above.sum(), above.std()])
+        slack = min(1e-4 ** (1 / max(above.shape[1], 1)), 0.1)  # A real row fits once in 10,000.
+        near = (usual - table.loc[row, above.columns]).abs() < slack * above.std()
+        if above.shape[1] > 1 and near.all(axis=1).any():
+            found.append(row)
+    return found
+
+
 def cleared(batch: Batch, headers: Headers) -> Batch:
     """Less the rows that are no unit's. They all show in the first column or in the id."""
     data, audit = headers.data, headers.audit
@@ -40,6 +61,8 @@ def cleared(batch: Batch, headers: Headers) -> Batch:
     for name, form in forms.items():
         whole = WHOLE_CELL.format(f"|\\Q{batch.names[name]}\\E|{SUMMARY}")
         odd |= fits(batch.columns[name], f"{whole}|{form}")
+    summed = _unlabelled_summaries(batch, ids) if headers.kind == "table" else []
+    odd[summed] = True
     if not len(rows := np.flatnonzero(odd)):
         return batch
     cells = {n: pc.utf8_trim(as_text(c), SPACES) for n, c in batch.take(rows).columns.items()}
@@ -60,7 +83,7 @@ def cleared(batch: Batch, headers: Headers) -> Batch:
     reasons = {
         "blank": filled == 0,
         "repeated header": 2 * headed > filled,
-        "summary or limit row": summary,
+        "summary or limit row": summary | np.isin(rows, summed),
         "footer or remark": aside & (unmarked | (filled <= min(2, len(cells) // 2))),
     }
     why = np.select(list(reasons.values()), list(reasons), "")

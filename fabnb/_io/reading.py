@@ -14,6 +14,7 @@ from fabnb._io.columns import ID_JOIN, Columns
 from fabnb._io.files import expand
 from fabnb._io.inference import infer_columns, infer_times
 from fabnb._io.numbers import UNREAD
+from fabnb._io.repeats import one_per_unit
 from fabnb._io.schema import Schema
 from fabnb._io.sites import site_columns, with_site_targets
 from fabnb._io.stdf import COLUMNS
@@ -89,7 +90,7 @@ def read_units(
         for part in units.read_tables(batches, columns, schema, given):
             for row in np.flatnonzero(part.ids == ""):  # A unit to be scored may never be lost.
                 part.ids[row] = f"row {row + 1}"
-            parts.append(units.one_per_unit(part, columns, passes))
+            parts.append(one_per_unit(part, columns, passes))
     listed = len(places(parts)[0]) if parts else None
     if (samples := _source(traces, Path())) is not None:
         schema = _saved_schema(layout, data, "traces")
@@ -164,7 +165,7 @@ def _infer_and_read(source: Source, columns: Columns) -> tuple[list[Part], dict[
             f"{batches[0].where(str(data.time))} has times of day but no dates. Join the column "
             f'of dates to it, as in --time "Day+{data.time}".'
         )
-    return [units.one_per_unit(part, columns) for part in parts], targets
+    return [one_per_unit(part, columns) for part in parts], targets
 
 
 def _layout(parts: list[Part], columns: Columns, targets: dict[str, Target]) -> Layout:

@@ -4,15 +4,17 @@ import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+import numpy as np
 import pandas as pd
 
+from fabnb._io.assembly import Part
 from fabnb._io.columns import Columns
 from fabnb._io.values import key
 from fabnb.config.options import Data, Target
 from fabnb.errors import InputError
 from fabnb.study.audit import Audit
 from fabnb.study.maps import SiteMap
-from fabnb.study.study import NO_SITES, Study
+from fabnb.study.study import Study
 
 
 def site_columns(columns: Columns) -> dict[str, str]:
@@ -36,26 +38,48 @@ def site_columns(columns: Columns) -> dict[str, str]:
     return found
 
 
-def site_rows(
-    about: pd.DataFrame, results: pd.DataFrame, firsts: pd.DataFrame, data: Data, wide: dict
-) -> pd.DataFrame:
-    """A row for each site and target, from frames with a row for each place on each unit.
+def site_labels(rows: Part, data: Data) -> dict[str, np.ndarray]:
+    """What the table says of each row's site, under the names that `Study.sites` uses."""
+    names = {"site": next(iter(data.site), None), "test_site": data.test_site, "bin": data.bin}
+    found = {role: rows.labels[n] for role, n in names.items() if n and rows.labels[n].any()}
+    found = {} if rows.schema.sites else found
+    return found | {axis: rows.facts[axis] for axis in "xy" if axis in rows.facts}
 
-    `firsts` has the results before any retest, and `wide` is from `site_columns`.
-    """
-    found = []
-    for name in results.columns.difference(list(wide.values())):
-        own = about.assign(target=wide.get(name, name), value=results[name])
+
+def site_rows(
+    places: pd.DataFrame, results: pd.DataFrame, data: Data, wide: dict[str, str]
+) -> pd.DataFrame:
+    """A row for each site and target, from rows in time order that are indexed by unit and site."""
+    tests, by_site = places.groupby(level=[0, 1]), results.groupby(level=[0, 1])
+    first_site = dict(tests.first().filter(["test_site"]))  # A retest often moves to another.
+    about, found = tests.last().assign(retests=tests.size() - 1, **first_site), []
+    for name in results.columns.difference(list(wide.values()), sort=False):
+        own = about.assign(target=wide.get(name, name), value=by_site[name].last())
         if name in wide:
             own["site"] = name
         elif data.targets[name].binary:
-            own["failed"], own["failed_first"] = results[name], firsts[name]
+            own["failed"], own["failed_first"] = own["value"], by_site[name].first()
         found.append(own.dropna(subset="value"))
-    sites = pd.concat(found or [NO_SITES], ignore_index=True)
+    sites = pd.concat(found, ignore_index=True)
     if data.positions:
         given = pd.DataFrame(data.positions, ["x", "y"]).T.rename(index=key)
         sites = sites.fillna(given.reindex(sites["site"].map(key)).set_axis(sites.index))
     return sites
+
+
+def means_of_columns(
+    sites: pd.DataFrame, ids: np.ndarray, stated: dict[str, np.ndarray], names: set[str]
+) -> dict[str, np.ndarray]:
+    """The mean of each target's site columns. A column of its own fills in where they are blank."""
+    means = {}
+    for name in names:
+        values = sites.loc[sites["target"] == name].set_index("unit")["value"]
+        mean = values.groupby("unit").mean().reindex(ids)
+        own = pd.Series(stated.get(name, np.nan), ids)
+        if (own - mean).abs().median() > values.std() / 2:
+            raise InputError(f"'{name}' is not the mean of its sites. Give the target a new name.")
+        means[name] = mean.fillna(own).to_numpy()
+    return means
 
 
 def with_site_targets(study: Study, audit: Audit) -> Study:

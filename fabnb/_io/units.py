@@ -1,23 +1,19 @@
-"""Read tables of units, and make one row of a unit's sites and repeats."""
+"""Read tables of units, a row for each of their rows."""
 
 from collections import Counter
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fabnb._io.assembly import Part, joined
 from fabnb._io.batch import Batch
 from fabnb._io.columns import ID_JOIN, Columns
 from fabnb._io.schema import Schema
-from fabnb._io.sites import site_rows
 from fabnb._io.values import key, label
 from fabnb.config.options import Target
 from fabnb.errors import InputError
 from fabnb.study.study import UNIT_STEP, check_size
 
-PASS_MARK = "\x1e"
+PASS_MARK = "\x1e"  # Ends the id of a unit's later pass through the tool.
 
 
 def read_tables(
@@ -75,89 +71,6 @@ def _read_table(
         units = ids[size - batches[-1].size :][dies["row"]]
         part.sites = dies.drop(columns="row").assign(unit=units)[units != ""]
     return part
-
-
-def one_per_unit(rows: Part, columns: Columns, passes: bool = False) -> Part:
-    """At each site the latest value counts. The unit has the sites' mean, and fails if any does."""
-    data, audit, named = columns.data, columns.audit, rows.ids != ""
-    wide = {name: rows.schema.sites[name] for name in rows.targets if name in rows.schema.sites}
-    labels = {"site": next(iter(data.site), None), "test_site": data.test_site, "bin": data.bin}
-    about = {role: rows.labels[name] for role, name in labels.items() if name and not wide}
-    about = {role: cells for role, cells in about.items() if cells.any()}
-    about |= {axis: rows.facts.pop(axis) for axis in "xy" if axis in rows.facts}
-    has_sites = bool(wide or about and rows.targets) and rows.sites is None
-    if named.all() and len(set(rows.ids)) == len(rows.ids) and not has_sites:
-        audit.count("table", "became a unit", len(rows.ids))
-        return rows
-    places = pd.DataFrame({"unit": rows.ids, "site": "", "x": np.nan, "y": np.nan} | about)
-    site = places.groupby(["site", "x", "y"], dropna=False).ngroup()
-    if passes:
-        later = pd.Series(rows.facts["time"]).groupby([rows.ids, site]).rank(method="dense") - 1
-        places["unit"] += later.fillna(0).astype(int).map(PASS_MARK.__mul__)
-    unit, ids = pd.factorize(np.where(named, places["unit"], np.nan))
-    audit.count("table", "became a unit", len(ids))
-    index = pd.MultiIndex.from_arrays([unit, site])
-    order = np.lexsort([np.nan_to_num(rows.facts[t], nan=-np.inf) for t in ("time", "arrival")])
-    texts, targets, times, values, places = (
-        pd.DataFrame(cells, range(len(unit))).set_axis(index).iloc[order[named[order]]]
-        for cells in (rows.labels, rows.targets, rows.facts, rows.values[:, 0], places)
-    )
-    texts = texts.astype(object).replace("", None)
-    if data.lot and (lots := texts[data.lot].groupby(level=0).nunique()).max() > 1:
-        raise InputError(
-            f"The id '{ids[lots.idxmax()].replace(ID_JOIN, '/')}' is in several lots, so it "
-            f"names several units. Add '{data.lot}' to `id` (--id)."
-        )
-    readings = pd.util.hash_pandas_object(values)
-    is_copy = pd.concat([texts, targets, times, readings], axis=1).reset_index(names=[-1, -2])
-    is_copy = is_copy.duplicated().to_numpy()
-    copies, sites = is_copy.sum(), len(times.index.unique())
-    audit.count("table", "dropped: no id", len(unit) - len(times))
-    audit.count("table", "dropped: exact duplicate", copies)
-    audit.count("table", "replaced by a later row of the unit", len(times) - copies - sites)
-    audit.count("table", "merged: a further site", sites - len(ids))
-    if len(times) - copies - sites > sites / 2:
-        if data.has_sites and rows.targets and not has_sites:
-            raise InputError("Units have several results, but no site. Add the sites' columns.")
-        audit.note(
-            "Many ids have several rows, and only the latest counts. If the rows are sites, set "
-            "`site` (--site); if they are different units, add a column to `id` (--id)."
-        )
-
-    def latest(frame: pd.DataFrame) -> Any:
-        return frame.groupby(level=[0, 1]).last().groupby(level=0)
-
-    times["arrival"] = times["arrival"].where(targets.notna().any(axis=1))
-    runs = pd.DataFrame({"time": times["time"], "readings": readings})[values.notna().any(axis=1)]
-    facts = latest(times).agg({"time": "min", "arrival": "max"})
-    facts["runs"] = runs.groupby(level=[0, 1]).nunique().min(axis=1).groupby(level=0).max()
-    by_site = targets.groupby(level=[0, 1])
-    results = {
-        name: cells.groupby(level=0).agg("max" if data.targets[name].binary else "mean")
-        for name, cells in by_site.last().drop(columns=list(wide)).items()
-    }
-    if has_sites:
-        tests = places[~is_copy].groupby(level=[0, 1])
-        places = tests.last().assign(retests=tests.size() - 1)
-        places.update(tests.first().filter(["test_site"]))  # A retest often moves to another.
-        rows.sites = site_rows(places, by_site.last(), by_site.first(), data, wide)
-        means = rows.sites.groupby(["target", "unit"])["value"].mean()
-        for name in set(wide.values()) & set(rows.sites["target"]):
-            mean = means[name].reindex(ids).reset_index(drop=True)
-            stated = results.get(name, mean)
-            if (stated - mean).abs().median() > rows.sites["value"].std() / 2:
-                raise InputError(
-                    f"'{name}' is not the mean of its sites. Give the target a new name."
-                )
-            results[name] = mean.fillna(stated)
-    return replace(
-        rows,
-        ids=ids,
-        labels={name: c.to_numpy(object) for name, c in latest(texts).first().fillna("").items()},
-        targets={name: column.to_numpy() for name, column in results.items()},
-        facts={name: column.to_numpy() for name, column in facts.items()},
-        values=latest(values).mean().to_numpy(np.float32)[:, None],
-    )
 
 
 def words(batches: list[Batch], columns: Columns, name: str) -> np.ndarray:

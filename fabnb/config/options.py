@@ -178,7 +178,7 @@ class Data(Section):
 
     @property
     def has_sites(self) -> bool:
-        return bool(self.site or self.x or self.test_site or any(map(STDF.search, self.files)))
+        return "site" in self.roles.values() or any(map(STDF.search, self.files))
 
     @property
     def never_leaks(self) -> list[str]:

@@ -4,6 +4,7 @@ Only near-exact agreement counts, and only where chance cannot explain it: a sen
 predicts well is what a study hopes for.
 """
 
+import re
 from collections.abc import Iterator
 from math import lgamma, log
 
@@ -16,6 +17,10 @@ from fabnb.study.study import UNIT_STEP, Study
 MOST_CODES = 64  # A column with more distinct values is a reading.
 MOST_ROWS = 20_000
 FALSE_ALARMS = 1e-4  # The chance allowed, over all columns, that luck looks like a leak.
+SITE_NAME = re.compile(
+    r"\d+|top|bottom|left|right|cent(er|re)|mid(dle)?|edge|north|south|east|west|notch|flat"
+    r"|(?<![a-z])[tblrc](?![a-z])|[\W_]"
+)
 
 
 def find_leaks(study: Study, keep: list[str]) -> dict[str, str]:
@@ -73,7 +78,7 @@ def _candidates(study: Study) -> Iterator[tuple[str, np.ndarray, np.ndarray, str
 def _sites(study: Study, actual: np.ndarray) -> list[str]:
     """Columns such as Site1 to Site5, or Top and Centre, of which `actual` is a statistic."""
     table = study.frame().loc[:, study.columns["step"].to_numpy() == UNIT_STEP].astype(float)
-    numbered = table.columns.groupby(table.columns.str.replace(r"\d+", "", regex=True))
+    numbered = table.columns.groupby(np.array([SITE_NAME.sub("", key(n)) for n in table]))
     # Sites with other names lie near their mean, and a regression gives them equal weights.
     distance = table.sub(actual, axis=0).abs().fillna(np.inf).median()
     near = table[distance[distance < 10 * actual.std()].nsmallest(len(actual) // 3).index]
