@@ -159,7 +159,8 @@ def test_the_log_joins_the_data_as_it_stood_at_a_time(model, log):
     pd.testing.assert_frame_equal(joined.context, exported.context)
     columns = ["unit", "lot", "chamber", "time", "split"]
     pd.testing.assert_frame_equal(joined.units[columns], exported.units[columns])
-    assert len(study(OLD, log=log, log_until="latest")) == len(OLD) + len(NEW)
+    model.predict(BLIND[:1].assign(Time=pd.Timestamp("2026-04-01")), log=log)  # A rework.
+    assert study(OLD, log=log, log_until="latest").units["unit"].nunique() == len(OLD) + 481
     with pytest.raises(fabnb.InputError, match="no unit that was scored by then"):
         study(OLD, log=log, log_until="2026-02-28")
 

@@ -11,12 +11,13 @@ from fabnb.config.options import Data
 from fabnb.decisions.log import UNTIMED, Log, keyed, target_columns
 from fabnb.errors import InputError
 from fabnb.study.audit import Audit
-from fabnb.study.study import Study, take
+from fabnb.study.study import Study
 
 # The log only grows, so its past can be read again. A date takes in its whole day.
 BY_THEN = "(?1 = 'latest' OR substr({}, 1, length(?1)) <= ?1)"
 DECISIONS = f"FROM decisions WHERE {BY_THEN.format('scored_at')}"
 RESULTS = f"FROM results WHERE run IS NOT NULL AND {BY_THEN.format('recorded_at')}"
+SITES = f"SELECT key, measured FROM sites WHERE {BY_THEN.format('recorded_at')} ORDER BY rowid"
 
 
 def extent(path: Path, until: str) -> list[int]:
@@ -37,50 +38,50 @@ def with_logged(study: Study, data: Data, path: Path, audit: Audit) -> Study:
         return study
     extent(path, data.log_until)
     with Log(path) as log:
-        query = f"SELECT *, max(decision) {DECISIONS} GROUP BY run"
-        rows = log.columns(query, data.log_until)
-        query = f"SELECT *, max(result) {RESULTS} GROUP BY run, target"
-        results = log.columns(query, data.log_until)
-        query = f"SELECT key, measured FROM sites WHERE {BY_THEN.format('recorded_at')}"
-        sites = dict(log.run(f"{query} ORDER BY rowid", data.log_until))
-        rows = take(rows, rows["warning"] != UNTIMED)
-        logged = log.study_of(rows, study.layout)
-    timed = study.units["time"].notna().any()
-    row, column = pd.Index(rows["run"]).get_indexer(results["run"]), target_columns(results, study)
-    actual, arrival = np.full((2, len(logged), study.targets.shape[1]), np.nan)
+        logged = _logged(log, data, study)
+        sites = dict(log.run(SITES, data.log_until))
+    own = study.units.assign(key=keyed(study, bool(data.id))["key"])
+    both = pd.concat([own, logged.units.reindex(columns=own.columns)], ignore_index=True)
+    timed = own["time"].notna().any()
+    both["time"] = both["time"] if timed else np.nan
+    same = ["key", "time"] if data.id or not timed else ["time", "domain", "chamber"]
+    both["copy"] = both.groupby([both.index < len(own), *same], dropna=False).cumcount()
+    unit = both.groupby([*same, "copy"], dropna=False).ngroup()
+    targets = pd.concat([study.targets, logged.targets], ignore_index=True)
+    arrived = both["arrival"].where(targets.notna().any(axis=1)).groupby(unit).transform("first")
+    kept = both.assign(arrival=arrived.fillna(both["arrival"]))[~unit.duplicated()]
+    again = kept.groupby("unit").cumcount()  # Later stages need each id only once.
+    kept.loc[again > 0, "unit"] += " (run " + (again[again > 0] + 1).astype(str) + ")"
+    kept = kept.sort_values("time", kind="stable")
+
+    unsited = kept.loc[~kept["unit"].isin(study.sites["unit"]), ["unit", "key"]].to_numpy()
+    added = [s | {"unit": name} for name, key in unsited for s in json.loads(sites.get(key, "[]"))]
+    audit.count("log", f"units scored until {data.log_until}", len(logged))
+    audit.count("log", "joined to the study", len(kept) - len(study))
+    audit.count("log", "already in the exports", len(both) - len(kept))
+    parts = (
+        kept[study.units.columns].astype(study.units.dtypes),
+        pd.concat([study.context, logged.context]).iloc[kept.index],
+        targets.groupby(unit).transform("first").iloc[kept.index],
+    )
+    units, context, targets = (part.reset_index(drop=True) for part in parts)
+    values = np.vstack([study.values, logged.values])[kept.index]
+    whole = pd.concat([study.sites, pd.DataFrame(added)], ignore_index=True)
+    return Study(units, context, targets, values, study.layout, whole.astype(study.sites.dtypes))
+
+
+def _logged(log: Log, data: Data, like: Study) -> Study:
+    """Each run's last decision by then, with its last results, if it has a time and a reading."""
+    rows = log.columns(f"SELECT *, max(decision) {DECISIONS} GROUP BY run", data.log_until)
+    results = log.columns(f"SELECT *, max(result) {RESULTS} GROUP BY run, target", data.log_until)
+    row, column = pd.Index(rows["run"]).get_indexer(results["run"]), target_columns(results, like)
+    actual, arrival = np.full((2, len(rows["run"]), like.targets.shape[1]), np.nan)
     fits = (row >= 0) & (column >= 0)
     for cells, name in ((actual, "actual"), (arrival, "arrival")):
         cells[row[fits], column[fits]] = results[name][fits]
-    units = pd.DataFrame(rows).assign(arrival=np.fmax.reduce(arrival, axis=1, initial=np.nan))
-    units["time"] = units["time"] if timed else np.nan
+    units = pd.DataFrame(rows).assign(arrival=pd.DataFrame(arrival).max(axis=1))
     units["arrival"] = units["arrival"] if data.has_feedback else np.nan
     units["unit"] = units["unit"] if data.id else "logged " + units["run"].astype(str)
-
-    own = study.units.assign(key=keyed(study, bool(data.id))["key"])
-    both = pd.concat([own, units.reindex(columns=own.columns)], ignore_index=True)
-    same = ["key", "time"] if data.id or not timed else ["time", "domain", "chamber"]
-    both["pass"] = both.groupby([both.index < len(own), *same], dropna=False).cumcount()
-    unit = both.groupby([*same, "pass"], dropna=False, sort=False).ngroup()
-    targets = pd.DataFrame(np.vstack([study.targets, actual]), columns=study.targets.columns)
-    arrived = both["arrival"].where(targets.notna().any(axis=1)).groupby(unit).transform("first")
-    both["arrival"] = arrived.fillna(both["arrival"])
-    unsited = both[~unit.duplicated() & ~both["unit"].isin(study.sites["unit"])]
-    named = zip(unsited["unit"], unsited["key"], strict=True)
-    added = [
-        site | {"unit": name} for name, key in named for site in json.loads(sites.get(key, "[]"))
-    ]
-    joined = replace(
-        study,
-        _sites=pd.concat([study.sites, pd.DataFrame(added)], ignore_index=True).astype(
-            study.sites.dtypes
-        ),
-        units=both[study.units.columns].astype(study.units.dtypes),
-        context=pd.concat([study.context, logged.context], ignore_index=True),
-        targets=targets.groupby(unit).transform("first"),
-        values=np.vstack([study.values, logged.values]),
-    )
-    joined = joined.take(both["time"][~unit.duplicated()].sort_values(kind="stable").index)
-    audit.count("log", f"units scored until {data.log_until}", len(logged))
-    audit.count("log", "joined to the study", len(joined) - len(study))
-    audit.count("log", "already in the exports", len(both) - len(joined))
-    return joined
+    targets = pd.DataFrame(actual, columns=like.targets.columns)
+    study = replace(log.study_of(rows, like.layout), units=units, targets=targets)
+    return study.take(study.mask.any(axis=1) & (rows["warning"] != UNTIMED))
