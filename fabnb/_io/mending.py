@@ -1,4 +1,4 @@
-"""Mend staged traces whose samples repeat, tie, go back in time or come from several runs."""
+"""Mend traces whose samples repeat, tie, go back in time or come from several runs."""
 
 import re
 from collections import Counter
@@ -6,75 +6,73 @@ from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 
-from fabnb._io.staging import Staging, write_samples
-from fabnb._io.summaries import KEYS, on_duckdb
+from fabnb._io.groups import KEYS, Groups, Samples, joined, taken
+from fabnb._io.samples import Sampler, numbered
 from fabnb._io.values import key
-from fabnb.study.audit import Audit
 
-ROWS_AT_ONCE = 1_000_000
 CLOCK_JUMPS = (3600, 43200, 86400)  # Summer time ends; a clock without a date starts over.
 IDLE_SECONDS, IDLE_INTERVALS = 300, 20  # A gap between runs is longer than both.
 TICK = 2.0**-20  # Orders tied samples, and adds exactly to any time.
 
 
-def _respelt_steps(staging: Staging, visits: pd.DataFrame, known: list[str]) -> dict[int, int]:
-    """The number of a usual step, for that of each rare one that is a slip of the hand away."""
-    steps, respelt = staging.steps, {}
-    units = visits.groupby("step")["unit"].nunique()
-    common = units.index[units > max(1, units.max() / 50)]
-    usual = {key(step): step for step in known or [s for s in steps if steps[s] in common]}
-    for step in [step for step in steps if key(step) not in usual]:
+Marks = dict[str, np.ndarray]  # The units that a note is about, or that of each dropped sample.
+
+
+def respelt_steps(sampler: Sampler, visits: np.ndarray, known: list[str]) -> dict[int, int]:
+    """The number of a usual step, for that of each rare one that is a slip of the hand away.
+    `visits` has a step for each unit that took it."""
+    steps, respelt, units = sampler.steps, {}, Counter(visits.tolist())
+    common = [steps[step] for step in steps if units[step] > max(1, max(units.values()) / 50)]
+    usual = {key(step): step for step in known or common}
+    for number, step in [(n, step) for n, step in steps.items() if key(step) not in usual]:
         for close in get_close_matches(key(step), usual, 1, 0.65):
             own, other = Counter(key(step)), Counter(close)
             # `Etch 2` and `Etch B` are steps of their own.
             marks = {tuple(re.findall(r"\d+|\b\w\b", name)) for name in (key(step), close)}
             if len(marks) == 1 and max((own - other).total(), (other - own).total()) <= 1:
-                respelt[steps[step]] = steps.setdefault(usual[close], len(steps))
-                staging.columns.audit.note(f"The step '{step}' is read as '{usual[close]}'.")
+                respelt[number] = int(numbered(0, [usual[close]], steps))
+                sampler.columns.audit.note(f"The step '{step}' is read as '{usual[close]}'.")
     return respelt
 
 
-def _irregular(staging: Staging, visits: pd.DataFrame) -> pd.DataFrame:
-    """Each unit's `size`, whether it is `odd` and needs mending, and whether it is `unusual`."""
-    streams = pd.concat(staging.streams, ignore_index=True)
-    between = streams["first"] - streams.groupby(["unit", "channel"])["last"].shift()
-    least = np.fmin(streams["least"], between).groupby(streams["unit"]).min()
-    most = np.fmax(streams["most"], between).groupby(streams["unit"]).max()
-    by_step, by_unit = (visits.groupby(by)["time"] for by in (["unit", "step"], "unit"))
-    spans = (by_step.max() - by_step.min()).groupby("unit").sum()
-    returns = spans > by_unit.max() - by_unit.min() + 1e-3  # Steps overlap, so some came twice.
+def mend(rows: Samples) -> tuple[Samples, Samples, Marks]:
+    """The mended rows; each `unit`'s `size`, longest `pause` and whether it `returns` to a step;
+    and what was done."""
+    unit, time = rows["unit"], rows["time"]
+    streams, visits, units = Groups(unit, rows["channel"]), Groups(unit, rows["step"]), Groups(unit)
+    gaps = np.diff(time[streams.order], prepend=np.nan)
+    gaps[streams.starts] = np.nan
+    least, most = units.range(streams.restored(gaps))
+    by_unit = Groups(visits.first(unit))
+    spans = by_unit.reduce(np.add, np.ptp(visits.range(time), axis=0)[by_unit.order])
+    returns = spans > np.ptp(units.range(time), axis=0) + 1e-3  # Steps overlap, so some came twice.
     odd = (least <= 0) | ((most > IDLE_INTERVALS * least) & (returns | (most > IDLE_SECONDS)))
-    unusual = (returns & (returns.mean() < 0.5)) | (most > IDLE_INTERVALS * most.median())
-    return streams.groupby("unit")[["size"]].sum().assign(odd=odd, unusual=unusual)
+    facts = {"unit": units.first(unit), "size": units.sizes, "pause": most, "returns": returns}
+    marks: Marks = {}
+    if odd.any():
+        odd = units.restored(units.spread(odd))
+        mended = _mended(pd.DataFrame(taken(rows, odd), copy=False), marks)
+        rows = joined([taken(rows, ~odd), {name: mended[name].to_numpy() for name in rows}])
+    return rows, facts, marks
 
 
-def mend(staging: Staging, known_steps: list[str]) -> None:
-    """Rewrite the units that need it, a bounded number of rows at a time."""
-    files, audit = list(staging.files), staging.columns.audit
-    visits = pd.concat(staging.edges).index.to_frame(False)
-    respelt, traces = _respelt_steps(staging, visits, known_steps), _irregular(staging, visits)
-    misspelt = traces.index.isin(visits["unit"][visits["step"].isin(respelt)])
-    sizes = traces["size"][traces["odd"] | misspelt]
-    found: dict[str, list[int]] = {}
-    for number, units in sizes.groupby(sizes.cumsum() // ROWS_AT_ONCE):
-        rows = on_duckdb(files, f"SELECT * FROM staged WHERE unit IN {units.index.tolist()}")
-        rows = _mended(rows.replace({"step": respelt}), found, audit)
-        staging.files.append(f"{files[0]}-{number}.parquet")
-        write_samples(dict(rows.items()), staging.files[-1])
-    for file in files if len(sizes) else ():
-        rows = pq.read_table(file)
-        rows = rows.filter(~np.isin(rows["unit"], sizes.index))
-        write_samples(dict(zip(rows.column_names, rows.columns, strict=True)), file)
-    unexplained = traces.index[traces["unusual"]].difference(sum(found.values(), []))
-    found["that pause or repeat steps, unlike most, and are read as one run"] = list(unexplained)
-    for what, marked in found.items():
-        if marked:
-            audit.note(f"Traces {what}: {len(marked):,}, such as '{staging.names[marked[0]]}'.")
+def note_mending(sampler: Sampler, facts: Samples, marks: Marks) -> None:
+    audit, pause, returns = sampler.columns.audit, facts["pause"], facts["returns"]
+    usual = np.nanmedian(pause) if np.isfinite(pause).any() else np.inf
+    unusual = (returns & (returns.mean() < 0.5)) | (pause > IDLE_INTERVALS * usual)
+    notes = {what: units for what, units in marks.items() if not what.startswith("dropped")}
+    unexplained = np.setdiff1d(facts["unit"][unusual], np.concatenate([[0], *notes.values()]))
+    notes["that pause or repeat steps, unlike most, and are read as one run"] = unexplained
+    for what in marks.keys() - notes:
+        audit.count("traces", "summarised", -len(marks[what]))
+        audit.count("traces", what, len(marks[what]))
+    for what, units in notes.items():
+        if len(units):
+            audit.note(f"Traces {what}: {len(units):,}, such as '{min(map(sampler.name, units))}'.")
 
 
-def _mended(whole: pd.DataFrame, found: dict[str, list[int]], audit: Audit) -> pd.DataFrame:
+def _mended(whole: pd.DataFrame, marks: Marks) -> pd.DataFrame:
     """Each unit is judged by its own samples alone, so that scoring treats it alike."""
     # A stream's samples should follow one another in time.
     rows = whole[[*KEYS, "time"]].assign(stream=whole.groupby(["unit", "channel"]).ngroup())
@@ -83,12 +81,11 @@ def _mended(whole: pd.DataFrame, found: dict[str, list[int]], audit: Audit) -> p
         return values.groupby([rows[name] for name in by or ["unit"]]).transform(how)
 
     def note(what: str, marked: pd.Series) -> pd.Series:
-        found.setdefault(what, []).extend(rows["unit"][marked].unique())
+        marks[what] = rows["unit"][marked].unique()
         return marked
 
     def without(what: str, marked: pd.Series) -> pd.DataFrame:
-        audit.count("traces", "summarised", -marked.sum())
-        audit.count("traces", f"dropped: {what}", marked.sum())
+        marks[f"dropped: {what}"] = rows["unit"][marked].to_numpy()
         return rows[~marked]
 
     newest_first = over(np.sign(over(rows["time"], "diff", "stream")), "sum") < 0
@@ -115,7 +112,7 @@ def _mended(whole: pd.DataFrame, found: dict[str, list[int]], audit: Audit) -> p
     rows = rows.sort_values(["unit", "run", "time"], kind="stable")
     gap = over(rows["time"], "diff", "unit", "run")
     usual = over(over(rows["time"], "diff", "stream"), "median")
-    moves_on = rows["step"].diff() != 0
+    moves_on = rows["step"] != rows["step"].shift(fill_value=0)
     starts_over = (rows["step"] == over(rows["step"], "first")) & moves_on & (usual > 0)
     idle = ((gap > IDLE_SECONDS) | starts_over) & (gap > IDLE_INTERVALS * usual) & (gap != 86400)
     idle &= (gap > over(gap.mask(idle), "sum") / 2) & ((gap > 3600) | moves_on)

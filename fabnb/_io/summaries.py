@@ -1,107 +1,102 @@
-"""Reduce staged trace samples to statistics per step. One query serves DuckDB and Spark."""
+"""Reduce the samples of whole units to statistics for each step and sensor."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from importlib.util import find_spec
-from threading import get_ident
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 
-from fabnb.errors import InputError
+from fabnb._io.groups import KEYS, Groups, Samples, signals
+from fabnb._io.mending import Marks, mend
+from fabnb._io.samples import Sampler
 
 STATISTICS = ("mean", "std", "min", "max", "trend", "active mean")
-KEYS = ["unit", "step", "channel"]  # `channel` numbers the sensor in the long layout.
-WORKERS = min(os.cpu_count() or 1, 4)
-SIGNALS_PER_QUERY = 10
-SEGMENTED = """(
-    SELECT unit, channel, time, {signals},
-        least(floor((time - start) * {count} / greatest(finish - start, 1e-9)), {count} - 1) AS step
-    FROM staged JOIN (SELECT unit, min(time) AS start, max(time) AS finish FROM staged GROUP BY 1)
-    USING (unit)
-)"""
-# Plain sums of heights above the mean are much faster than `stddev` and conditional means.
-QUERY = """
-WITH levels AS (
-    SELECT unit, step, channel, min(time) AS start, max(time) AS finish, {levels}
-    FROM {samples} GROUP BY 1, 2, 3
-), heights AS (
-    SELECT unit, step, channel, {heights}, CASE WHEN 2 * time > start + finish THEN 0e0 END AS late
-    FROM {samples} JOIN levels USING (unit, step, channel)
-), shapes AS (SELECT unit, step, channel, {shapes} FROM heights GROUP BY 1, 2, 3)
-SELECT * FROM levels JOIN shapes USING (unit, step, channel) ORDER BY 1, 2, 3
-"""
-FOR_EACH_SIGNAL = {
-    # The floor lies just under the mean, so that rounding cannot decide about an equal sample.
-    "levels": "avg({s}), min({s}), max({s}), "
-    "avg({s}) - abs(avg({s})) * 1e-11 - (max({s}) - min({s})) * 1e-13 AS {s}_floor",
-    "heights": "{s} - {s}_floor AS {s}",
-    "shapes": "sum({s} * {s}) / nullif(count({s}) - 1, 0), avg({s} + late), "
-    "sum(abs({s}) + {s}) / 2, sum(CAST({s} >= 0 AS DOUBLE))",
-}
+BLOCK_READINGS = 100_000  # So many stay in the processor's cache through all the sums.
+MOST_SHOWN = 400  # Samples of a step that are kept for drawing.
 
 
-def samples(signals: list[str], segments: int | None) -> str:
-    """The staged samples as a table in a query, cut into segments if they have no steps."""
-    return SEGMENTED.format(signals=", ".join(signals), count=segments) if segments else "staged"
+@dataclass
+class Summary:
+    units: Samples  # A row for each, as `mend` gives them.
+    marks: Marks
+    groups: Samples  # `KEYS`, `start`, `finish`, and `[group, statistic]` for each signal.
+    examples: Samples
 
 
-def on_duckdb(files: list[str], query: str) -> pd.DataFrame:
-    import duckdb  # A table alone needs no query engine.
+@dataclass
+class Summariser:
+    drawn: set[str]  # The names of the units whose samples are kept.
+    thinned: bool
+    respelt: dict[int, int] = field(default_factory=dict)
 
-    config: dict[str, Any] = {
-        "threads": 1,  # It adds in a fixed order, so the same files give the same bits.
-        "memory_limit": f"{2400 // WORKERS}MB",
-        "temp_directory": f"{files[0]}.{get_ident()}",
-        "autoinstall_known_extensions": False,
-        # These would hash the samples and not their levels, which is slower and fills the memory.
-        "disabled_optimizers": "join_order,build_side_probe_side",
-    }
-    with duckdb.connect(config=config) as connection:
-        # In a notebook without ipywidgets the bar is already off, and DuckDB refuses this.
-        with suppress(duckdb.InvalidInputException):
-            connection.execute("SET enable_progress_bar = false")
-        connection.read_parquet(files, union_by_name=True).create_view("staged")
-        return connection.execute(query).df()
+    def __call__(self, rows: Samples, sampler: Sampler) -> Summary:
+        if not sampler.time:
+            rows = rows | {"time": Groups(rows["unit"]).places().astype(float)}
+        for rare, usual in self.respelt.items():
+            rows = rows | {"step": np.where(rows["step"] == rare, usual, rows["step"])}
+        rows, units, marks = mend(rows)
+        if not sampler.options.step:
+            rows = rows | {"step": _segments(rows, sampler.options.segments)}
+        drawn = [unit for unit in units["unit"].tolist() if sampler.name(unit) in self.drawn]
+        return Summary(units, marks, _reduced(rows), self._examples(rows, drawn))
 
-
-def on_spark(files: list[str], query: str) -> pd.DataFrame:
-    if not find_spec("pyspark"):
-        raise InputError("`traces.engine: spark` needs Java and: pip install 'fabnb[spark]'")
-    from pyspark.sql import SparkSession
-
-    session = SparkSession.builder.appName("fabnb").getOrCreate()
-    staged = session.read.option("mergeSchema", True).parquet(*files)
-    return session.sql(query.replace("staged", "{staged}"), staged=staged).toPandas()
+    def _examples(self, rows: Samples, units: list[int]) -> Samples:
+        at = np.flatnonzero(np.isin(rows["unit"], np.array(units, int)))
+        at = at[np.argsort(rows["time"][at], kind="stable")]
+        traces = Groups(*(rows[name][at] for name in KEYS))
+        every = traces.restored(traces.spread(traces.sizes // MOST_SHOWN * self.thinned + 1))
+        kept = (sample := traces.places()) % every == 0
+        return {name: column[at[kept]] for name, column in rows.items()} | {"sample": sample[kept]}
 
 
-def reduce(
-    files: list[str], signals: list[str], segments: int | None, engine: str
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """`KEYS`, `start` and `finish`, and for those rows `[row, signal, statistic]`.
+def _segments(rows: Samples, count: int) -> np.ndarray:
+    units = Groups(rows["unit"])
+    start, finish = (units.restored(units.spread(end)) for end in units.range(rows["time"]))
+    share = (rows["time"] - start) * count / np.maximum(finish - start, 1e-9)
+    return np.minimum(share.astype(int), count - 1)
+
+
+def _reduced(rows: Samples) -> Samples:
+    groups = Groups(*(rows[name] for name in KEYS))
+    start, finish = groups.range(rows["time"])
+    late = (2 * rows["time"][groups.order] > groups.spread(start + finish)).astype(float)
+    found: Samples = {name: groups.first(rows[name]) for name in KEYS}
+    names, width = signals(rows), BLOCK_READINGS // len(late) + 1
+    for some in (names[first : first + width] for first in range(0, len(names), width)):
+        readings = [rows[name][groups.order] for name in some]
+        block = np.stack(readings) if len(some) > 1 else readings[0][None]
+        found |= zip(some, _statistics(block, groups, late), strict=True)
+    return found | {"start": start, "finish": finish}
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _statistics(readings: np.ndarray, groups: Groups, late: np.ndarray) -> np.ndarray:
+    """`[signal, group, statistic]`.
 
     `trend` is the mean of the step's second half less that of the step. `active mean` is the
     mean of the samples at or above the step's mean: the plateau of a signal that switches on.
     """
-    count = max(min(WORKERS, len(signals), len(files)), -(-len(signals) // SIGNALS_PER_QUERY))
-    queries = []
-    for group in np.array_split(signals, count):  # A few at a time, to bound the memory.
-        lists = {k: ", ".join(v.format(s=s) for s in group) for k, v in FOR_EACH_SIGNAL.items()}
-        queries.append(QUERY.format(samples=samples(list(group), segments), **lists))
-    with ThreadPoolExecutor(WORKERS) as pool:
-        found = list(
-            pool.map(partial(on_spark if engine == "spark" else on_duckdb, files), queries)
-        )
-    blocks = [f.iloc[:, 5:].to_numpy(float).reshape(len(f), 2, -1, 4) for f in found]
-    levels, sums = np.concatenate(blocks, 2).transpose(1, 3, 0, 2)
-    (mean, low, high, floor), (variance, late, height, active) = levels, sums
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return groups.reduce(np.add, values)
+
+    low, high = groups.reduce(np.fmin, readings), groups.reduce(np.fmax, readings)
+    count, mean, gaps = groups.sizes, total(readings) / groups.sizes, None
+    if np.isnan(mean).any():
+        gaps = np.isnan(readings)
+        count, late = total(~gaps), late * ~gaps
+        mean = total(np.where(gaps, 0, readings)) / count
+    # The floor lies just under the mean, so that rounding cannot decide about an equal sample.
+    floor = mean - np.abs(mean) * 1e-11 - (high - low) * 1e-13
+    heights = groups.spread(floor)
+    np.subtract(readings, heights, out=heights)
+    active = total(heights >= 0)
+    if gaps is not None:
+        heights[gaps] = 0
+    spare = heights * heights
+    variance = total(spare) / np.where(count > 1, count - 1, np.nan)
+    trend = total(np.multiply(heights, late, out=spare)) / total(late) - (mean - floor)
+    plateau = floor + total(np.maximum(heights, 0, out=spare)) / active
     varies = low < high  # A constant signal must give exact zeros, which mark a dead sensor.
-    shapes = [(late - (mean - floor)) * varies, np.where(varies, floor + height / active, mean)]
+    shapes = [trend * varies, np.where(varies, plateau, mean)]
     # What is left of a zero by rounding must not look like a signal.
     shapes = [shape * (np.abs(shape) >= 1e-12 * (high - low)) for shape in shapes]
-    return found[0].iloc[:, :5], np.stack(
-        [mean, np.sqrt(variance) * varies, low, high, *shapes], axis=2
-    )
+    return np.stack([mean, np.sqrt(variance) * varies, low, high, *shapes], 2, dtype=np.float32)

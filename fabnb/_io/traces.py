@@ -1,22 +1,22 @@
 """Lay the summaries of tool traces out by unit and step."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from fabnb._io.assembly import Part
-from fabnb._io.columns import Columns
-from fabnb._io.examples import example_samples
-from fabnb._io.mending import mend
+from fabnb._io.columns import ID_JOIN, Columns
+from fabnb._io.groups import Samples, joined, signals, taken
+from fabnb._io.mending import note_mending
+from fabnb._io.reduction import reduce
+from fabnb._io.samples import Sampler
 from fabnb._io.schema import Schema
-from fabnb._io.staging import Staging
-from fabnb._io.summaries import KEYS, STATISTICS, reduce
+from fabnb._io.summaries import STATISTICS, Summariser, Summary
 from fabnb._io.tables import Source
 from fabnb._io.values import key
 from fabnb.errors import InputError
 from fabnb.study.study import UNIT_STEP, Layout, check_size
+
+MOST_FAILED, MOST_OTHERS = 100, 200  # Units whose samples are drawn.
 
 
 def read_traces(
@@ -24,64 +24,137 @@ def read_traces(
 ) -> Part:
     """The samples of some units that `tables` has results for go to the audit, to be drawn."""
     known = [f.sensor for f in saved.features if f.statistic] if saved else []
-    staging, audit = Staging(columns, schema, known), columns.audit
-    with tempfile.TemporaryDirectory(prefix="fabnb-") as folder:
-        try:
-            staging.write(source, Path(folder))
-        except OSError as error:
-            raise InputError(
-                f"Traces could not be staged in {folder} ({error}). "
-                "Point the TMPDIR variable at a folder with as much room as the traces take."
-            ) from None
-        if not sum(map(len, staging.edges)) or not staging.sensors:
-            raise InputError(
-                "The traces have no sample with an id, a time, a step and a known sensor. If a "
-                "column names the sensor, set `traces.sensor` and `traces.value`.\n"
-                f"{audit.text()}"
-            )
-        mend(staging, saved.steps if saved else [])
-        options, sensors = staging.options, list(staging.sensors)
-        segments = None if options.step else options.segments
-        steps = [f"{step} step" if key(step) == UNIT_STEP else step for step in staging.steps]
-        steps = steps or [f"segment {i + 1}" for i in range(options.segments)]
-        check_size(len(staging.units), len(steps), len(sensors) * len(STATISTICS))
-        signals = [f"s{i}" for i in range(1 if options.sensor else len(sensors))]
-        found = reduce(staging.files, signals, segments, "duckdb" if saved else options.engine)
-        if tables or audit.shown:
-            audit.examples = example_samples(staging, tables, signals, steps, segments)
-    if len(sensors) == 1 and staging.schema.texts and not options.sensor:
+    sampler, audit = Sampler(columns, schema, known), columns.audit
+    options, summarise = (
+        sampler.options,
+        Summariser({*audit.shown, *_drawn(tables)}, not audit.shown),
+    )
+    engine, known_steps = ("local", saved.steps) if saved else (options.engine, [])
+    summaries = reduce(source, sampler, summarise, engine, known_steps)
+    if not summaries or not sampler.sensors:
+        raise InputError(
+            "The traces have no sample with an id, a time, a step and a known sensor. If a "
+            f"column names the sensor, set `traces.sensor` and `traces.value`.\n{audit.text()}"
+        )
+    summaries = _final(summaries, sampler)
+    marks: dict[str, list[np.ndarray]] = {}
+    for what, units in (each for summary in summaries for each in summary.marks.items()):
+        marks.setdefault(what, []).append(units)
+    facts = joined([summary.units for summary in summaries])
+    note_mending(sampler, facts, {what: np.concatenate(each) for what, each in marks.items()})
+    steps = {
+        n: f"{step} step" if key(step) == UNIT_STEP else step for n, step in sampler.steps.items()
+    }
+    steps = steps or {n: f"segment {n + 1}" for n in range(options.segments)}
+    check_size(len(sampler.sizes), len(steps), len(sampler.sensors) * len(STATISTICS))
+    if summarise.drawn:
+        audit.examples = _examples(sampler, steps, joined([each.examples for each in summaries]))
+    if (
+        len(sensors := [*sampler.sensors.values()]) == 1
+        and sampler.schema.texts
+        and not options.sensor
+    ):
         audit.note(
             f"The traces have one sensor, '{sensors[0]}'. If another column says which sensor "
             "each row is for, set `traces.sensor` and `traces.value` (--sensor, --value)."
         )
-    return _laid_out(staging, steps, *found)
+    return _laid_out(sampler, steps, [summary.groups for summary in summaries])
 
 
-def _laid_out(
-    staging: Staging, steps: list[str], found: pd.DataFrame, statistics: np.ndarray
-) -> Part:
-    unit, step, channel = found[KEYS].to_numpy(int).T
-    present, unit = np.unique(unit, return_inverse=True)
-    features = [(sensor, name) for sensor in staging.sensors for name in STATISTICS]
-    values = np.full((len(present), len(steps), len(features) + 1), np.nan, np.float32)
-    places = channel[:, None] * len(STATISTICS) + np.arange(statistics[0].size)
-    values[unit[:, None], step[:, None], places] = statistics.reshape(len(found), -1)
-    start, end = np.full((2, len(present), len(steps)), np.nan)
-    np.fmin.at(start, (unit, step), found["start"].to_numpy())
-    np.fmax.at(end, (unit, step), found["finish"].to_numpy())
-    values[:, :, -1] = end - start
+def _drawn(tables: list[Part]) -> list[str]:
+    """Failed units, and a spread of the others."""
+    for ids, results in ((table.ids, own) for table in tables for own in table.targets.values()):
+        failed, measured = ids[results == 1], ids[~np.isnan(results)]
+        shown = [*failed[:: len(failed) // MOST_FAILED + 1]]
+        shown += [*measured[:: len(measured) // MOST_OTHERS + 1]]
+        return [unit.replace(ID_JOIN, "/") for unit in shown]
+    return []
+
+
+def _final(summaries: list[Summary], sampler: Sampler) -> list[Summary]:
+    """Less what they say of part of a unit, or of one that was summarised again."""
+    if len(summaries) == 1:
+        return summaries
+    last = {
+        unit: number
+        for number, summary in enumerate(summaries)
+        for unit, size in zip(summary.units["unit"].tolist(), summary.units["size"], strict=True)
+        if size == sampler.sizes[unit]
+    }
+    for number, each in enumerate(summaries):
+        if old := [unit for unit in each.units["unit"].tolist() if last[unit] != number]:
+            each.marks = {what: units[~np.isin(units, old)] for what, units in each.marks.items()}
+            each.units, each.groups, each.examples = (
+                taken(rows, ~np.isin(rows["unit"], old))
+                for rows in (each.units, each.groups, each.examples)
+            )
+    return summaries
+
+
+def _places(numbers: np.ndarray | list[int], among: dict) -> np.ndarray:
+    return pd.Index(np.fromiter(among, int)).get_indexer(numbers)
+
+
+def _laid_out(sampler: Sampler, steps: dict[int, str], found: list[Samples]) -> Part:
+    units = {unit: name for unit, name in sampler.units.items() if unit in sampler.sizes}
+    keys = joined([{name: own[name] for name in own if isinstance(name, str)} for own in found])
+    unit, step = _places(keys["unit"], units), _places(keys["step"], steps)
+    start, end = np.full((2, len(units), len(steps)), np.nan)
+    np.fmin.at(start, (unit, step), keys["start"])
+    np.fmax.at(end, (unit, step), keys["finish"])
     facts = {"start": np.nanmin(start, axis=1), "end": np.nanmax(end, axis=1)}
-    offsets = pd.DataFrame(start - facts["start"][:, None]).median().dropna()
-    order = offsets.sort_values(kind="stable").index
-    visits = ", ".join(f"{steps[i]} ({(~np.isnan(start[:, i])).sum():,})" for i in order)
-    staging.columns.audit.note(f"Steps, with the units that took each: {visits}.")
+    visits = (~np.isnan(start)).sum(axis=0)
+    offsets = np.nanmedian((start - facts["start"][:, None])[:, visits > 0], axis=0)
+    order, names = np.flatnonzero(visits)[np.argsort(offsets, kind="stable")], [*steps.values()]
+    listed = ", ".join(f"{names[i]} ({visits[i]:,})" for i in order)
+    sampler.columns.audit.note(f"Steps, with the units that took each: {listed}.")
 
-    # An earlier run that was dropped may have been in another chamber.
-    edges = pd.concat(staging.edges).replace("", None)
-    unit, time = (edges.index.get_level_values(level) for level in ("unit", "time"))
-    early = time < facts["start"][np.searchsorted(present, unit)] - 1
-    first = edges.iloc[np.lexsort((time, early))].groupby(level="unit").first().fillna("")
-    labels = {name: cells.to_numpy(object) for name, cells in first.items()}
-    ids, steps = np.array(list(staging.units), object)[present], [steps[i] for i in order]
+    features = [(sensor, name) for sensor in sampler.sensors.values() for name in STATISTICS]
+    values = np.full((len(units), len(steps), len(features) + 1), np.nan, np.float32)
+    values[:, :, -1], first = end - start, 0
+    for own in found:
+        rows, first = slice(first, first + len(own["unit"])), first + len(own["unit"])
+        if signals(own):
+            sensors = own["channel"][:, None] + signals(own)
+            sensors = _places(sensors.ravel(), sampler.sensors).reshape(*sensors.shape, 1)
+            places: np.ndarray = sensors * len(STATISTICS) + np.arange(len(STATISTICS))
+            statistics = np.stack([own[signal] for signal in signals(own)], 1)
+            values[unit[rows, None, None], step[rows, None, None], places] = statistics
+    ids, labels = np.array([*units.values()], object), _labels(sampler, units, facts["start"])
     features.append(("duration", ""))
-    return Part(staging.schema, ids, labels, {}, facts, steps, features, values[:, order])
+    ordered = [names[i] for i in order]
+    return Part(sampler.schema, ids, labels, {}, facts, ordered, features, values[:, order])
+
+
+def _labels(sampler: Sampler, units: dict[int, str], start: np.ndarray) -> dict[str, np.ndarray]:
+    """Each unit's first. An earlier run that was dropped may have been in another chamber."""
+    unit, time = (np.concatenate([edge[i] for edge in sampler.edges]) for i in (0, 1))
+    unit = _places(unit, units)
+    order, labels = np.lexsort((time, time < start[unit] - 1))[::-1], {}
+    for name in [*sampler.columns.data.labels, *sampler.schema.texts]:
+        parts = [own.get(name, np.full(len(at), "", object)) for at, _, own in sampler.edges]
+        cells, spellings = np.concatenate(parts), dict[str, str]()
+        filled, labels[name] = order[cells[order] != ""], np.full(len(units), "", object)
+        labels[name][unit[filled]] = cells[filled]  # Of a unit's cells, the last assigned stays.
+        labels[name][:] = [spellings.setdefault(key(text), text) for text in labels[name]]
+    return labels
+
+
+def _examples(sampler: Sampler, steps: dict[int, str], rows: Samples) -> pd.DataFrame:
+    """`unit`, `step`, `sensor`, `sample` and `value`, so that the book can overlay traces."""
+    values = np.stack([rows[signal] for signal in signals(rows)])
+    filled = ~np.isnan(values)
+
+    def spread(places: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(places.astype(np.int32), filled.shape)[filled]
+
+    sensors = rows["channel"] if sampler.options.sensor else np.array(signals(rows))[:, None]
+    names = {"unit": {unit: sampler.name(unit) for unit in sampler.units}, "step": steps}
+    frame = {}
+    for what, among in (names | {"sensor": sampler.sensors}).items():
+        numbers = rows.get(what, sensors)
+        places = _places(numbers.ravel(), among).reshape(numbers.shape)
+        frame[what] = pd.Categorical.from_codes(spread(places), [*among.values()])
+    return pd.DataFrame(
+        frame | {"sample": spread(rows["sample"]), "value": values[filled]}, copy=False
+    )
