@@ -1,21 +1,33 @@
 """Trace summaries, against the same statistics worked out one step at a time."""
 
 import shutil
+import sys
 import tempfile
 
 import numpy as np
 import pandas as pd
 import pytest
 from exports import counts, options, read, samples, seconds, wafers
+from studies import ROOT
 
-from fabnb._io import tables
+from fabnb._io import reduction, tables
 from fabnb._io.reading import read_units
+from fabnb._io.samples import Sampler
 from fabnb.errors import InputError
 
 TABLE = wafers()
 SAMPLES = samples(TABLE)
 METROLOGY = TABLE[["Wafer", "Lot", "Result"]]
 STEPPED = {"files": "trace*.csv", "step": "Step"}
+
+
+@pytest.fixture(autouse=True, params=["at once", "in pieces"])
+def pieces(request, monkeypatch):
+    """Each file is a task, and a batch has a few units, as with traces of millions of rows."""
+    if request.param == "in pieces":
+        monkeypatch.setattr(tables, "BATCH_BYTES", 2**14)
+        for name, value in {"TASK_BYTES": 1, "MOST_HELD": 2**11, "END_ROWS": 4}.items():
+            monkeypatch.setattr(reduction, name, value)
 
 
 def traced(folder, *files, table=METROLOGY, traces=STEPPED, how=None, **changes):
@@ -174,29 +186,55 @@ def test_refusals(tmp_path):
         traced(tmp_path, SAMPLES.drop(columns="Step"))
 
 
-@pytest.mark.filterwarnings("ignore:PySpark does not yet", "ignore:The copy keyword")
-def test_spark_agrees_with_duckdb(tmp_path):
+ARRANGED = {
+    "by time": [SAMPLES[:205], SAMPLES[:0], SAMPLES[205:]],
+    "two chambers at once": [SAMPLES.iloc[np.argsort(SAMPLES.index % 230, kind="stable")]],
+    "a file for each step": [rows for _, rows in SAMPLES.groupby("Step", sort=False)],
+    "shuffled": [SAMPLES.sample(frac=1, random_state=1)[i::2] for i in range(2)],
+    "respelt": [SAMPLES[:305], SAMPLES[305:].assign(Step=SAMPLES["Step"].str.upper())],
+}
+
+
+@pytest.mark.parametrize("how", ARRANGED)
+def test_it_does_not_matter_how_rows_are_spread_over_files(tmp_path, how):
+    study, audit = traced(tmp_path, *ARRANGED[how])
+    assert_summaries(study)
+    assert counts(audit, "traces") == {"rows read": len(SAMPLES), "summarised": len(SAMPLES)}
+    assert len(audit.examples) == 2 * len(SAMPLES)
+
+
+def test_units_that_lie_together_are_never_written_to_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "no such folder"))
+    for number, rows in enumerate([SAMPLES[:205], SAMPLES[205:]]):
+        rows.to_parquet(tmp_path / f"trace{number}.parquet")
+    assert_summaries(traced(tmp_path, traces={"files": "trace*.parquet", "step": "Step"})[0])
+
+
+@pytest.mark.parametrize("pieces", ["in pieces"], indirect=True)
+def test_two_spark_workers_read_the_files(tmp_path, monkeypatch):
     sql = pytest.importorskip("pyspark.sql", reason="the spark extra is not installed")
     if not shutil.which("java"):
         pytest.skip("Spark needs Java")
-    builder = sql.SparkSession.builder.master("local[2]").config("spark.ui.enabled", False)
-    builder = builder.config("spark.driver.host", "127.0.0.1")
-    builder = builder.config(
-        "spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1"
-    )  # Starts sooner.
-    session = builder.config("spark.sql.shuffle.partitions", 2).getOrCreate()
-    gappy = SAMPLES.assign(Power=SAMPLES["Power"].mask(SAMPLES.index % 7 == 0))
-    files = gappy[:200].drop(columns=["Flow", "Step"]), gappy[200:].drop(columns="Step")
+    settings = {"PYTHONPATH": ROOT, "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    settings |= {"SPARK_HOME": sql.__path__[0].removesuffix("sql"), "SPARK_SCALA_VERSION": 2.13}
+    settings["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"  # Starts sooner.
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    # A standalone master and two workers, each with an executor process.
+    builder = sql.SparkSession.builder.master("local-cluster[2,1,1024]")
+    session = builder.config("spark.ui.enabled", False).getOrCreate()
+    monkeypatch.setattr(Sampler, "read", None)  # In this process only.
+    on_spark = STEPPED | {"engine": "spark"}
     try:
-        embedded, spark = (
-            traced(tmp_path, *files, traces={"files": "trace*.csv", "engine": engine})[0]
-            for engine in ("duckdb", "spark")
-        )
-        assert session.sparkContext.statusTracker().getJobIdsForGroup()
+        early, late = ARRANGED["by time"][::2]
+        steps = [rows for _, rows in late.groupby("Step", sort=False)]
+        study, audit = traced(tmp_path, early, *steps, traces=on_spark)
+        with pytest.raises(InputError, match="trace2.csv has no column 'Step'"):
+            traced(tmp_path, early, late, late.drop(columns="Step"), traces=on_spark)
     finally:
         session.stop()
-    assert spark.layout == embedded.layout
-    np.testing.assert_allclose(spark.values, embedded.values, rtol=1e-6, atol=1e-9)
+    assert_summaries(study)
+    assert counts(audit, "traces")["summarised"] == len(SAMPLES)
 
 
 FIRST = SAMPLES["Wafer"] == "0001"
@@ -311,14 +349,14 @@ def test_examples_hold_the_raw_samples(tmp_path):
     assert own.sort_values("sample")["value"].tolist() == written.tolist()
 
 
-def test_an_interrupt_leaves_no_staged_traces(tmp_path, monkeypatch):
-    def interrupted(*_, **__):
-        assert list((tmp_path / "staged").rglob("*.parquet"))
+def test_an_interrupt_leaves_no_regrouped_traces(tmp_path, monkeypatch):
+    def interrupted(*_):
+        assert list((tmp_path / "temporary").glob("*/*/*"))
         raise KeyboardInterrupt
 
-    (tmp_path / "staged").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "staged"))
-    monkeypatch.setattr("duckdb.connect", interrupted)
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    monkeypatch.setattr(reduction, "_together", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        traced(tmp_path, SAMPLES)
-    assert not list((tmp_path / "staged").iterdir())
+        traced(tmp_path, *MENDED["'Haet' is read as 'Heat'"])
+    assert not list((tmp_path / "temporary").iterdir())

@@ -1,5 +1,5 @@
 {# The book's contents. Any other page in book/pages joins the methods, by name. #}
-{% set methods = ["evaluation", "models", "decisions", "hn-transformer", "conformer", "departures"] %}
+{% set methods = ["evaluation", "models", "decisions", "normal", "hn-transformer", "conformer", "departures"] %}
 {% set reference = ["glossary", "parameters", "provenance"] %}
 format: jb-book
 root: index

@@ -33,6 +33,14 @@ class Audit:
             self._cells.setdefault(what, Counter())[column] += int(count)
             self.odd_cells.setdefault((what, column), example)
 
+    def absorb(self, other: "Audit") -> None:
+        """Add what another reader noted."""
+        self._notes |= other._notes
+        self.odd_cells = other.odd_cells | self.odd_cells
+        for own, added in ((self._cells, other._cells), (self._counts, other._counts)):
+            for what, counts in added.items():
+                own.setdefault(what, Counter()).update(counts)
+
     @property
     def notes(self) -> list[str]:
         notes = list(self._notes)

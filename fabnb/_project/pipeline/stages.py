@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # Each stage's command imports this module, and pydantic woul
 RESULTS_VARIABLE = "FABNB_RESULTS"  # Where a stage writes. Without it, that is under scratch/.
 STAGES = {  # Each with its sections of a study's settings.
     "simulate": {"simulator"},
-    "prepare": {"about", "data", "split", "domains"},
+    "prepare": {"about", "data", "split", "domains", "feedback"},
     "select": {"selection", "feedback"},
     "baselines": {"feedback", "domains"},
     "hn_transformer": {"selection", "feedback", "domains", "hn_transformer"},

@@ -66,6 +66,8 @@ def read_chapter(path: Path) -> Chapter:
             chapter.blocks.append(block)
         if cell["cell_type"] == "code" and source:
             code.append(source)
+        if any(output.get("ename") == "SystemExit" for output in cell.get("outputs", [])):
+            break  # The notebook had nothing more to say.
     chapter.blocks.append(_fold(code))
     return chapter
 

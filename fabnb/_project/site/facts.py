@@ -17,7 +17,7 @@ from fabnb.config.settings import Params, Settings
 from fabnb.decisions.versions import Versions
 from fabnb.errors import InputError
 
-PACKAGES = ["keras", "lightgbm", "scikit-learn", "pandas", "numpy", "duckdb", "dvc"]
+PACKAGES = ["keras", "lightgbm", "scikit-learn", "pandas", "numpy", "pyarrow", "dvc"]
 PATH_KEYS = ("data.files", "data.traces.files", "domains.source_model")
 MOST_FILES_LISTED = 12
 
