@@ -14,7 +14,7 @@ SYSTEMS = ["x86_64-manylinux_2_28", "x86_64-pc-windows-msvc", "aarch64-apple-dar
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 OLDEST_MACOS = "14.0"
 SOURCE_ONLY = "antlr4-python3-runtime"  # Pure Python, so it needs no compiler.
-READER_LIBRARIES = ["chardet", "duckdb", "pandas", "pyarrow", "pydantic", "python-calamine"]
+READER_LIBRARIES = ["chardet", "pandas", "pyarrow", "pydantic", "python-calamine"]
 READER_TESTS = ["tests/test_reading.py", "tests/test_traces.py"]
 UV_PIP = [sys.executable, "-m", "uv", "pip"]
 

@@ -211,6 +211,7 @@ def test_units_that_lie_together_are_never_written_to_disk(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("pieces", ["in pieces"], indirect=True)
+@pytest.mark.filterwarnings("ignore:PySpark does not yet")
 def test_two_spark_workers_read_the_files(tmp_path, monkeypatch):
     sql = pytest.importorskip("pyspark.sql", reason="the spark extra is not installed")
     if not shutil.which("java"):
