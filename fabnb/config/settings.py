@@ -74,6 +74,8 @@ class Training(Tuned):
     batch_size: int = option(64, "Units per step.", ge=2)
     epochs: int = option(30, "The most epochs.", ge=1)
     patience: int = option(8, "Epochs without improvement before stopping.", ge=1)
+    seeds: int = option(1, "Networks trained from different seeds, and averaged.", ge=1, le=32)
+    kalman_head: bool = option(True, "Add a Kalman filter over the last layer and the columns.")
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -84,6 +86,7 @@ class Training(Tuned):
 
 class HnTransformer(Training):
     blocks: int = option(1, "Encoder blocks, and as many decoder blocks.", ge=1, le=24)
+    bins: int = option(1, "Pieces of each feature's piecewise-linear embedding.", ge=1, le=64)
     top_k: int = option(4, "Tokens that each token may attend to.", ge=1)
     pattern: Literal["top_k", "strided"] = option(
         "top_k", "Whom a token attends to: its best matches, or its neighbours in step order."

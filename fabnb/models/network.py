@@ -1,8 +1,8 @@
 """A network as a model: a study's tokens in, predictions out. Keras is imported on first use."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import cycle, zip_longest
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from pydantic import Field
 
 from fabnb.config.settings import Conformer, HnTransformer, Selection, Training
 from fabnb.models.base import EncodedModel, sigmoid
+from fabnb.models.following import Follower
 from fabnb.networks.jobs import Examples, Job, Progress, Schedule
 from fabnb.networks.spec import Spec
 from fabnb.study.encoding import SAMPLE_ROWS, Encoding
@@ -27,7 +28,9 @@ class NetworkModel(EncodedModel):
     options: Training
     built: dict[str, Any] = {}  # The fields of its `Spec`.
     weights: dict[str, Array] = {}
+    other_seeds: list[dict[str, Array]] = []  # The weights of the rest of an ensemble.
     shifts: list[float] = []  # Added to each output.
+    follower: Follower | None = None
     curves: dict[str, list[float]] = Field(default={}, exclude=True)
 
     @abstractmethod
@@ -42,6 +45,10 @@ class NetworkModel(EncodedModel):
     def spec(self) -> Spec:
         return Spec(**self.built, binary=tuple(outcome.binary for outcome in self.outcomes))
 
+    def scaled_to(self, study: Study, encoding: Encoding, **fields: Any) -> Self:
+        untrained: dict[str, Any] = {"weights": {}, "other_seeds": [], "follower": None}
+        return super().scaled_to(study, encoding, **untrained | fields)
+
     def fit(self, study: Study) -> Self:
         return self.fit_many([study])[0]
 
@@ -49,32 +56,42 @@ class NetworkModel(EncodedModel):
         """The options that `kind` has a field for."""
         return self.options.model_dump(include=set(kind.__dataclass_fields__)) | more
 
-    def job(self, study: Study, **rules: Any) -> Job:
-        """Stops on whole lots spread over the period, so that the newest units are trained on."""
+    def jobs(self, study: Study, **rules: Any) -> Iterator[Job]:
+        """Each stops on its own lots, spread over the period so that the newest are trained on."""
         study = study.measured()
         labels = np.column_stack([o.learnt(study) for o in self.outcomes]).astype(np.float32)
         parts = (*self.tokens(study), labels)
         lots, names = study.units["lot"].factorize()
         groups = lots if len(names) >= STOPPING_LOTS else np.arange(len(study))
-        stop = groups % STOPPING_LOTS == min(2, len(study) - 1)
-        train, stopping = (Examples(*(part[rows] for part in parts)) for rows in (~stop, stop))
-        return Job(train, stopping, self.seed, self.weights, **rules)
+        starts = cycle([self.weights, *self.other_seeds])
+        for turn in range(self.options.seeds):
+            stop = groups % STOPPING_LOTS == (2 + turn) % min(STOPPING_LOTS, len(study))
+            train, stopping = (Examples(*(part[rows] for part in parts)) for rows in (~stop, stop))
+            yield Job(train, stopping, self.seed + 1000 * turn, next(starts), **rules)
 
-    def set_level(self, rows: Examples) -> None:
-        """Balanced training leaves a logit's level to chance. Setting it to the failure rate of
-        `rows` keeps folds, refits and domains on one scale, so thresholds carry between them."""
-        from fabnb.networks.inference import predict
-
-        values, mask, labels = (array[:: len(array) // SAMPLE_ROWS + 1] for array in rows)
-        outputs = predict(self.spec, self.weights, values, mask).astype(float)
-        each = zip(self.spec.binary, outputs.T, labels.T, strict=True)
+    def finish(self, study: Study) -> None:
+        """Balanced training leaves a logit's level to chance. Setting it to the failure rate
+        keeps folds, refits and domains on one scale, so thresholds carry between them."""
+        sample, self.shifts = study.measured().sample(SAMPLE_ROWS), [0.0] * len(self.outcomes)
+        each = zip(self.spec.binary, self._forward(sample)[0].T, sample.targets.to_numpy().T, strict=True)
         self.shifts = [_shift(logits, fails) if binary else 0.0 for binary, logits, fails in each]
+        if self.options.kalman_head:
+            self.follower = Follower.fit(study, self.outcomes, self._forward)
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        from fabnb.networks.inference import predict
+        if self.follower is None:
+            return self.restored(study, self._forward(study)[0].T, logits=True)
+        outputs = self.follower.outputs(study, timeline, self.outcomes, self._forward)
+        return self.restored(study, outputs, logits=True)
 
-        outputs = predict(self.spec, self.weights, *self.tokens(study)).astype(float)
-        return self.restored(study, (outputs + self.shifts).T, logits=True)
+    def _forward(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        """The ensemble's mean outputs, and its first network's last hidden layer."""
+        from fabnb.networks.inference import with_hidden
+
+        spec, tokens = self.spec, self.tokens(study)
+        layers = [with_hidden(spec, each, *tokens) for each in (self.weights, *self.other_seeds)]
+        outputs = np.mean(layers, axis=0, dtype=float)[:, : spec.targets]
+        return outputs + self.shifts, layers[0][:, spec.targets :]
 
     def attributions(self, study: Study) -> pd.DataFrame:
         """Each sensor column's share of how far the inputs move the network's outputs."""
@@ -101,12 +118,15 @@ def train_together(
     has weights starts from them. `rules` are further fields of each `Job`."""
     from fabnb.networks.training import train
 
-    jobs = [network.job(study, **rules) for network, study in zip(networks, studies, strict=True)]
-    results = train(networks[0].spec, jobs, schedule, progress)
-    for network, job, result in zip(networks, jobs, results, strict=True):
-        network.weights, network.curves = result.weights, result.history
-        network.seconds = sum(result.history["seconds"])
-        network.set_level(job.train)
+    pairs = list(zip(networks, studies, strict=True))
+    jobs = [job for network, study in pairs for job in network.jobs(study, **rules)]
+    results = iter(train(networks[0].spec, jobs, schedule, progress))
+    for network, study in pairs:
+        own = [next(results) for _ in range(network.options.seeds)]
+        network.weights, *network.other_seeds = (result.weights for result in own)
+        network.curves = own[0].history
+        network.seconds = sum(sum(result.history["seconds"]) for result in own)
+        network.finish(study)
     return networks
 
 
@@ -117,6 +137,7 @@ class HNSparseTransformerModel(NetworkModel):
     architecture: str = "hn_transformer"
     options: HnTransformer
     selection: Selection
+    edges: Array = np.empty((0, 0))  # [feature, bin]: where each piece but the first begins.
     literal: bool = False  # Train as the paper says: squared error, stopping on accuracy.
 
     def fit_many(
@@ -129,17 +150,25 @@ class HNSparseTransformerModel(NetworkModel):
         """`selected` gives each study's features, when selection has already run."""
         selected = selected or [select(study, self.selection, self.seed) for study in studies]
         tokens = max(len(encoding.names) for encoding in selected)
-        shape = {"tokens": tokens, "features": 1, "ordered": self.options.pattern == "strided"}
+        shape = {"tokens": tokens, "features": self.options.bins, "ordered": self.options.pattern == "strided"}
         built = self.options_for(Spec, architecture=self.architecture, **shape)
         each = zip(studies, selected, seeds or [self.seed] * len(studies), strict=True)
-        networks = [self.scaled_to(s, e, built=built, weights={}, seed=n) for s, e, n in each]
+        networks = [self.scaled_to(s, e, built=built, seed=n) for s, e, n in each]
+        for network, study in zip(networks, studies, strict=True):
+            shares = np.arange(1, self.options.bins) / self.options.bins
+            scaled = network.encoding.min_max(study.sample(SAMPLE_ROWS))
+            network.edges = np.quantile(scaled, shares, axis=0).T.astype(np.float32)
         schedule = Schedule(**self.options_for(Schedule), literal=self.literal)
         return train_together(networks, studies, schedule, progress)
 
     def tokens(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
-        values = np.zeros((len(study), self.built["tokens"], 1), np.float32)
+        values = np.zeros((len(study), self.built["tokens"], self.built["features"]), np.float32)
         mask = np.zeros(values.shape[:2], np.float32)
-        values[:, : len(self.encoding.names), 0] = self.encoding.min_max(study)
+        scaled = self.encoding.min_max(study)[..., None]
+        if self.edges.size:
+            edges = np.pad(self.edges, [(0, 0), (1, 1)], constant_values=(0, 1)) if 0 else np.column_stack([0*self.edges[:,0],self.edges,0*self.edges[:,0]+1])
+            scaled = (np.clip((scaled - edges[:, :-1]) / np.maximum(np.diff(edges), 1e-6), 0, 1)-.5) / edges.shape[1]**.5
+        values[:, : len(self.encoding.names)] = scaled
         mask[:, : len(self.encoding.names)] = 1
         return values, mask
 
@@ -190,7 +219,7 @@ class ConFormerModel(NetworkModel):
         built = self.options_for(Spec, architecture="conformer", **shape)
         networks = []
         for study, encoding in zip(studies, encodings, strict=True):
-            network = self.scaled_to(study, encoding, built=built, weights={}, steps=layout.steps)
+            network = self.scaled_to(study, encoding, built=built, steps=layout.steps)
             network.seen = list(study.columns["sensor"][~np.isnan(study.table).all(0)].unique())
             used = {position % len(layout.features) for position in encoding.sensors}
             inputs = [f.name if i in used else "" for i, f in enumerate(layout.features)]

@@ -4,7 +4,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from fabnb.models.base import Model, TableModel, logit
+from fabnb.models.base import EncodedModel, Model, TableModel, logit
+from fabnb.models.following import Follower
 from fabnb.study.encoding import Outcome
 from fabnb.study.history import history_name
 from fabnb.study.stored import Array
@@ -35,6 +36,30 @@ class Constant(Model):
                 guess = (level + guess) / 2 if outcome.binary else level
             columns.append(guess)
         return np.column_stack(columns)
+
+
+class Adaptive(EncodedModel):
+    """Regression whose weights follow feedback. Pass/fail starts from a logistic regression."""
+
+    kind: Literal["adaptive"] = "adaptive"
+    start: "Linear | None" = None
+    follower: Follower | None = None
+
+    def fit(self, study: Study) -> Self:
+        outcomes = Outcome.fit_all(study)
+        start = Linear().fit(study) if any(outcome.binary for outcome in outcomes) else None
+        model = self.model_copy(update={"outcomes": outcomes, "start": start})
+        model.follower = Follower.fit(study, outcomes, model._forward)
+        return model
+
+    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
+        assert self.follower
+        outputs = self.follower.outputs(study, timeline, self.outcomes, self._forward)
+        return self.restored(study, outputs, logits=True)
+
+    def _forward(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        chances = self.start.predict(study) if self.start else np.zeros(study.targets.shape)
+        return logit(chances) * [o.binary for o in self.outcomes], np.empty((len(study), 0))
 
 
 class Linear(TableModel):

@@ -66,16 +66,17 @@ class Encoding(Stored):
             values[:, place] = study.units.get(name, np.nan)
         return values
 
-    def filled(self, study: Study) -> np.ndarray:
-        """Gaps take the median. Values stay in the fitted range, so counters never extrapolate."""
+    def filled(self, study: Study, beyond: float = 0) -> np.ndarray:
+        """Gaps take the median. Values stay in the fitted range, so counters never extrapolate,
+        or go at most `beyond` times its width outside it."""
         low, median, high = self.ranges[:3].astype(np.float32)
         values = self.raw(study)
         np.copyto(values, median, where=np.isnan(values))
-        return np.clip(values, low, high, out=values)
+        return np.clip(values, low - beyond * (high - low), high + beyond * (high - low), out=values)
 
-    def standard(self, study: Study) -> np.ndarray:
+    def standard(self, study: Study, beyond: float = 0) -> np.ndarray:
         mean, spread = self.ranges[3:].astype(np.float32)
-        return (self.filled(study) - mean) / spread
+        return (self.filled(study, beyond) - mean) / spread
 
     @property
     def magnitudes(self) -> np.ndarray:

@@ -34,6 +34,15 @@ def streams(units: pd.DataFrame | Columns) -> np.ndarray:
     return np.asarray(units["domain"], object) + "|" + np.asarray(units["chamber"], object)
 
 
+def arrived_after(timeline: Study | None, since: float, until: float = np.inf) -> Study | None:
+    """The units whose results were fed back between these times, in order of arrival."""
+    if timeline is None or "feedback" not in timeline.units:
+        return None
+    arrived = known_at(timeline.units)
+    rows = np.flatnonzero(timeline.units["feedback"] & (arrived > since) & (arrived < until))
+    return timeline.take(rows[np.argsort(arrived[rows], kind="stable")]) if len(rows) else None
+
+
 def with_history(study: Study, every: int = 1) -> Study:
     added = history(study.units, study.targets.to_numpy(float), list(study.targets), every)
     return replace(study, units=study.units.assign(**added))
