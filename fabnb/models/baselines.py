@@ -8,7 +8,7 @@ from fabnb.models.base import Model
 from fabnb.models.forest import Forest
 from fabnb.models.members import Member
 from fabnb.models.normal import Normal
-from fabnb.models.simple import Constant, Linear
+from fabnb.models.simple import Adaptive, Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.models.trees import Trees
 from fabnb.study.history import history_names
@@ -21,7 +21,7 @@ MOST_TRACKED = 20_000  # Past this many measurements the tracker costs more time
 def baselines(study: Study, seed: int) -> dict[str, Member]:
     models: dict[str, Member] = {"constant": Constant()}
     if history_names(study):
-        models["moving_average"] = Constant(moving=True)
+        models |= {"moving_average": Constant(moving=True), "adaptive": Adaptive()}
     models |= {
         "stump": Trees(style="stump", seed=seed),
         "linear": Linear(),

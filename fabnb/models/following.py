@@ -6,13 +6,16 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from fabnb.config.settings import Selection
 from fabnb.models.head import MOST_RESULTS, Head
 from fabnb.study.encoding import MOST_CATEGORIES, Encoding, Outcome
 from fabnb.study.history import EARLIER, arrived_after, history_names, known_at, streams
+from fabnb.study.selection import follows_time, screen
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
 MOST_COLUMNS = 80
+SELECTION = Selection(correlation=0.9, most=32)
 # A model's own outputs `[unit, target]`, as it learns them, and its last hidden layer.
 Forward = Callable[[Study], tuple[np.ndarray, np.ndarray]]
 
@@ -55,7 +58,7 @@ class Follower(Stored):
         time = study.units["time"].fillna(-np.inf).to_numpy()
         base, hidden = forward(study)
         features = self._features(study, hidden)
-        paths = [(head.weights, np.empty(0)) for head in self.heads]
+        paths = [(head.weights.mean(axis=0, keepdims=True), np.empty(0)) for head in self.heads]
         if later := _with_a_past(arrived_after(timeline, self.until, time.max(initial=0))):
             later_base, hidden = forward(later)
             later_features = self._features(later, hidden)
@@ -77,11 +80,16 @@ class Follower(Stored):
 
 
 def _closest(study: Study, labels: np.ndarray) -> Encoding:
-    """The columns that go most closely with a target, and the feedback."""
+    """The feedback, and the columns that go most closely with a target and repeat no other."""
     encoding = Encoding.fit(study)
-    fits = np.abs(np.nan_to_num(labels - np.nanmean(labels, axis=0)).T @ encoding.standard(study))
-    fits = np.where(np.isin(encoding.names, history_names(study)), np.inf, fits.max(axis=0))
-    return encoding.keep(np.argsort(-fits, kind="stable")[:MOST_COLUMNS])
+    if len(encoding.sensors) <= MOST_COLUMNS:
+        return encoding
+    inputs, centred = encoding.standard(study), np.nan_to_num(labels - np.nanmean(labels, axis=0))
+    fits = np.abs(centred.T @ inputs).max(axis=0)
+    ranking = pd.DataFrame({"importance": fits, "target correlation": 1}, encoding.names)
+    ranking["follows time"] = follows_time(study, inputs)
+    kept = screen(ranking, inputs, SELECTION) == ""
+    return encoding.keep(np.flatnonzero(kept | ranking.index.isin(history_names(study))))
 
 
 def _with_a_past(study: Study | None) -> Study | None:

@@ -13,6 +13,7 @@ MOST_RESULTS = 4000  # The newest, on which a head is fitted.
 PRIORS = (3e-4, 3e-3, 3e-2, 0.3)  # Of each weight at the start.
 LEVEL_STEPS = (0.0, 1e-3, 3e-2)  # Of a level's move from one result to the next.
 WEIGHT_STEPS = (0.0, 3e-3)  # Likewise for any other weight, as a share of its prior.
+KEPT = 3  # The best combinations, whose weights are averaged.
 
 
 class Head(Stored):
@@ -44,19 +45,20 @@ class Head(Stored):
         prior, level, weight = settings.T[:, :, None]
         steps = np.where(is_level, level, weight * prior)
         covariance = np.where(is_level, 0.03, prior)[:, None] * np.eye(len(is_level))
+        covariance[:, 0, 0] = 1
         tried = cls(binary=binary, weights=0 * steps, covariance=covariance, steps=steps)
         path, covariance = tried._filter(*rows)
 
         outputs = base + np.einsum("nsd,nd->sn", path[seen], features)
         losses = np.logaddexp(0, outputs) - labels * outputs if binary else (outputs - labels) ** 2
-        best = [losses[:, len(labels) // 3 :].sum(axis=1).argmin()]  # Once it has settled.
+        best = losses[:, len(labels) // 3 :].sum(axis=1).argsort()[:KEPT]  # Once it has settled.
         return cls(
             binary=binary, weights=path[-1, best], covariance=covariance[best], steps=steps[best]
         )
 
     def path(self, features: np.ndarray, base: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The weights after none, one, two... of these further results."""
-        return self._filter(features, base, labels)[0][:, 0]
+        return self._filter(features, base, labels)[0].mean(axis=1)
 
     def _filter(
         self, features: np.ndarray, base: np.ndarray, labels: np.ndarray

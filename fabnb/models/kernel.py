@@ -1,16 +1,34 @@
 """The covariance of the drift tracker, and how its parameters are fitted."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fabnb.study.stored import Array, Stored
 
-# Each term is scaled per domain. The first two drifts are shared by all domains.
-TERMS = ("slow drift", "fast drift", "own drift", "offset", "curve", "own curve", "slope")
-NOISE = len(TERMS)
-BLOCK = 450  # The likelihood is summed over runs of this many units, which keeps it linear.
+
+class Term(NamedTuple):
+    """One part of the covariance, which is scaled per domain."""
+
+    memory: int | None  # Its place in `Kernel.memories`, if it fades with time.
+    own: bool  # Whether each chamber has its own.
+    shape: str = "level"  # How it depends on the sensors.
+
+
+TERMS = (
+    Term(0, own=False),
+    Term(1, own=False),
+    Term(2, own=True),
+    Term(None, own=True),
+    Term(None, own=False, shape="curve"),
+    Term(None, own=True, shape="curve"),
+    Term(None, own=False, shape="slope"),
+    Term(3, own=True, shape="curve"),  # A kernel with fewer amplitudes ends before this.
+)
+MEMORIES = (100.0, 3.0, 20.0, 100.0)  # Where fitting starts, in usual gaps between results.
+BLOCK = 300  # The likelihood is summed over runs of this many units, which keeps it linear.
+MOST_TRIALS = 24
 
 
 class Points(Stored):
@@ -30,35 +48,40 @@ class Points(Stored):
 
 
 class Kernel(Stored):
-    """Every field is a logarithm."""
+    """Every array holds logarithms."""
 
     amplitudes: Array  # [term + noise, domain]
-    memories: Array  # Hours over which each of the three drifts fades.
+    memories: Array  # Hours over which drifts fade.
     relevance: Array  # [curve or slope, input]
+    rough: bool = False  # Whether curves are Matérn's, rather than Gaussian.
 
     def covariance(self, left: Points, right: Points) -> np.ndarray:
         # A few rows at a time stay in the processor's cache, which is several times faster.
         parts = (left[first : first + 48] for first in range(0, len(left), 48))
-        return np.vstack([sum(term for term, _ in self._terms(part, right)) for part in parts])
+        return np.vstack([sum(term for term, *_ in self._terms(part, right)) for part in parts])
 
     def noise(self, points: Points) -> np.ndarray:
-        return np.exp(2 * self.amplitudes[NOISE, points.domain]) + 1e-6
+        return np.exp(2 * self.amplitudes[-1, points.domain]) + 1e-6
 
-    def _terms(self, left: Points, right: Points) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each term, with the factor that its own parameters' gradient needs."""
+    def _terms(self, left: Points, right: Points) -> Iterator[tuple[np.ndarray, ...]]:
+        """Each term, the same without its shape, and the factors that gradients need."""
         gap = np.abs(left.hours[:, None] - right.hours)
         same = left.stream[:, None] == right.stream
         curved, straight = np.exp(self.relevance)
         a, b = left.inputs * curved, right.inputs * curved
-        curve = np.exp(a @ b.T - (a**2).sum(1)[:, None] / 2 - (b**2).sum(1) / 2)
-        slope = (left.inputs * straight**2) @ right.inputs.T
-        decays = [np.maximum(gap * rate, -30) for rate in -np.exp(-self.memories)]
-        drifts = [np.exp(decay) for decay in decays]
-        shapes = [drifts[0], drifts[1], drifts[2] * same, same, curve, curve * same, slope]
-        for index, shape in enumerate(shapes):
-            amplitude = np.exp(self.amplitudes[index])
-            size = amplitude[left.domain, None] * amplitude[right.domain]
-            yield size * shape, decays[index] if index < 3 else size
+        squares = np.maximum((a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T, 0)
+        distance = np.sqrt(3 * squares) if self.rough else squares / 2
+        fall = np.exp(-distance)
+        curve, bend = ((1 + distance) * fall, 3 * fall) if self.rough else (fall, fall)
+        shapes = {"level": 1, "curve": curve, "slope": (left.inputs * straight**2) @ right.inputs.T}
+        for term, amplitude in zip(TERMS, np.exp(self.amplitudes[:-1]), strict=False):
+            size, decay = amplitude[left.domain, None] * amplitude[right.domain], gap
+            if term.memory is not None:
+                decay = np.maximum(gap * -np.exp(-self.memories[term.memory]), -30)
+                size *= np.exp(decay)
+            if term.own:
+                size *= same
+            yield size * shapes[term.shape], size, decay, bend
 
     @classmethod
     def fit(cls, points: Points, labels: np.ndarray, domains: int) -> Self:
@@ -68,9 +91,10 @@ class Kernel(Stored):
         width = points.inputs.shape[1]
         pace = max(np.ptp(points.hours) / len(points), 1e-6)
         start = cls(
-            amplitudes=np.log(np.full((NOISE + 1, domains), 0.3)),
-            memories=np.log(pace * np.array([100.0, 3.0, 20.0])),
+            amplitudes=np.log(np.full((len(TERMS) + 1, domains), 0.3)),
+            memories=np.log(pace * np.array(MEMORIES)),
             relevance=np.log(np.full((2, width), 0.5 / np.sqrt(max(width, 1)))),
+            rough=True,
         )
         blocks = np.array_split(np.arange(len(points)), -(-len(points) // BLOCK))
 
@@ -78,43 +102,45 @@ class Kernel(Stored):
             kernel, away = start._with(vector), vector - start._vector()
             parts = [kernel.loss(points[block], labels[block]) for block in blocks]
             loss = sum(loss for loss, _ in parts) + away @ away / 2
-            return loss, sum(gradient._vector() for _, gradient in parts) + away
+            return loss, sum(gradient for _, gradient in parts) + away
 
         bounds = [(value - 8, value + 5) for value in start._vector()]
-        best = minimize(objective, start._vector(), jac=True, bounds=bounds, options={"maxfun": 30})
+        best = minimize(objective, start._vector(), jac=True, bounds=bounds, options={"maxfun": MOST_TRIALS})
         return start._with(best.x)
 
-    def loss(self, points: Points, labels: np.ndarray) -> tuple[float, Self]:
+    def loss(self, points: Points, labels: np.ndarray) -> tuple[float, np.ndarray]:
         """The negative log marginal likelihood, less its constant, and its gradient."""
         from scipy.linalg import cho_factor, cho_solve
 
         terms = list(self._terms(points, points))
         noise = self.noise(points)
-        factor = cho_factor(sum(term for term, _ in terms) + np.diag(noise), lower=True)
+        factor = cho_factor(sum(term for term, *_ in terms) + np.diag(noise), lower=True)
         inverse = cho_solve(factor, np.eye(len(points)))
         weights = inverse @ labels
         pull = inverse - np.outer(weights, weights)
 
-        pulled = [pull * term for term, _ in terms]
-        by_unit = [part.sum(axis=1) for part in pulled] + [np.diag(pull) * noise]
-        domains = self.amplitudes.shape[1]
-        x, curves = points.inputs, pulled[4] + pulled[5]
+        by_unit, memories = [], np.zeros(len(self.memories))
+        pulls = dict.fromkeys(("level", "curve", "slope"), 0 * pull)
+        for kind, (term, size, decay, _) in zip(TERMS, terms, strict=True):
+            by_unit.append((pulled := pull * term).sum(axis=1))
+            if kind.memory is not None:
+                memories[kind.memory] = -np.vdot(pulled, decay) / 2
+            pulls[kind.shape] = pulls[kind.shape] + size
+        by_unit.append(np.diag(pull) * noise)
+        x, curves = points.inputs, pull * pulls["curve"] * terms[0][-1]
         along = [
             (x * (curves @ x)).sum(axis=0) - curves.sum(axis=1) @ x**2,
-            (x * ((pull * terms[6][1]) @ x)).sum(axis=0),
+            (x * ((pull * pulls["slope"]) @ x)).sum(axis=0),
         ]
-        gradient = type(self)(
-            amplitudes=np.array([np.bincount(points.domain, part, domains) for part in by_unit]),
-            memories=np.array([-np.vdot(pulled[i], terms[i][1]) / 2 for i in range(3)]),
-            relevance=np.array(along) * np.exp(2 * self.relevance),
-        )
+        amplitudes = [np.bincount(points.domain, own, self.amplitudes.shape[1]) for own in by_unit]
+        gradient = np.concatenate([amplitudes, memories, along * np.exp(2 * self.relevance)], None)
         return float(labels @ weights / 2 + np.log(np.diag(factor[0])).sum()), gradient
 
     def _vector(self) -> np.ndarray:
-        return np.concatenate([values.ravel() for _, values in self])
+        return np.concatenate([self.amplitudes, self.memories, self.relevance], None)
 
     def _with(self, vector: np.ndarray) -> Self:
-        parts = np.split(vector, np.cumsum([values.size for _, values in self])[:-1])
-        return type(self)(
-            **{name: part.reshape(old.shape) for (name, old), part in zip(self, parts, strict=True)}
-        )
+        ends = np.cumsum([self.amplitudes.size, self.memories.size])
+        amplitudes, memories, relevance = np.split(vector, ends)
+        arrays = {"amplitudes": amplitudes.reshape(len(TERMS) + 1, -1), "memories": memories}
+        return self.model_copy(update=arrays | {"relevance": relevance.reshape(2, -1)})

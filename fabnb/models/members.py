@@ -8,7 +8,7 @@ from fabnb.models.adapter import Adapted
 from fabnb.models.forest import Forest
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.models.normal import Normal
-from fabnb.models.simple import Constant, Linear
+from fabnb.models.simple import Adaptive, Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.models.transfer import Transferred
 from fabnb.models.trees import Trees
@@ -16,6 +16,7 @@ from fabnb.models.trees import Trees
 Member = Annotated[
     Constant
     | Linear
+    | Adaptive
     | Forest
     | Trees
     | Tracker

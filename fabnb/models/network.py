@@ -12,8 +12,9 @@ from pydantic import Field
 from fabnb.config.settings import Conformer, HnTransformer, Selection, Training
 from fabnb.models.base import EncodedModel, sigmoid
 from fabnb.models.following import Follower
+from fabnb.networks.exported import export, forward
 from fabnb.networks.jobs import Examples, Job, Progress, Schedule
-from fabnb.networks.spec import Spec
+from fabnb.networks.spec import Spec, Weights
 from fabnb.study.encoding import SAMPLE_ROWS, Encoding
 from fabnb.study.selection import select
 from fabnb.study.stored import Array
@@ -29,6 +30,7 @@ class NetworkModel(EncodedModel):
     built: dict[str, Any] = {}  # The fields of its `Spec`.
     weights: dict[str, Array] = {}
     other_seeds: list[dict[str, Array]] = []  # The weights of the rest of an ensemble.
+    graph: str = Field(default="", repr=False)  # In ONNX, so that scoring needs no Keras.
     shifts: list[float] = []  # Added to each output.
     follower: Follower | None = None
     curves: dict[str, list[float]] = Field(default={}, exclude=True)
@@ -38,12 +40,16 @@ class NetworkModel(EncodedModel):
         """Values `[unit, token, feature]` and their mask."""
 
     @abstractmethod
-    def slots(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
-        """The token and feature where each of the encoding's sensor columns sits."""
+    def slots(self, study: Study) -> tuple[np.ndarray, ...]:
+        """The token, or token and feature, where each of the encoding's sensor columns sits."""
 
     @property
     def spec(self) -> Spec:
         return Spec(**self.built, binary=tuple(outcome.binary for outcome in self.outcomes))
+
+    @property
+    def ensemble(self) -> list[Weights]:
+        return [self.weights, *self.other_seeds]
 
     def scaled_to(self, study: Study, encoding: Encoding, **fields: Any) -> Self:
         untrained: dict[str, Any] = {"weights": {}, "other_seeds": [], "follower": None}
@@ -63,7 +69,7 @@ class NetworkModel(EncodedModel):
         parts = (*self.tokens(study), labels)
         lots, names = study.units["lot"].factorize()
         groups = lots if len(names) >= STOPPING_LOTS else np.arange(len(study))
-        starts = cycle([self.weights, *self.other_seeds])
+        starts = cycle(self.ensemble)
         for turn in range(self.options.seeds):
             stop = groups % STOPPING_LOTS == (2 + turn) % min(STOPPING_LOTS, len(study))
             train, stopping = (Examples(*(part[rows] for part in parts)) for rows in (~stop, stop))
@@ -72,7 +78,8 @@ class NetworkModel(EncodedModel):
     def finish(self, study: Study) -> None:
         """Balanced training leaves a logit's level to chance. Setting it to the failure rate
         keeps folds, refits and domains on one scale, so thresholds carry between them."""
-        sample, self.shifts = study.measured().sample(SAMPLE_ROWS), [0.0] * len(self.outcomes)
+        self.graph, self.shifts = export(self.spec), [0.0] * len(self.outcomes)
+        sample = study.measured().sample(SAMPLE_ROWS)
         each = zip(self.spec.binary, self._forward(sample)[0].T, sample.targets.to_numpy().T, strict=True)
         self.shifts = [_shift(logits, fails) if binary else 0.0 for binary, logits, fails in each]
         if self.options.kalman_head:
@@ -86,10 +93,8 @@ class NetworkModel(EncodedModel):
 
     def _forward(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         """The ensemble's mean outputs, and its first network's last hidden layer."""
-        from fabnb.networks.inference import with_hidden
-
         spec, tokens = self.spec, self.tokens(study)
-        layers = [with_hidden(spec, each, *tokens) for each in (self.weights, *self.other_seeds)]
+        layers = [forward(spec, each, *tokens, self.graph) for each in self.ensemble]
         outputs = np.mean(layers, axis=0, dtype=float)[:, : spec.targets]
         return outputs + self.shifts, layers[0][:, spec.targets :]
 
@@ -98,8 +103,8 @@ class NetworkModel(EncodedModel):
         from fabnb.networks.inference import attribution
 
         moves = attribution(self.spec, self.weights, *self.tokens(study))
-        size = moves.std(axis=0).sum(axis=-1)
-        share = size[self.slots(study)] / max(size.sum(), 1e-12)
+        size, slots = moves.std(axis=0).sum(axis=-1), self.slots(study)
+        share = (size if len(slots) > 1 else size.sum(axis=1))[slots] / max(size.sum(), 1e-12)
         return study.columns.iloc[self.encoding.sensors].assign(share=share)
 
 
@@ -137,7 +142,7 @@ class HNSparseTransformerModel(NetworkModel):
     architecture: str = "hn_transformer"
     options: HnTransformer
     selection: Selection
-    edges: Array = np.empty((0, 0))  # [feature, bin]: where each piece but the first begins.
+    edges: Array = np.empty((0, 0))  # [feature, edge] of the pieces, if there are several.
     literal: bool = False  # Train as the paper says: squared error, stopping on accuracy.
 
     def fit_many(
@@ -155,7 +160,7 @@ class HNSparseTransformerModel(NetworkModel):
         each = zip(studies, selected, seeds or [self.seed] * len(studies), strict=True)
         networks = [self.scaled_to(s, e, built=built, seed=n) for s, e, n in each]
         for network, study in zip(networks, studies, strict=True):
-            shares = np.arange(1, self.options.bins) / self.options.bins
+            shares = np.linspace(0, 1, self.options.bins + 1)
             scaled = network.encoding.min_max(study.sample(SAMPLE_ROWS))
             network.edges = np.quantile(scaled, shares, axis=0).T.astype(np.float32)
         schedule = Schedule(**self.options_for(Schedule), literal=self.literal)
@@ -165,16 +170,15 @@ class HNSparseTransformerModel(NetworkModel):
         values = np.zeros((len(study), self.built["tokens"], self.built["features"]), np.float32)
         mask = np.zeros(values.shape[:2], np.float32)
         scaled = self.encoding.min_max(study)[..., None]
-        if self.edges.size:
-            edges = np.pad(self.edges, [(0, 0), (1, 1)], constant_values=(0, 1)) if 0 else np.column_stack([0*self.edges[:,0],self.edges,0*self.edges[:,0]+1])
-            scaled = (np.clip((scaled - edges[:, :-1]) / np.maximum(np.diff(edges), 1e-6), 0, 1)-.5) / edges.shape[1]**.5
+        if (bins := self.built["features"]) > 1:
+            filled = (scaled - self.edges[:, :-1]) / np.maximum(np.diff(self.edges), 1e-6)
+            scaled = (filled.clip(0, 1) - 0.5) / bins**0.5
         values[:, : len(self.encoding.names)] = scaled
         mask[:, : len(self.encoding.names)] = 1
         return values, mask
 
-    def slots(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
-        tokens = np.arange(len(self.encoding.sensors))
-        return tokens, np.zeros_like(tokens)
+    def slots(self, study: Study) -> tuple[np.ndarray, ...]:
+        return (np.arange(len(self.encoding.sensors)),)
 
 
 class ConFormerModel(NetworkModel):

@@ -38,30 +38,6 @@ class Constant(Model):
         return np.column_stack(columns)
 
 
-class Adaptive(EncodedModel):
-    """Regression whose weights follow feedback. Pass/fail starts from a logistic regression."""
-
-    kind: Literal["adaptive"] = "adaptive"
-    start: "Linear | None" = None
-    follower: Follower | None = None
-
-    def fit(self, study: Study) -> Self:
-        outcomes = Outcome.fit_all(study)
-        start = Linear().fit(study) if any(outcome.binary for outcome in outcomes) else None
-        model = self.model_copy(update={"outcomes": outcomes, "start": start})
-        model.follower = Follower.fit(study, outcomes, model._forward)
-        return model
-
-    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        assert self.follower
-        outputs = self.follower.outputs(study, timeline, self.outcomes, self._forward)
-        return self.restored(study, outputs, logits=True)
-
-    def _forward(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
-        chances = self.start.predict(study) if self.start else np.zeros(study.targets.shape)
-        return logit(chances) * [o.binary for o in self.outcomes], np.empty((len(study), 0))
-
-
 class Linear(TableModel):
     """Logistic or ridge regression, its penalty set by leave-one-out error.
 
@@ -84,8 +60,10 @@ class Linear(TableModel):
         return model
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
-        outputs = self.inputs(study) @ self.weights[:-1] + self.weights[-1]
-        return self.restored(study, outputs.T, logits=True)
+        return self.restored(study, self.outputs(study).T, logits=True)
+
+    def outputs(self, study: Study) -> np.ndarray:
+        return self.inputs(study) @ self.weights[:-1] + self.weights[-1]
 
     def _regress(self, terms: np.ndarray, labels: np.ndarray, binary: bool) -> np.ndarray:
         from sklearn.linear_model import Lasso, LogisticRegression, RidgeCV
@@ -106,3 +84,33 @@ class Linear(TableModel):
                 model.fit(terms[:, used], labels)
             weights[[*used, -1]] = np.append(model.coef_, model.intercept_)
         return weights
+
+
+class Adaptive(EncodedModel):
+    """Regression whose weights follow feedback.
+
+    They start from a `source` model's. Without one, pass/fail starts from a logistic regression.
+    """
+
+    kind: Literal["adaptive"] = "adaptive"
+    source: Linear | None = None
+    start: Linear | None = None
+    follower: Follower | None = None
+
+    def fit(self, study: Study) -> Self:
+        outcomes, start = Outcome.fit_all(study), self.source
+        if start is None and any(outcome.binary for outcome in outcomes):
+            start = Linear().fit(study)
+        model = self.model_copy(update={"outcomes": outcomes, "start": start})
+        model.follower = Follower.fit(study, outcomes, model._forward)
+        return model
+
+    def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
+        assert self.follower, "Only a fitted model predicts."
+        outputs = self.follower.outputs(study, timeline, self.outcomes, self._forward)
+        return self.restored(study, outputs, logits=True)
+
+    def _forward(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        """The start's outputs are features too, so that results can weaken or strengthen them."""
+        outputs = self.start.outputs(study) if self.start else np.zeros(study.targets.shape)
+        return outputs, outputs

@@ -11,7 +11,7 @@ from fabnb.config.settings import Selection
 from fabnb.models.base import Model
 from fabnb.models.kernel import Kernel, Points
 from fabnb.study.encoding import Encoding, Outcome
-from fabnb.study.history import known_at, streams
+from fabnb.study.history import arrived_after, known_at, streams
 from fabnb.study.selection import rank, screen
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
@@ -86,17 +86,13 @@ class Track(Stored):
 
     def _measurements(self, timeline: Study | None) -> tuple[Points, np.ndarray, np.ndarray]:
         """The fitted measurements, then the feedback that arrived after them."""
-        if timeline is None or "feedback" not in timeline.units:
+        later = arrived_after(timeline, self.arrived[-1])
+        if not (later := later and later.take(later.targets[self.outcome.target].notna())):
             return self.points, self.labels, self.arrived
-        arrived = known_at(timeline.units)
-        usable = timeline.units["feedback"] & timeline.targets[self.outcome.target].notna()
-        rows = np.flatnonzero(usable & (arrived > self.arrived[-1]))
-        rows = rows[np.argsort(arrived[rows], kind="stable")]
-        later = timeline.take(rows)
         return (
             self.points.followed_by(_points(later, self.encoding, self.outcome)),
             np.concatenate([self.labels, self.outcome.learnt(later)]),
-            np.concatenate([self.arrived, arrived[rows]]),
+            np.concatenate([self.arrived, known_at(later.units)]),
         )
 
 

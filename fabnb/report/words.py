@@ -10,6 +10,7 @@ LABELS = {
     "moving_average": "Moving average",
     "stump": "One-split tree",
     "linear": "Linear model",
+    "adaptive": "Adaptive regression",
     "lasso": "Lasso with squares",
     "forest": "Random forest",
     "extra_trees": "Extra trees",
@@ -34,6 +35,9 @@ LABELS = {
     "conformer_anchored": "ConFormer, anchored",
     "conformer_pooled": "ConFormer, pooled",
     "target_trees": "LightGBM, target only",
+    "target_linear": "Regression, target only",
+    "target_mean": "Average, target only",
+    "prior": "Regression from the source",
     "champion": "Champion",
     "simulator ceiling": "Simulator's ceiling",
     "recall": "Recall at the alarm budget",
@@ -41,6 +45,7 @@ LABELS = {
     "roc_auc": "ROC-AUC",
     "accuracy": "Accuracy",
     "rmse": "RMSE",
+    "r2": "R²",
     "mae": "Mean absolute error",
 }
 
