@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fabnb._io.reading import read_study
@@ -23,7 +24,7 @@ from fabnb.study.audit import Audit
 from fabnb.study.encoding import Encoding
 from fabnb.study.history import with_history
 from fabnb.study.selection import rank_and_select
-from fabnb.study.splits import Fold, split, transfer_domains
+from fabnb.study.splits import Fold, sources_of, split
 from fabnb.study.study import Study
 
 
@@ -41,12 +42,27 @@ class Analysis:
         return with_logged(study, self.settings.data, log, audit), audit
 
     def split(self, study: Study) -> Study:
-        transfer_domains(study, self.settings.domains.sources)
-        return split(study, self.settings.split, self.seed)
+        named = self.settings.domains.sources
+        study = split(study, self.settings.split, self.seed, named)
+        if named:
+            sources_of(study, named)  # Refused now, rather than a few stages later.
+        return study
+
+    def sources(self) -> dict[str, str]:
+        named = self.settings.domains.sources
+        return sources_of(self.study, named) if named else {}
+
+    def target_domains(self) -> list[str]:
+        """The domains that models are judged on; none, and so all, until a target has results."""
+        study, (*forward, test) = self.study, self.study.folds()
+        own = study.units["domain"].isin(self.settings.domains.sources)
+        validated = np.any([fold.held for fold in forward], axis=0) & test.fit
+        ready = all(study.targets[own & rows].count().all() for rows in (validated, test.held))
+        return list(self.settings.domains.sources) * ready
 
     def screen(self, study: Study, audit: Audit, log: LogPath = None) -> tuple[Study, Intake]:
         study, intake = screen(study, self.settings.data, audit, log)
-        intake.earlier, gain = choose_earlier(study)
+        intake.earlier, gain = choose_earlier(study, self.settings.feedback)
         if intake.earlier is None:
             return study, intake
         intake.earlier.remember(study)
@@ -70,7 +86,7 @@ class Analysis:
     def predict_forward(
         self, name: str, fitted: Sequence[Any], folds: Sequence[Fold] = (), domain: str = ""
     ) -> pd.DataFrame:
-        domains = [domain] if domain else list(self.settings.domains.sources)
+        domains = [domain] if domain else self.target_domains()
         return predict_forward(name, fitted, self.study, folds or self.study.folds(), domains)
 
     def validation_rows(self, table: pd.DataFrame) -> pd.DataFrame:

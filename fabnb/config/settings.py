@@ -10,7 +10,8 @@ from fabnb.config.options import Data, Names, Section, option
 Rival = Literal[
     "dcn", "dnn", "stacked_autoencoder", "xlnet", "autoencoder", "transformer", "sparse_transformer"
 ]
-Arm = Literal["transfer", "unchanged", "head_only", "full", "anchored", "pooled", "trees"]
+Arm = Literal["transfer", "prior", "unchanged", "head_only", "full", "anchored", "pooled", "trees"]
+NEAREST = "nearest"  # In place of a source's name, it asks for one to be chosen.
 # A name becomes part of a folder, a DVC stage and its command.
 StudyName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,59}$")]
 
@@ -33,7 +34,10 @@ class Split(Section):
     test_start: float | str | None = option(None, "A date or time that overrides `test_share`.")
     validation_share: float = option(0.25, "Share of the rest that validates.", gt=0, le=0.5)
     folds: int | None = option(
-        None, "Validation folds. Unset: 1, or a few more when labels are few.", ge=1, le=10
+        None, "Validation folds. Unset: 1, or more when labels or lots are few.", ge=1, le=10
+    )
+    leave_one_lot_out: bool = option(
+        False, "Predict each lot from all others, later ones too. It ignores time, and so flatters."
     )
 
     @field_validator("test_start", mode="before")
@@ -44,6 +48,9 @@ class Split(Section):
 
 class Feedback(Section):
     every: int = option(1, "Use every Nth measurement as history.", ge=1)
+    earlier_units: bool = option(
+        True, "Give models the units that ran before, if validation shows that they help."
+    )
 
 
 class Selection(Section):
@@ -115,21 +122,29 @@ class Conformer(Training):
 
 
 class Domains(Section):
+    new: Names = option([], "Target domains whose source is the most similar other domain.")
     sources: dict[str, str] = option({}, "Each target domain, with its source domain.")
     source_model: str | None = option(None, "A saved source model to start from, for all domains.")
 
+    @model_validator(mode="after")
+    def _new_domains_are_targets(self) -> Self:
+        self.sources = dict.fromkeys(self.new, NEAREST) | self.sources
+        return self
+
 
 class Transfer(Tuned):
-    arms: list[Arm] = option(["transfer"], "Ways to use the source.", min_length=1)
+    arms: list[Arm] = option(["transfer", "prior"], "Ways to use the source.", min_length=1)
     frozen_blocks: int = option(3, "Blocks that the `transfer` arm freezes.", ge=0)
     learning_rate: float = option(
         1e-3, "Fine-tuning's peak rate; null takes the profile's.", gt=0, le=1
     )
     epochs: int = option(30, "The most fine-tuning epochs.", ge=1)
-    label_counts: list[Annotated[int, Field(ge=5)]] = option(
-        [], "Numbers of measured target units for the label curve; each at least 5."
+    label_counts: list[Annotated[int, Field(ge=5)]] | None = option(
+        None,
+        "Numbers of measured target units for the label curve of every arm; each at least 5. "
+        "Unset: 16, 32, 64 and so on, for the leading arm. An empty list draws no curve.",
     )
-    draws: int = option(10, "Random draws per point of the label curve.", ge=2)
+    draws: int = option(3, "Random draws per point of the label curve.", ge=2)
 
 
 class Evaluation(Section):
@@ -205,10 +220,10 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _some_arm_can_run(self) -> Self:
-        if self.domains.source_model and set(self.transfer.arms) == {"pooled"}:
+        if self.domains.source_model and set(self.transfer.arms) <= {"pooled", "prior"}:
             raise ValueError(
-                "the `pooled` arm needs the source's data, which `domains.source_model` does not "
-                "bring; list another under `transfer.arms`"
+                "the `pooled` and `prior` arms need the source's data, which "
+                "`domains.source_model` does not bring; list another under `transfer.arms`"
             )
         return self
 
@@ -236,7 +251,9 @@ class Params(Section):
 
 # What `profile: paper` puts under a study's own values.
 PAPER: dict[str, dict[str, Any]] = {
+    "feedback": {"earlier_units": False},
     "hn_transformer": {
+        "kalman_head": False,
         "width": 32,
         "blocks": 6,
         "learning_rate": 1e-3,
@@ -248,6 +265,7 @@ PAPER: dict[str, dict[str, Any]] = {
         "ablation_seeds": 5,
     },
     "conformer": {
+        "kalman_head": False,
         "width": 64,
         "dropout": 0.5,
         "most_features": None,
@@ -261,5 +279,6 @@ PAPER: dict[str, dict[str, Any]] = {
         "learning_rate": 1e-4,
         "epochs": 200,
         "label_counts": [16, 32, 64, 128, 256],
+        "draws": 10,
     },
 }

@@ -14,7 +14,7 @@ from fabnb.models.blend import Blend, Calibration, stack
 from fabnb.models.members import Member
 from fabnb.study.encoding import Outcome
 from fabnb.study.history import with_history
-from fabnb.study.splits import Fold
+from fabnb.study.splits import Fold, judged
 from fabnb.study.study import Layout, Study
 
 Calibrations = dict[str, dict[str, Calibration]]
@@ -58,7 +58,7 @@ def choose_champion(
     plan: Plan | None = None,
 ) -> Choice:
     calibrations = fit_calibrations(validation_rows(table, study, forward), study.layout)
-    table, earlier = calibrate(table, calibrations), study.take(forward[-1].fit)
+    raw, table, earlier = table, calibrate(table, calibrations), study.take(forward[-1].fit)
     validation, timeline = validation_rows(table, study, forward), study
     champion = _blend(validation, candidates, calibrations, seed)
     follows = max(outcome.tracking for outcome in Outcome.fit_all(earlier)) > FOLLOWS
@@ -74,7 +74,34 @@ def choose_champion(
         champion = _blend(validation, champion.members, calibrations, seed)
     champion.limits = natural_limits(earlier)
     table = pd.concat([table, _rows(table, champion)], ignore_index=True)
+    if judged(study):
+        table = _with_folds_as_tests(table, raw, candidates, study, forward, seed)
     return Choice(champion, table, _rows(validation, champion), timeline, follows)
+
+
+def _with_folds_as_tests(
+    table: pd.DataFrame,
+    raw: pd.DataFrame,
+    candidates: dict[str, Member],
+    study: Study,
+    forward: Sequence[Fold],
+    seed: int,
+) -> pd.DataFrame:
+    """Each fold gets a champion of its own, chosen on the lots that its models were fitted on."""
+    raw, parts = raw[raw["held_out"] & raw["model"].isin(candidates)], []
+    for fold in forward[:-1]:
+        known, own = raw[fold.fit[raw["row"]]], raw[fold.held[raw["row"]]]
+        # The first fold has nothing to choose by, so there every model counts alike.
+        models = own.groupby("target")["model"].unique()
+        even = {target: dict.fromkeys(names, 1 / len(names)) for target, names in models.items()}
+        calibrations = fit_calibrations(known, study.layout)
+        blend = _blend(calibrate(known, calibrations), candidates, calibrations, seed)
+        blend.shares = {target: blend.shares.get(target, even[target]) for target in even}
+        parts += [_rows(calibrate(own, calibrations), blend)] if even else []
+    folded = table["held_out"] & (table["split"] != "test")
+    table = pd.concat([table[~folded | (table["model"] != "champion")], *parts], ignore_index=True)
+    table.loc[table["held_out"], "split"] = "test"
+    return table.sort_values("row", kind="stable", ignore_index=True)
 
 
 def _as_in_service(study: Study, budget: float, batch_hours: float) -> Study:

@@ -36,7 +36,10 @@ def scores(
     if not binary:
         error = predicted - actual
         rmse, mae = np.sqrt(weights @ error**2 / total), weights @ np.abs(error) / total
-        return pd.DataFrame({"rmse": rmse, "mae": mae})
+        centred = actual - actual.mean()
+        variance = weights @ centred**2 / total - (weights @ centred / total) ** 2
+        explained = 1 - rmse**2 / np.where(variance > 1e-12 * rmse**2, variance, np.nan)
+        return pd.DataFrame({"rmse": rmse, "mae": mae, "r2": explained})
 
     order = np.argsort(-predicted, kind="stable")
     ties = np.flatnonzero(np.diff(predicted[order], prepend=np.inf))

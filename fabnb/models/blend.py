@@ -9,7 +9,8 @@ from fabnb.models.members import Member
 from fabnb.study.stored import Stored
 from fabnb.study.study import Study
 
-LEAST_WEIGHT = 0.15  # A smaller share is not worth a second model's time and size.
+LEAST_WEIGHT = 0.1  # A smaller share is not worth a second model's time and size.
+EVEN_UNITS = 10  # The pull toward even shares is worth this many units, which tells when few.
 
 
 class Calibration(Stored):
@@ -50,21 +51,28 @@ def stack(predicted: np.ndarray, actual: np.ndarray, resamples: np.ndarray) -> n
 
     Averaging the answer over resampled lots keeps a few failures from deciding it.
     """
-    from scipy.optimize import nnls
-
     errors = predicted - actual[:, None]
     sizes = np.sqrt(np.mean(errors**2, axis=0))
     errors = errors / (max(sizes.min(), 1e-9 * sizes.max()) or 1)
-    shares = np.zeros(predicted.shape[1])
+    shares = _least_squares(errors, resamples)
+    kept = shares >= min(LEAST_WEIGHT, shares.max())
+    # Without the models that they were balancing, the others' shares are no longer the best.
+    shares[kept], shares[~kept] = _least_squares(errors[:, kept], resamples), 0
+    return shares
+
+
+def _least_squares(errors: np.ndarray, resamples: np.ndarray) -> np.ndarray:
+    from scipy.optimize import nnls
+
+    units, models = errors.shape
+    # The last row holds the shares' sum away from zero; rescaling then makes it one.
+    rules = np.vstack([np.sqrt(EVEN_UNITS / units) * np.eye(models), np.ones(models)])
+    shares = np.zeros(models)
     for weights in resamples:
-        # The last row holds the shares' sum away from zero; rescaling then makes it one.
-        system = np.vstack(
-            [errors * np.sqrt(weights / weights.sum())[:, None], np.ones(len(shares))]
-        )
-        found = nnls(system, np.append(np.zeros(len(errors)), 1))[0]
+        system = np.vstack([errors * np.sqrt(weights / weights.sum())[:, None], rules])
+        found = nnls(system, np.append(np.zeros(len(system) - 1), 1))[0]
         shares += found / found.sum() / len(resamples)
-    shares[shares < min(LEAST_WEIGHT, shares.max())] = 0
-    return shares / shares.sum()
+    return shares
 
 
 class Blend(Model):

@@ -20,13 +20,12 @@ from fabnb.config.options import Section
 from fabnb.config.settings import Conformer, HnTransformer, Selection, Transfer
 from fabnb.models.inputs import as_targets, study_to_fit, study_to_predict
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel, NetworkModel
-from fabnb.models.transfer import fine_tune
+from fabnb.models.transfer import INHERITING, fine_tune
 from fabnb.study.encoding import Encoding
 from fabnb.study.selection import rank_and_select, strongest
 from fabnb.study.study import Study
 
 Options = TypeVar("Options", bound=Section)
-TRANSFER_ARMS = ("transfer", "head_only", "full", "anchored", "unchanged")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -35,7 +34,9 @@ class _Estimator(BaseEstimator):
 
     def _options(self, section: type[Options]) -> Options:
         """The parameters that a section of `params.yaml` also has, checked by its rules."""
-        return section(**{k: v for k, v in self.get_params().items() if k in section.model_fields})
+        # Rows here have no order in time, and an estimator is the network alone.
+        given = self.get_params() | {"kalman_head": False}
+        return section(**{k: v for k, v in given.items() if k in section.model_fields})
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
@@ -57,6 +58,7 @@ class _NetworkEstimator(_Estimator):
     batch_size: int = 64
     epochs: int = 100
     patience: int = 20
+    seeds: int = 1
     most_features: int | None = 64
 
     def fit(
@@ -133,6 +135,7 @@ class _HNSparseTransformerEstimator(_NetworkEstimator):
     width: int = 16
     blocks: int = 1
     l2: float = 0.0
+    bins: int = 1
     top_k: int = 4
     pattern: str = "top_k"
     normalization: str = "hybrid"
@@ -172,8 +175,8 @@ class _ConFormerEstimator(_NetworkEstimator):
         """A copy, fine-tuned on another domain. Sensors and steps are matched by name: a data
         frame's, or the `feature_names` and `step_names` that `fit` also takes."""
         check_is_fitted(self, "model_")
-        if arm not in TRANSFER_ARMS:
-            raise ValueError(f"`arm` must be in {TRANSFER_ARMS}, got {arm!r}")
+        if arm not in INHERITING:
+            raise ValueError(f"`arm` must be in {INHERITING}, got {arm!r}")
         options = Transfer(frozen_blocks=frozen_blocks, learning_rate=learning_rate, epochs=epochs)
         target = copy(self)
         # The outputs keep their meaning, even if a few new labels leave a class out.

@@ -105,7 +105,9 @@ class Kernel(Stored):
             return loss, sum(gradient for _, gradient in parts) + away
 
         bounds = [(value - 8, value + 5) for value in start._vector()]
-        best = minimize(objective, start._vector(), jac=True, bounds=bounds, options={"maxfun": MOST_TRIALS})
+        best = minimize(
+            objective, start._vector(), jac=True, bounds=bounds, options={"maxfun": MOST_TRIALS}
+        )
         return start._with(best.x)
 
     def loss(self, points: Points, labels: np.ndarray) -> tuple[float, np.ndarray]:

@@ -80,7 +80,9 @@ class NetworkModel(EncodedModel):
         keeps folds, refits and domains on one scale, so thresholds carry between them."""
         self.graph, self.shifts = export(self.spec), [0.0] * len(self.outcomes)
         sample = study.measured().sample(SAMPLE_ROWS)
-        each = zip(self.spec.binary, self._forward(sample)[0].T, sample.targets.to_numpy().T, strict=True)
+        each = zip(
+            self.spec.binary, self._forward(sample)[0].T, sample.targets.to_numpy().T, strict=True
+        )
         self.shifts = [_shift(logits, fails) if binary else 0.0 for binary, logits, fails in each]
         if self.options.kalman_head:
             self.follower = Follower.fit(study, self.outcomes, self._forward)
@@ -155,7 +157,11 @@ class HNSparseTransformerModel(NetworkModel):
         """`selected` gives each study's features, when selection has already run."""
         selected = selected or [select(study, self.selection, self.seed) for study in studies]
         tokens = max(len(encoding.names) for encoding in selected)
-        shape = {"tokens": tokens, "features": self.options.bins, "ordered": self.options.pattern == "strided"}
+        shape = {
+            "tokens": tokens,
+            "features": self.options.bins,
+            "ordered": self.options.pattern == "strided",
+        }
         built = self.options_for(Spec, architecture=self.architecture, **shape)
         each = zip(studies, selected, seeds or [self.seed] * len(studies), strict=True)
         networks = [self.scaled_to(s, e, built=built, seed=n) for s, e, n in each]

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from fabnb.config.settings import Feedback
 from fabnb.models.trees import booster, grow
 from fabnb.study.earlier import WINDOWS, Earlier
 from fabnb.study.encoding import SAMPLE_ROWS, Encoding, Outcome
 from fabnb.study.history import with_history
-from fabnb.study.splits import Fold
+from fabnb.study.splits import Fold, judged
 from fabnb.study.study import Study
 
 QUICK_TREES = {"num_iterations": 60, "num_leaves": 10, "feature_fraction": 0.4, "lambda_l2": 5}
@@ -16,13 +17,15 @@ MOST_SENSORS, MOST_COLUMNS = 24, 120
 LEAST_GAIN = 0.04  # In squared error. Less is not worth inputs that a gap in the log can upset.
 
 
-def choose_earlier(study: Study) -> tuple[Earlier | None, float]:
+def choose_earlier(study: Study, options: Feedback) -> tuple[Earlier | None, float]:
     """The fewest earlier inputs that clearly help, and the share of the error that they remove."""
-    if study.targets.empty or study.units["time"].isna().all():
+    untimed = study.units["time"].isna().all()
+    # A study with few lots is judged on its validation units too, so they may choose nothing.
+    if not options.earlier_units or study.targets.empty or untimed or judged(study):
         return None, 0.0
     *forward, final = study.folds()
     fitting = study.take(np.flatnonzero(forward[-1].fit)[-SAMPLE_ROWS // 4 :])
-    sensors, study = _most_telling(fitting), with_history(study)
+    sensors, study = _most_telling(fitting), with_history(study, options.every)
     checks = [Fold(fold.name, fold.fit, fold.held & final.fit) for fold in forward]
     chosen, least = None, _errors(study, checks)
     plain = least.sum()

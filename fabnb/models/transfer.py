@@ -1,31 +1,36 @@
-"""One model per target domain, started from a source domain's ConFormer."""
+"""One model per target domain, started from a source domain's."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from itertools import product
+from typing import Annotated, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
 from fabnb.config.settings import Arm, Conformer, Transfer
 from fabnb.errors import InputError
 from fabnb.models.base import Model
 from fabnb.models.network import ConFormerModel, train_together
+from fabnb.models.simple import Adaptive, Constant, Linear
 from fabnb.models.trees import Trees
 from fabnb.networks.jobs import Progress, Schedule
 from fabnb.networks.spec import Weights
+from fabnb.study.splits import LEAST_TO_FIT
 from fabnb.study.study import Study
 
 ANCHOR = 0.01  # The `anchored` arm's pull toward the source weights.
-LEAST_LABELS = 5
+INHERITING = ("transfer", "unchanged", "head_only", "full", "anchored")  # A ConFormer's weights.
+Part = ConFormerModel | Trees | Adaptive | Constant
+# The arms that take nothing from the source, other than a ConFormer from scratch.
+LOCAL: dict[str, Part] = {
+    "trees": Trees(style="boosted"),
+    "linear": Adaptive(),
+    "mean": Constant(moving=True),
+}
 
 
 def in_domains(study: Study, *domains: str) -> Study:
-    chosen = study.take(study.units["domain"].isin(domains))
-    if chosen.targets.notna().any(axis=1).sum() < LEAST_LABELS:
-        raise InputError(
-            f"Domain {domains[0]!r} has under {LEAST_LABELS} measured units before a validation "
-            "fold begins. Set `split.folds: 1`, lower `split.test_share`, or add earlier data."
-        )
-    return chosen
+    return study.take(study.units["domain"].isin(domains))
 
 
 def pretrain(
@@ -37,16 +42,18 @@ def pretrain(
     return [{source: next(fitted) for source in sources} for _ in studies]
 
 
-def inherit(source: ConFormerModel, inputs: list[str], steps: list[str]) -> Weights:
+def inherit(
+    source: ConFormerModel, weights: Weights, inputs: list[str], steps: list[str]
+) -> Weights:
     """Copies embedding rows by name. A new sensor or step starts at zero, so it has no effect."""
 
     def by_name(weight: str, known: list[str], wanted: list[str]) -> Weights:
-        rows = dict(zip(known, source.weights[weight], strict=True))
-        blank = np.zeros_like(source.weights[weight][0])
+        rows = dict(zip(known, weights[weight], strict=True))
+        blank = np.zeros_like(weights[weight][0])
         return {weight: np.stack([rows.get(name, blank) for name in wanted])}
 
     sensors = by_name("embedding.kernel", source.inputs, inputs)
-    return source.weights | sensors | by_name("embedding.steps", source.steps, steps)
+    return weights | sensors | by_name("embedding.steps", source.steps, steps)
 
 
 def frozen_for(arm: str, blocks: int, frozen_blocks: int) -> tuple[str, ...]:
@@ -68,7 +75,8 @@ def fine_tune(
 
     Inputs and targets are rescaled on the target domain, so only shapes are inherited.
     """
-    sized = ConFormerModel(options=starts[0].options, seed=recipe.seed)
+    own = recipe.options.model_dump(include={"seeds", "kalman_head"})
+    sized = ConFormerModel(options=starts[0].options.model_copy(update=own), seed=recipe.seed)
     adapter = arm == "transfer" or starts[0].spec.adapter
     networks = sized.shaped_for(studies, starts, adapter)
     for start, network in zip(starts, networks, strict=True):
@@ -77,10 +85,12 @@ def fine_tune(
                 f"The source model predicts {[o.target for o in start.outcomes]}. There must be as "
                 "many targets here, pass/fail or measured alike and in that order."
             )
-        network.weights = inherit(start, network.inputs, network.steps)
+        network.weights, *network.other_seeds = (
+            inherit(start, weights, network.inputs, network.steps) for weights in start.ensemble
+        )
     if arm == "unchanged":
         for network, study in zip(networks, studies, strict=True):
-            network.set_level(network.job(study).train)
+            network.finish(study)
         return networks
     frozen = frozen_for(arm, sized.options.blocks, options.frozen_blocks)
     anchor = ANCHOR if arm == "anchored" else 0.0
@@ -91,12 +101,12 @@ def fine_tune(
 
 class Transferred(Model):
     kind: Literal["transferred"] = "transferred"
-    arm: Arm | Literal["scratch"]
+    arm: Arm | Literal["scratch", "linear", "mean"]
     conformer: Conformer
     options: Transfer
     sources: dict[str, str]  # By target domain.
     brought: ConFormerModel | None = None  # A source model from another site.
-    members: dict[str, ConFormerModel | Trees] = {}
+    members: dict[str, Annotated[Part, Field(discriminator="kind")]] = {}
 
     def fit(self, study: Study) -> Self:
         return self.fit_many([study])[0]
@@ -109,28 +119,36 @@ class Transferred(Model):
     ) -> list[Self]:
         """`pretrained` gives each study's source models, when pretraining has already run."""
         recipe = ConFormerModel(options=self.conformer, seed=self.seed)
-        parts = [
-            in_domains(study, target, *([source] if self.arm == "pooled" else []))
-            for study in studies
-            for target, source in self.sources.items()
-        ]
-        members: Sequence[ConFormerModel | Trees]
-        if self.arm == "trees":
-            members = Trees(style="boosted", seed=self.seed).fit_many(parts)
-        elif self.arm in ("scratch", "pooled"):
-            members = recipe.fit_many(parts, progress)
+        names = sorted(set(self.sources.values()))
+        if self.brought:
+            pretrained = [dict.fromkeys(names, self.brought)] * len(studies)
+        elif self.arm in INHERITING:
+            pretrained = pretrained or pretrain(recipe, studies, names)
+        members: list[dict[str, Part]] = [{} for _ in studies]
+        waiting, parts, starts = [], [], []
+        for turn, (target, source) in product(range(len(studies)), self.sources.items()):
+            own, given = in_domains(studies[turn], target), in_domains(studies[turn], source)
+            start = pretrained[turn][source] if self.arm in INHERITING else None
+            quick = Adaptive(source=Linear().fit(given)) if self.arm == "prior" else None
+            if own.targets.count().min() < LEAST_TO_FIT:
+                # With hardly a result, it begins with the source's model and learns as they come.
+                model = quick.fit(given) if quick else None if self.brought else start
+                members[turn][target] = _open_minded(model or LOCAL["mean"].fit(studies[turn]))
+            elif alone := quick or LOCAL.get(self.arm):
+                members[turn][target] = alone.fit(own)
+            else:
+                waiting.append((turn, target))
+                parts.append(
+                    in_domains(studies[turn], target, source) if self.arm == "pooled" else own
+                )
+                starts += [start] if start else []
+        if starts:
+            networks = fine_tune(recipe, starts, parts, self.arm, self.options, progress)
         else:
-            sources = list(self.sources.values())
-            if self.brought:
-                pretrained = [dict.fromkeys(sources, self.brought)] * len(studies)
-            pretrained = pretrained or pretrain(recipe, studies, sorted(set(sources)))
-            starts = [models[source] for models in pretrained for source in sources]
-            members = fine_tune(recipe, starts, parts, self.arm, self.options, progress)
-        fitted = iter(members)
-        return [
-            self.model_copy(update={"members": {target: next(fitted) for target in self.sources}})
-            for _ in studies
-        ]
+            networks = recipe.fit_many(parts, progress) if parts else []
+        for (turn, target), network in zip(waiting, networks, strict=True):
+            members[turn][target] = network
+        return [self.model_copy(update={"members": own}) for own in members]
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         """A unit from any other domain gets the first target's model, and is not trusted."""
@@ -138,5 +156,16 @@ class Transferred(Model):
         domain = domain.where(domain.isin(self.members), next(iter(self.members)))
         predicted = np.empty((len(study), len(study.layout.targets)))
         for name, rows in domain.groupby(domain).indices.items():
-            predicted[rows] = self.members[name].predict(study.take(rows))
+            own = timeline and in_domains(timeline, name)
+            predicted[rows] = self.members[name].predict(study.take(rows), own)
         return predicted
+
+
+def _open_minded(model: Part) -> Part:
+    """A copy whose heads know nothing of their level, and take in every result of the target."""
+    model = model.model_copy(deep=True)
+    if follower := getattr(model, "follower", None):
+        follower.until = -np.inf
+        for head in follower.heads:
+            head.covariance[:, 0, 0] += 1 if head.binary else 100
+    return model

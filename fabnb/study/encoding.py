@@ -72,7 +72,9 @@ class Encoding(Stored):
         low, median, high = self.ranges[:3].astype(np.float32)
         values = self.raw(study)
         np.copyto(values, median, where=np.isnan(values))
-        return np.clip(values, low - beyond * (high - low), high + beyond * (high - low), out=values)
+        return np.clip(
+            values, low - beyond * (high - low), high + beyond * (high - low), out=values
+        )
 
     def standard(self, study: Study, beyond: float = 0) -> np.ndarray:
         mean, spread = self.ranges[3:].astype(np.float32)

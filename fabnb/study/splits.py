@@ -1,13 +1,14 @@
 """Split a study forward in time with lots kept whole."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from fabnb.config.settings import Split
+from fabnb.config.settings import NEAREST, Split
 from fabnb.errors import InputError
 from fabnb.study.study import Study
 
@@ -15,6 +16,10 @@ TEST_PERIODS = 4
 BLOCK_UNITS = 25  # A cassette's worth of consecutive units stands in for a lot.
 FEW_FAILURES, FEW_MEASUREMENTS = 100, 500  # Below these, one validation set is too noisy.
 LEAST_TO_FIT = 5
+LEAST_LOTS = 5  # That a verdict needs.
+MOST_ROLLS, MOST_LEFT_OUT = 10, 40  # Folds, each of which fits every model.
+# Ways to judge a study on more than its test lots.
+ROLL, LEAVE_OUT = "forward roll", "leave one lot out"
 EARLIEST_FOLD = 0.35  # The first fold still fits on this share of the rows.
 
 
@@ -27,19 +32,29 @@ class Fold:
     held: np.ndarray
 
 
-def split(study: Study, options: Split, seed: int) -> Study:
-    """Add `split`, `period` (1-4 for test, else 0) and `fold` (the fold that holds a unit out)."""
+def split(study: Study, options: Split, seed: int, targets: Collection[str] = ()) -> Study:
+    """Add `split`, `period` (1-4 for test, else 0) and `fold` (the fold that holds a unit out).
+
+    Where test lots are too few, every fold is judged, and `judged` names the method. `targets`
+    are the domains that a transfer is for.
+    """
     units = study.units.copy()
     measured = study.targets.notna().any(axis=1) | study.targets.empty  # Or no target at all.
     cutoff = _test_start(study, options)
     if units["time"].nunique() == 1:
         raise InputError("All units have the same time. Name another column, or leave `time` out.")
     units["lot"] = _lots(units, cutoff)
-    start = _lot_starts(units, seed)
+    start, train_share = _lot_starts(units, seed), 1 - options.validation_share
+    own = measured & units["domain"].isin(targets)
+    usual = _quantile(start[measured], train_share * (1 - options.test_share))
+    if (start[own] < usual).sum() < LEAST_TO_FIT and start[own].nunique() >= LEAST_LOTS:
+        measured = own  # A new tool starts late, so the calendar follows its own results.
 
-    if "split" not in units:
-        if cutoff is None:
-            cutoff = _quantile(start[measured], 1 - options.test_share)
+    if options.leave_one_lot_out:
+        start = start + units["lot"].rank(method="dense") * 1e-6  # Some may have begun together.
+        cutoff = start[measured].max()
+    if not (given := "split" in units):
+        cutoff = _quantile(start[measured], 1 - options.test_share) if cutoff is None else cutoff
         units["split"] = np.where(start >= cutoff, "test", "train")
     test = units["split"] == "test"
 
@@ -47,13 +62,19 @@ def split(study: Study, options: Split, seed: int) -> Study:
         """The train units that are left once this share of all earlier ones has gone by."""
         return (units["split"] == "train") & (start >= _quantile(start[measured & ~test], share))
 
-    train_share = 1 - options.validation_share
     if not (units["split"] == "validation").any():
         units.loc[from_share(train_share), "split"] = "validation"
     _require_labels(study, units["split"], start)
 
     edges = [_quantile(start[test & measured], k / TEST_PERIODS) for k in range(1, TEST_PERIODS)]
     units["period"] = np.where(test, np.searchsorted(edges, start, side="right") + 1, 0)
+
+    few_lots = units["lot"][test & measured].nunique() < LEAST_LOTS and not options.folds
+    if (options.leave_one_lot_out or few_lots) and not (given or study.targets.empty):
+        ignores_time = options.leave_one_lot_out or units["time"].isna().all()
+        units["judged"] = LEAVE_OUT if ignores_time else ROLL
+        folds = _fold_of_each_lot(start, np.unique(start[measured & ~test]), ignores_time)
+        return replace(study, units=units.assign(fold=np.where(test, 0, folds)))
 
     validation, timed = units["split"] == "validation", units["time"].notna().any()
     arrived = validation & ~(units["arrival"] > units["time"][test].min())
@@ -65,6 +86,21 @@ def split(study: Study, options: Split, seed: int) -> Study:
     ):
         units.loc[from_share(share), "fold"] = fold
     return replace(study, units=units)
+
+
+def _fold_of_each_lot(start: pd.Series, starts: np.ndarray, ignores_time: bool) -> np.ndarray:
+    if ignores_time and len(starts) >= MOST_LEFT_OUT:
+        raise InputError(
+            f"Leaving one lot out is for studies of at most {MOST_LEFT_OUT} lots, and this has "
+            f"{len(starts) + 1}. Name a `lot` column, or use the usual split."
+        )
+    later = starts if ignores_time else starts[min(2, len(starts) - 1) :][-MOST_ROLLS:]
+    return np.searchsorted(later, start, side="right")
+
+
+def judged(study: Study) -> str:
+    """How a study with few lots is judged; empty for one that is judged on its test lots."""
+    return study.units["judged"].iat[0] if "judged" in study.units else ""
 
 
 def folds(study: Study) -> list[Fold]:
@@ -79,6 +115,11 @@ def folds(study: Study) -> list[Fold]:
     sides["test"] = (~test, test)
     # A label that had not arrived when the held-out units began could not have been fitted on.
     known_at = units["arrival"].fillna(units["time"]).to_numpy()
+    if judged(study) == LEAVE_OUT:
+        sides, known_at = (
+            {name: (~held, held) for name, (_, held) in sides.items()},
+            known_at * np.nan,
+        )
     found = [
         Fold(name, earlier & ~(known_at > units["time"][held].min()), held)
         for name, (earlier, held) in sides.items()
@@ -169,9 +210,39 @@ def _require_labels(study: Study, splits: pd.Series, start: pd.Series) -> None:
             raise InputError(f"{name!r} has only one value before the test period.")
 
 
+def sources_of(study: Study, named: dict[str, str]) -> dict[str, str]:
+    """Each target domain's source. One left open is the well-measured domain whose sensors read
+    most like the target's, before the test or else in the target's first lot."""
+    units, domains = study.units, sorted(study.units["domain"].unique())
+    for domain in {*named, *named.values()} - {*domains, NEAREST}:
+        raise InputError(f"`domains` names {domain!r}; the data has {domains[:20]}.")
+    first = study.folds()[0].fit & study.targets.notna().any(axis=1)
+    results = units["domain"][first].value_counts().reindex(domains, fill_value=0)
+    others = results.drop(list(named))
+    offered = others.index[others >= max(others.max() / 4, LEAST_TO_FIT)]
+    sources = {}
+    for target, source in named.items():
+        if source == NEAREST and len(offered):
+            source = _nearest(study, target, list(offered))
+        if results.get(source, 0) < LEAST_TO_FIT:
+            raise InputError(
+                f"The source of {target!r} ({source}) needs {LEAST_TO_FIT} measured units before "
+                "validation begins. Name another under `domains.sources`, or add earlier data."
+            )
+        sources[target] = source
+    return sources
+
+
+def _nearest(study: Study, target: str, offered: list[str]) -> str:
+    units = study.units
+    first_lot = units["lot"][units["time"].fillna(0)[units["domain"] == target].idxmin()]
+    early = study.take((units["split"] != "test") | (units["lot"] == first_lot))
+    readings = pd.DataFrame(early.table)
+    usual = readings.groupby(early.units["domain"]).median()
+    distance = ((usual.loc[offered] - usual.loc[target]).abs() / readings.std()).clip(upper=2)
+    unshared = usual.loc[offered].isna() != usual.loc[target].isna()
+    return distance.mask(unshared, 2).mean(axis=1).fillna(0).idxmin()
+
+
 def transfer_domains(study: Study, sources: dict[str, str]) -> list[str]:
-    """The targets and sources that `domains.sources` names, which the data must have."""
-    domains, named = sorted(study.units["domain"].unique()), sorted({*sources, *sources.values()})
-    for domain in set(named) - set(domains):
-        raise InputError(f"`domains.sources` names {domain!r}; the data has {domains[:20]}.")
-    return named
+    return sorted({*sources, *sources.values()})
