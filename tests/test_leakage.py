@@ -56,7 +56,7 @@ def test_changing_test_rows_changes_nothing_that_was_fitted(study):
         del recipes["conformer_transfer"]
         scorer = trial_of(side, choose(side, recipes), plan=Plan(budget=0.3)).model
         # Test units decide whether the model may be used, and nothing else.
-        verdicts = {"skipping": True, "rules": {"__all__": {"usable"}}}
+        verdicts = {"skipping": True, "provenance": {"promised"}, "rules": {"__all__": {"usable"}}}
         saved.append(
             [m.model_dump_json() for m in fitted] + [scorer.model_dump_json(exclude=verdicts)]
         )

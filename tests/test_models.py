@@ -65,7 +65,7 @@ def test_the_kernels_likelihood_and_gradient_are_right(tracked):
     slopes = approx_fprime(
         kernel._vector(), lambda v: kernel._with(v).loss(points, labels)[0], 1e-6
     )
-    np.testing.assert_allclose(gradient._vector(), slopes, atol=1e-3)
+    np.testing.assert_allclose(gradient, slopes, atol=1e-3)
 
 
 @pytest.mark.parametrize("memory", [2000, 60])

@@ -36,7 +36,7 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 
 def test_pooling_alone_is_refused_with_a_saved_source_model():
     study = {"data": {"files": "a.csv", "targets": {"y": {}}}, "transfer": {"arms": ["pooled"]}}
-    with pytest.raises(InputError, match="`pooled` arm needs the source's data"):
+    with pytest.raises(InputError, match="arms need the source's data"):
         validate({"studies": {"a": study | {"domains": {"source_model": "source.json"}}}})
 
 

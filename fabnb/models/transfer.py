@@ -125,11 +125,12 @@ class Transferred(Model):
         elif self.arm in INHERITING:
             pretrained = pretrained or pretrain(recipe, studies, names)
         members: list[dict[str, Part]] = [{} for _ in studies]
+        regressions: dict[int, Linear] = {}
         waiting, parts, starts = [], [], []
         for turn, (target, source) in product(range(len(studies)), self.sources.items()):
             own, given = in_domains(studies[turn], target), in_domains(studies[turn], source)
             start = pretrained[turn][source] if self.arm in INHERITING else None
-            quick = Adaptive(source=Linear().fit(given)) if self.arm == "prior" else None
+            quick = _from_source(given, regressions) if self.arm == "prior" else None
             if own.targets.count().min() < LEAST_TO_FIT:
                 # With hardly a result, it begins with the source's model and learns as they come.
                 model = quick.fit(given) if quick else None if self.brought else start
@@ -159,6 +160,14 @@ class Transferred(Model):
             own = timeline and in_domains(timeline, name)
             predicted[rows] = self.members[name].predict(study.take(rows), own)
         return predicted
+
+
+def _from_source(source: Study, fitted: dict[int, Linear]) -> Adaptive:
+    """Targets and draws often share a source, whose regression is then fitted once."""
+    key = hash((source.values.tobytes(), source.targets.to_numpy().tobytes()))
+    if key not in fitted:
+        fitted[key] = Linear().fit(source)
+    return Adaptive(source=fitted[key])
 
 
 def _open_minded(model: Part) -> Part:

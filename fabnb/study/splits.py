@@ -19,7 +19,7 @@ LEAST_TO_FIT = 5
 LEAST_LOTS = 5  # That a verdict needs.
 MOST_ROLLS, MOST_LEFT_OUT = 10, 40  # Folds, each of which fits every model.
 # Ways to judge a study on more than its test lots.
-ROLL, LEAVE_OUT = "forward roll", "leave one lot out"
+ROLL, IN_TURN, LEAVE_OUT = "forward roll", "lots in turn", "leave one lot out"
 EARLIEST_FOLD = 0.35  # The first fold still fits on this share of the rows.
 
 
@@ -69,14 +69,14 @@ def split(study: Study, options: Split, seed: int, targets: Collection[str] = ()
     edges = [_quantile(start[test & measured], k / TEST_PERIODS) for k in range(1, TEST_PERIODS)]
     units["period"] = np.where(test, np.searchsorted(edges, start, side="right") + 1, 0)
 
+    timed = units["time"].notna().any()
     few_lots = units["lot"][test & measured].nunique() < LEAST_LOTS and not options.folds
     if (options.leave_one_lot_out or few_lots) and not (given or study.targets.empty):
-        ignores_time = options.leave_one_lot_out or units["time"].isna().all()
-        units["judged"] = LEAVE_OUT if ignores_time else ROLL
-        folds = _fold_of_each_lot(start, np.unique(start[measured & ~test]), ignores_time)
-        return replace(study, units=units.assign(fold=np.where(test, 0, folds)))
+        method = LEAVE_OUT if options.leave_one_lot_out else ROLL if timed else IN_TURN
+        folds = _fold_of_each_lot(start, np.unique(start[measured & ~test]), method != ROLL)
+        return replace(study, units=units.assign(fold=np.where(test, 0, folds), judged=method))
 
-    validation, timed = units["split"] == "validation", units["time"].notna().any()
+    validation = units["split"] == "validation"
     arrived = validation & ~(units["arrival"] > units["time"][test].min())
     count = options.folds or ((3 if timed else 4) if _few_labels(study, arrived) else 1)
     units["fold"] = np.where(validation, count, 0)
