@@ -44,13 +44,11 @@ class Analysis:
     def split(self, study: Study) -> Study:
         named = self.settings.domains.sources
         study = split(study, self.settings.split, self.seed, named)
-        if named:
-            sources_of(study, named)  # Refused now, rather than a few stages later.
+        sources_of(study, named)  # Refused now, rather than a few stages later.
         return study
 
     def sources(self) -> dict[str, str]:
-        named = self.settings.domains.sources
-        return sources_of(self.study, named) if named else {}
+        return sources_of(self.study, self.settings.domains.sources)
 
     def target_domains(self) -> list[str]:
         """The domains that models are judged on; none, and so all, until a target has results."""

@@ -216,7 +216,7 @@ def sources_of(study: Study, named: dict[str, str]) -> dict[str, str]:
     units, domains = study.units, sorted(study.units["domain"].unique())
     for domain in {*named, *named.values()} - {*domains, NEAREST}:
         raise InputError(f"`domains` names {domain!r}; the data has {domains[:20]}.")
-    first = study.folds()[0].fit & study.targets.notna().any(axis=1)
+    first = folds(study)[0].fit & study.targets.notna().any(axis=1)
     results = units["domain"][first].value_counts().reindex(domains, fill_value=0)
     others = results.drop(list(named))
     offered = others.index[others >= max(others.max() / 4, LEAST_TO_FIT)]
