@@ -53,15 +53,19 @@ def lam(folder: Path) -> pd.DataFrame:
         "traces": {"time": "Time", "step": "Step Number"},
     }
     own = traces[traces["wafer"].isin(table["wafer"][learnt])]
-    model = fabnb.analyse(table[learnt], own, **roles).learn_normal()[2]
+    scores = {}
+    for rate in (0.01, 0.05):
+        analysis = fabnb.analyse(table[learnt], own, **roles, evaluation={"false_alarms": rate})
+        model = analysis.learn_normal()[2]
+        scores[f"fabnb, false_alarms {rate}"] = model.predict(table, traces)["predicted"]
 
     summaries = traces.drop(columns="Time").groupby(["wafer", "Step Number"]).agg(["mean", "std"])
     summaries = pd.DataFrame(summaries.unstack().loc[wafers["wafer"]].to_numpy())
-    scores = {"fabnb": model.predict(table, traces)["predicted"]} | peers(summaries, wafers)
+    scores |= peers(summaries, wafers)
     fault, rows = wafers["fault"][~learnt] == 1, {}
     for name, score in scores.items():
         # A peer has no limit of its own, so it gets the highest score among the training wafers.
-        limit, later = 1 if name == "fabnb" else score[learnt].max(), score[~learnt]
+        limit, later = 1 if "fabnb" in name else score[learnt].max(), score[~learnt]
         rows[name] = {
             "AUC": round(roc_auc_score(fault, later), 3),
             f"Caught of {fault.sum()}": (later[fault] > limit).sum(),
