@@ -59,8 +59,11 @@ def _outlying(deviations: np.ndarray, least: np.ndarray) -> np.ndarray:
     most = pd.DataFrame(np.abs(deviations)).quantile(0.85).to_numpy()
     scores = Pca.of(deviations.clip(-most, most), least).contributions(deviations).sum(axis=2).T
     # This fence moves out with the tail, so it cuts off a few bad units and not a long tail.
-    median, high = np.quantile(scores, [0.5, 0.85], axis=0) + 1e-9
-    return (scores > high * (high / median) ** FENCE).any(axis=1)
+    outlying = np.zeros(len(scores), bool)
+    for _ in range(5):  # The worst units widen it for the next worst.
+        median, high = np.quantile(scores[~outlying], [0.5, 0.85], axis=0) + 1e-9
+        outlying = (scores > high * (high / median) ** FENCE).any(axis=1)
+    return outlying
 
 
 class Level(Stored):
