@@ -8,6 +8,7 @@ python benchmarks/maps.py stdf FOLDER     # Writes 3.3 GB there, and reads it ba
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -35,55 +36,58 @@ PEERS = {
 
 
 def bosch(project: str) -> None:
-    """Leave one lot out, with no feedback. The others fit the patterns and pick the champion."""
+    """Leave one lot out, with no feedback."""
     sites = pd.read_csv(Path(project, "data/bosch_etch/sites.csv"))
     samples = pd.read_parquet(Path(project, "data/bosch_etch/traces.parquet"))
     actual = sites.pivot(index=IDS, columns=["X", "Y"], values="si_etch")
-    lots, found = actual.index.get_level_values(0), {}
-
-    def score(name: str, maps: np.ndarray, spread: np.ndarray | None = None) -> None:
-        spread = maps.std(axis=1, ddof=1) if spread is None else spread
-        found[name] = {
-            "site RMSE": np.sqrt(np.mean((actual.to_numpy() - maps) ** 2)),
-            "R2 of mean": r2_score(actual.mean(axis=1), maps.mean(axis=1)),
-            "R2 of spread": r2_score(
-                actual.std(axis=1) / actual.mean(axis=1), spread / maps.mean(1)
-            ),
+    lots, order = (actual.index.get_level_values(name) for name in IDS)
+    signals = samples.drop(columns=["second", "step"])
+    by_step = signals[samples["step"] != ""].groupby([*IDS, samples["step"]]).agg(["mean", "std"])
+    inputs = {"": signals.groupby(IDS).agg(["mean", "std"]), ", by step": by_step.unstack()}
+    maps = {}
+    for (name, peer), (kind, table) in product(PEERS.items(), inputs.items()):
+        table = np.column_stack([table.loc[actual.index], order])
+        maps[name + kind] = cross_val_predict(
+            peer, table, actual, groups=lots, cv=LeaveOneGroupOut()
+        )
+    spreads = {name: found.std(axis=1, ddof=1) for name, found in maps.items()}
+    ids = [f"{lot}/{wafer}" for lot, wafer in actual.index]
+    for name, found in _left_out(sites.drop(columns="time"), samples).groupby(level=0):
+        found, name = found.droplevel(0).loc[ids], f"fabnb: {name}"
+        maps[name], spreads[name] = found[actual.columns].to_numpy(), found["spread"].to_numpy()
+    mean = actual.mean(axis=1)
+    scores = {
+        name: {
+            "site RMSE": np.sqrt(np.mean((actual.to_numpy() - found) ** 2)),
+            "R2 of mean": r2_score(mean, found.mean(axis=1)),
+            "R2 of std / mean": r2_score(actual.std(axis=1) / mean, spreads[name] / found.mean(1)),
         }
+        for name, found in maps.items()
+    }
+    print(pd.DataFrame(scores).T.round(3))
 
-    inputs = samples.drop(columns="second").groupby(IDS).agg(["mean", "std"]).loc[actual.index]
-    inputs = np.column_stack([inputs, actual.index.get_level_values(1)])
-    for name, peer in PEERS.items():
-        score(name, cross_val_predict(peer, inputs, actual, groups=lots, cv=LeaveOneGroupOut()))
 
-    table = sites.drop(columns="time")
-    roles = {"id": IDS, "lot": IDS[0], "x": "X", "y": "Y", "traces": {"time": "second"}}
-    analysis = fabnb.analyse(table, samples, targets={"si_etch": {}}, **roles)
-    study, audit = analysis.read(table, samples)
-    maps, spreads = {}, {}
+def _left_out(table: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
+    """Each model's maps and spreads. Only the other lots fit the patterns and pick the champion."""
+    roles = {"id": IDS, "lot": IDS[0], "x": "X", "y": "Y", "targets": {"si_etch": {}}}
+    analysis = fabnb.analyse(table, samples, traces={"time": "second", "step": "step"}, **roles)
+    (study, audit), found = analysis.read(table, samples), []
     for lot in study.units["lot"].unique():
         held = (study.units["lot"] == lot).to_numpy()
-        fold = np.where(held, 0, pd.factorize(study.units["lot"].mask(held))[0] + 1)
+        fold = pd.factorize(study.units["lot"].mask(held))[0] + 1
         parts = {"split": np.where(held, "test", "validation"), "fold": fold, "period": 1 * held}
         screened = analysis.screen(replace(study, units=study.units.assign(**parts)), audit)[0]
         analysis.study = screened.without_history()
         fitted = {name: analysis.fit_forward(r) for name, r in analysis.baselines().items()}
         rows = pd.concat(map(analysis.predict_forward, fitted, fitted.values()), ignore_index=True)
         models = {name: each[-1] for name, each in fitted.items()}
-        for name, model in (
-            models | {"champion": analysis.choose_champion(rows, models).champion}
-        ).items():
-            ids, columns = study.units["unit"][held], screened.targets.columns
-            answers = pd.DataFrame(model.predict(analysis.study.take(held)), ids, columns)
-            maps.setdefault(name, []).append(
-                screened.layout.maps["si_etch"].predicted(answers).droplevel(0, axis=1)
-            )
-            spreads.setdefault(name, []).append(answers["si_etch (spread)"])
-    ids = [f"{lot}/{wafer}" for lot, wafer in actual.index]
-    for name in maps:
-        predicted = pd.concat(maps[name]).loc[ids, actual.columns].to_numpy()
-        score(f"fabnb: {name}", predicted, pd.concat(spreads[name])[ids].to_numpy())
-    print(pd.DataFrame(found).T.round(3))
+        models["champion"] = analysis.choose_champion(rows, models).champion
+        for name, model in models.items():
+            answers = model.predict(analysis.study.take(held))
+            answers = pd.DataFrame(answers, study.units["unit"][held], screened.targets.columns)
+            own = screened.layout.maps["si_etch"].predicted(answers).droplevel("site", axis=1)
+            found.append(pd.concat({name: own.assign(spread=answers["si_etch (spread)"])}))
+    return pd.concat(found)
 
 
 def findings(seeds: str = "20") -> None:

@@ -66,7 +66,12 @@ def _bosch_tables(files: Files) -> Files:
     for name, content in sorted(files.items()):
         own = pd.DataFrame(np.frombuffer(content, "<f4").reshape(-1, 5), columns=SIGNALS)
         own[BOSCH_IDS] = int(name[3:5]), int(name[7:9])
-        traces.append(own.assign(second=own.index / 5))
+        # The recipe's steps are not logged, but the plasma and the SF6 flow show them.
+        flows = own["Gas5Flow"] > 300
+        steps = {"": own["SourceRFLoadPower"] < 2000, "passivate": ~flows}
+        steps["break through"] = ~flows.shift(7, fill_value=False)  # The first 1.4 s of SF6.
+        step = np.select(list(steps.values()), list(steps), "etch")
+        traces.append(own.assign(second=own.index / 5, step=step))
     table = sites[[*BOSCH_IDS, "time", "order", "X", "Y", "si_etch"]].to_csv(index=False)
     return {
         "sites.csv": table.encode(),

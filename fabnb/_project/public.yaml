@@ -82,7 +82,8 @@ bosch_etch:
           Silicon etch depth at 89 sites of each wafer. Sayyed et al. (2025),
           doi:10.5281/zenodo.17122442, CC BY 4.0. The traces have five of the tool's 31 signals,
           which a third party chose with the depths in view, so scores are optimistic. Days and the
-          order of wafers are real, and times of day are made up.
+          order of wafers are real, and times of day are made up. Steps are read from the plasma
+          power and the SF6 flow.
         units: {si_etch: µm, X: µm, Y: µm}
       data:
         files: data/bosch_etch/sites.csv
@@ -92,6 +93,6 @@ bosch_etch:
         time: time
         x: X
         y: Y
-        traces: {files: data/bosch_etch/traces.parquet, time: second}
+        traces: {files: data/bosch_etch/traces.parquet, time: second, step: step}
       hn_transformer: {learning_rate: null}
       conformer: {learning_rate: null}
