@@ -225,19 +225,14 @@ def test_what_the_build_would_find_is_said_at_once(project):
     assert "Too few lots of 'Result'" in printed and "Too few failures of 'Result'" in printed
 
 
-def test_advice_on_a_transfer_that_cannot_be_split_works(project):
+def test_a_domain_that_starts_late_can_be_the_new_one(project):
     rewrite(
         wafers(120).assign(Fab=np.where((np.arange(120) > 35) & (np.arange(120) % 2), "B", "A"))
     )
-    fabnb(f"{ADD} --fail Fail --domain Fab")
-    params = project / "params.yaml"
-    params.write_text(params.read_text() + "    domains:\n      sources: {B: A}\n")
-    with pytest.raises(InputError, match="Domain 'B' has 0 .* works with `split.folds: 1`"):
-        fabnb("check etch")
-    params.write_text(
-        params.read_text() + "    split:\n      folds: 1\n      test_start: 2026-04-16\n"
-    )
-    assert re.search(r"35  test", fabnb("check etch"))
+    with pytest.raises(InputError, match="'C'"):
+        fabnb(f"{ADD} --fail Fail --domain Fab --new C")
+    fabnb(f"{ADD} --fail Fail --domain Fab --new B")
+    assert "new:\n      - B" in (project / "params.yaml").read_text()
 
 
 def test_add_sets_a_split_that_works(project):

@@ -88,7 +88,9 @@ class Traces(Section):
     sensor: str | None = option(None, "Long layout: the column that names the sensor.")
     value: str | None = option(None, "Long layout: the column that holds the reading.")
     file_name: str | None = option(None, "Where file names hold the id, such as `etch_{Wafer}_*`.")
-    engine: Literal["duckdb", "spark"] = option("duckdb", "What reduces the traces.")
+    engine: Literal["local", "spark", "duckdb"] = option(
+        "local", "Where traces are read and reduced. `duckdb` is an earlier name for `local`."
+    )
     format: Format | None = option(
         None, "Overrides for trace files. Unset: the study's, less `header_row` and `sheet`."
     )

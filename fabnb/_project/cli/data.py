@@ -55,6 +55,7 @@ def add(
     time: Annotated[str | None, flag("When the unit was processed.")] = None,
     lot: Annotated[str | None, flag("The lot, which is never split.")] = None,
     domain: Annotated[list[str] | None, flag("Factory, recipe or tool set. Repeatable.")] = None,
+    new: Annotated[list[str] | None, flag("A domain to transfer to. Repeatable.", "NAME")] = None,
     chamber: Annotated[list[str] | None, flag("Names the chamber. Repeatable.")] = None,
     site: Annotated[list[str] | None, flag("Names the site, or site columns: 'CD_*'.")] = None,
     x: Annotated[str | None, flag("A site's or die's X coordinate.")] = None,

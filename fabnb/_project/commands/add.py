@@ -23,8 +23,10 @@ def add_study(root: Path, flags: dict[str, Any]) -> str:
         # Windows and macOS would give names that differ in case one results folder.
         if other.lower() == name.lower() and (other != name or settings.simulator):
             raise InputError(f"The name '{other}' is taken by another study. Choose a new one.")
-    dropped = _carry_over(file.data_section(name), data, flags)
+    dropped = _carry_over(file.section(name, "data"), data, flags)
     file.set_study(name, {"data": data})
+    if flags["new"]:
+        file.set_study(name, {"domains": file.section(name, "domains") | {"new": flags["new"]}})
     params = file.params()
     settings = params.studies[name]
     study, audit = read_study(settings.data, root)

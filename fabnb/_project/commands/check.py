@@ -13,10 +13,9 @@ from fabnb.config.params import read_params
 from fabnb.config.settings import Settings
 from fabnb.decisions.intake import screen
 from fabnb.decisions.metrics import LEAST_FAILURES
-from fabnb.decisions.verdict import LEAST_LOTS
 from fabnb.errors import InputError
 from fabnb.study.audit import Audit
-from fabnb.study.splits import LEAST_TO_FIT, folds, split, transfer_domains
+from fabnb.study.splits import LEAST_LOTS, judged, sources_of, split
 from fabnb.study.study import Study
 
 OTHER_SPLITS: dict[str, tuple[Any, ...]] = {
@@ -51,7 +50,7 @@ def rehearse(
     study: Study, audit: Audit, settings: Settings, seed: int, *, adapt: bool
 ) -> dict[str, Any]:
     """Add what the build would find to the audit. With `adapt`, return any needed `split`."""
-    transferred = transfer_domains(study, settings.domains.sources)
+    named = settings.domains.sources
     # Other splits are tried, the least changed first, so that the advice is known to work.
     choices = [dict(zip(OTHER_SPLITS, v, strict=True)) for v in product(*OTHER_SPLITS.values())]
     causes = []
@@ -59,8 +58,8 @@ def rehearse(
         if "test_share" in changes and settings.split.test_start is not None:
             changes["test_start"] = None
         try:
-            parted = split(study, settings.split.model_copy(update=changes), seed)
-            _require_domains(parted, transferred * settings.conformer.enabled)
+            parted = split(study, settings.split.model_copy(update=changes), seed, named)
+            sources_of(parted, named)
             break
         except InputError as cause:
             causes.append(cause)
@@ -77,20 +76,8 @@ def rehearse(
     return changes
 
 
-def _require_domains(study: Study, domains: list[str]) -> None:
-    measured = study.targets.notna().any(axis=1)
-    for fold, domain in product(folds(study), domains):
-        if (
-            count := (measured & fold.fit & (study.units["domain"] == domain)).sum()
-        ) < LEAST_TO_FIT:
-            raise InputError(
-                f"Domain {domain!r} has {count} measured units before validation begins, and a "
-                f"transfer needs {LEAST_TO_FIT}."
-            )
-
-
 def _note_small_test(study: Study, settings: Settings, audit: Audit) -> None:
-    tested = study.units["split"] == "test"
+    tested = (study.units["split"] == "test") | (study.units["fold"] > 0) & bool(judged(study))
     if settings.domains.sources:
         tested &= study.units["domain"].isin(settings.domains.sources)
     for name in study.layout.deciding:

@@ -29,9 +29,9 @@ class ParamsFile:
     def params(self) -> Params:
         return validate(YAML(typ="safe").load(self._text()))
 
-    def data_section(self, name: str) -> dict[str, Any]:
-        """A study's `data` as it is written, with its comments."""
-        return self._content.get("studies", {}).get(name, {}).get("data", {})
+    def section(self, name: str, section: str) -> dict[str, Any]:
+        """A section of a study as it is written, with its comments."""
+        return dict(self._content.get("studies", {}).get(name, {}).get(section, {}))
 
     def set_study(self, name: str, sections: dict[str, Any]) -> None:
         """Write these sections of a study, and leave its others alone."""
