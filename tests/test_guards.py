@@ -179,3 +179,10 @@ def test_a_plan_that_is_no_better_than_random_skips_only_when_opted_into():
     assert set(trial.model.predict(new)["basis"]) == {"skipping not proven"}
     opted, _ = built(frame, limits, {"budget": 0.3, "skip_unproven": True}, ["linear"])
     assert (opted.model.predict(new)["action"] == "skip").mean() > 0.5
+
+
+@pytest.mark.parametrize(("start", "model"), [(500, "lightgbm"), (760, "linear")])
+def test_a_refits_intervals_hold_after_a_step_change_without_feedback(start, model):
+    refit = saved(OLD.assign(Thick=OLD["Thick"] + 2 * (OLD.index >= start)), THICK, models=[model])
+    scores = refit.predict(BLIND)
+    assert (NEW["Thick"] + 2).between(scores["low"], scores["high"]).mean() > 0.87

@@ -48,8 +48,7 @@ def decide(policy: Policy, batch: Study, units: Columns, memory: Memory, explain
     known, own = _known(policy, batch, units, memory), slice(-len(batch), None)
     timeline = _timeline(policy, known, batch, memory.measured)
     if policy.intake.earlier:
-        new = timeline.take(np.arange(-len(batch), 0))
-        timeline = policy.intake.earlier.added_to(timeline, new, memory.earlier)
+        timeline = policy.intake.earlier.added_to(timeline, batch, memory.earlier)
     study = timeline.take(np.arange(-len(batch), 0)) if memory.measured else timeline
     answers = policy.champion.predict(study, timeline)
     # The errors of units with broken inputs say nothing about the model.
@@ -82,12 +81,9 @@ def _watched(normal: Normal, batch: Study, earlier: Study | None, doubts: list) 
     predicted, reasons = normal.judge(batch, earlier)
     blank = dict.fromkeys(["raw", "scale", "low", "high", "risk"], np.full(len(batch), np.nan))
     same = {"target": SCORE, "advice": "", "gross": False}
-    rows = {
-        "predicted": predicted,
-        "reasons": reasons,
-        "doubts": np.array([*map(_few, doubts)], object),
-    }
-    return blank | rows | {name: np.full(len(batch), value) for name, value in same.items()}
+    rows = blank | {name: np.full(len(batch), value) for name, value in same.items()}
+    rows["doubts"] = np.array([*map(_few, doubts)], object)
+    return rows | {"predicted": predicted, "reasons": reasons}
 
 
 def _joined(parts: list[Columns]) -> Columns:

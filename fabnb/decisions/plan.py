@@ -98,7 +98,7 @@ def act(
     ranked = priority(risks, np.array([rows["high"] - rows["low"] for rows in targets]))
     unskipped = "skipping not proven" if plan.budget or plan.measure_cost else "no skipping planned"
     forced = {
-        "abnormal": bool(policy.normal) & (targets[0]["predicted"] > 1),
+        "abnormal": bool(policy.normal) and targets[0]["predicted"] > 1,
         "high risk": highest >= plan.hold_risk,
         "no usable model": not usable.all(),
         "not trusted": ~trusted,

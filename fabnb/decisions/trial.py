@@ -63,7 +63,7 @@ class Trial:
                 rule.uncertainty = rule.uncertainty.after(self.replay.known(name))
         priorities = _spread(self.replay.units["priority"].dropna()[-RANKED:]) or tested.priorities
         parts = _beside(champion if sound else tested.champion, study, tested.domains, self.advice)
-        _retire(parts["trust"], study)
+        parts["trust"].retire(study)
         parts |= {"rules": rules, "priorities": priorities, "version": unsaved()}
         return tested.model_copy(update=parts), sound
 
@@ -84,9 +84,7 @@ def run_trial(
     verdicts = {name: judge(table, study, fitted, name, champion.seed) for name in study.targets}
     rules = {}
     for name, verdict in verdicts.items():
-        results = chosen.loc[
-            chosen["held_out"] & (chosen["target"] == name), "domain"
-        ].value_counts()
+        results = chosen["domain"][chosen["held_out"] & (chosen["target"] == name)].value_counts()
         rule = Rule(usable=verdict.usable, domains=sorted(results.index[results >= LEAST_JUDGED]))
         rows = choice.validation[choice.validation["target"] == name]
         rules[name] = _calibrated(rule, rows, choice.timeline, earlier, evaluation.coverage, advice)
@@ -107,7 +105,7 @@ def run_trial(
         rules=rules,
         **_beside(champion, earlier, domains, advice),
     )
-    _retire(model.trust, study)
+    model.trust.retire(study)
     replayed = replay(model, study, progress)
     model.provenance["promised"] = {n: replayed.promise(n, v.binary) for n, v in verdicts.items()}
     usable = all(verdicts[name].usable for name in study.layout.deciding)
@@ -159,7 +157,7 @@ def _calibrated(
 ) -> Rule:
     name, units = rows["target"].iat[0], study.units.loc[rows["row"]]
     spec = study.layout.targets[name]
-    if spec.binary or {spec.lower, spec.upper} != {None}:
+    if spec.binary or spec.has_limits:
         rate = np.average(failed(rows["actual"].to_numpy(), spec), weights=rows["weight"])
         rule.advise_above = advice.risk or max(rate, 0.01)
     rule.correction = Correction(binary=True)
@@ -213,11 +211,6 @@ def _beside(champion: Blend, study: Study, domains: list[str], advice: Advice) -
         "shelf": shelf,
         "adviser": Adviser.fit(study, advice.adjustable) if advice.adjustable else None,
     }
-
-
-def _retire(trust: Trust, study: Study) -> None:
-    """The verdict was earned without the sensors that were blank all through the test."""
-    trust.retire(study.take(study.units["split"] == "test"))
 
 
 def _no_worse(refit: Blend, tested: Blend, study: Study, domains: list[str]) -> bool:

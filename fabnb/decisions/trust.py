@@ -147,7 +147,8 @@ class Trust(Stored):
         return study
 
     def retire(self, study: Study) -> None:
-        """Stop expecting the sensors that were blank for all of these units."""
+        """The verdict was earned without the sensors that were blank all through the test."""
+        study = study.take(study.units["split"] == "test")
         for name, rows in study.units.groupby("domain").indices.items():
             if name in self.domains and len(rows) >= LONGEST_RUN:
                 usual, blank = self.domains[name], np.isnan(study.table[rows]).all(axis=0)

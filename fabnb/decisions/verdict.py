@@ -8,10 +8,10 @@ import pandas as pd
 from fabnb.decisions import metrics
 from fabnb.decisions.uncertainty import failed
 from fabnb.study.encoding import MOST_CATEGORIES
+from fabnb.study.splits import LEAST_LOTS
 from fabnb.study.study import Study
 
 LEAST_AUC = 0.55
-LEAST_LOTS = 5
 # A column of numbers with such a name holds names, not readings.
 NUMBERED = r"(?:recipe|product|route|tool|chamber|station|card|[ _](?:id|no|number|code|type))$"
 

@@ -18,14 +18,13 @@ NEWEST = 5000  # Units of a domain that are learnt from.
 LEAST_UNITS = 5  # For a domain or chamber to have its own level.
 FEW_UNITS = 100  # Smaller domains share one chart.
 FOLDS, SHOWN = 10, 3
-FENCE = 1.9  # Leaves out a few Gaussian units in 1,000, and 15 of any power law.
+FENCE = 1.9  # Leaves out a few Gaussian units in 1,000, and about 2 in 100 of a power law.
 WATCHED = ("", "mean", "std")  # A trace's other statistics mostly repeat these, with more noise.
 
 
-class Chart(Stored):
+class Chart(Pca):
     """T² and Q, with their limits."""
 
-    pca: Pca
     limits: Array
 
     @classmethod
@@ -47,20 +46,21 @@ class Chart(Stored):
         mean, variance = scores.mean(axis=1) + 1e-6, scores.var(axis=1) + 1e-12
         variance *= 1 + 15 / len(good)  # Few units leave the limit itself unsure.
         box = chi2.isf(rate, 2 * mean**2 / variance) * variance / (2 * mean)
-        return cls(pca=pca, limits=np.maximum(box, np.quantile(scores, 1 - rate, axis=1)))
+        return cls(**dict(pca), limits=np.maximum(box, np.quantile(scores, 1 - rate, axis=1)))
 
     def shares(self, deviations: np.ndarray) -> np.ndarray:
         """Contributions, as shares of each limit."""
-        return (self.pca.contributions(deviations).T / self.limits).T
+        return (self.contributions(deviations).T / self.limits).T
 
 
 def _outlying(deviations: np.ndarray, least: np.ndarray) -> np.ndarray:
     """Bad units hide each other, so they are judged by a model of winsorised readings."""
     most = pd.DataFrame(np.abs(deviations)).quantile(0.85).to_numpy()
     scores = Pca.of(deviations.clip(-most, most), least).contributions(deviations).sum(axis=2).T
-    # This fence moves out with the tail, so it cuts off a few bad units and not a long tail.
     outlying = np.zeros(len(scores), bool)
-    for _ in range(5):  # The worst units widen it for the next worst.
+    # The fence moves out with the tail, so it cuts off bad units and not a long tail. It is set
+    # several times, since the worst units widen it for the next worst.
+    for _ in range(5):
         median, high = np.quantile(scores[~outlying], [0.5, 0.85], axis=0) + 1e-9
         outlying = (scores > high * (high / median) ** FENCE).any(axis=1)
     return outlying
@@ -133,6 +133,10 @@ class Normal(Model):
 
     def _path(self, values: pd.DataFrame) -> np.ndarray:
         """The level that each unit met, and the one after. Hampel's filter cuts spikes down."""
+        rises, falls = (values.diff() > 0).sum(), (values.diff() < 0).sum()
+        values.loc[:, rises > 10 * (falls + 1)] = (
+            np.nan
+        )  # A counter's jumps and resets are no fault.
         typical = values.rolling(11, 1, center=True).median() if self.follows else values.median()
         reach = 4 * (values - typical).abs().mean()
         tamed = values.clip(typical - reach, typical + reach, axis=None if self.follows else 1)
@@ -144,17 +148,18 @@ class Normal(Model):
 
     def inspect(self, study: Study, earlier: Study | None = None) -> tuple[np.ndarray, ...]:
         """Each unit's usual readings, their spread, and its contributions `[T² or Q, unit, column]`
-        as shares of the limits. All are NaN in a new domain. `earlier` units move the levels."""
+        as shares of the limits. NaN means not checked. `earlier` units move the levels."""
         usual, spread = np.full((2, *study.table.shape), np.nan)
         shares, stream = np.array([usual] * 2), streams(study.units)
         for (domain, name), rows in study.units.groupby(["domain", stream]).indices.items():
             if domain in self.domains:
                 chart, level = self.charts[self.domains[domain]], self.levels[domain]
                 level = self.levels.get(name, level)
-                usual[rows], spread[rows] = level.path[-1], chart.pca.spread
+                usual[rows], spread[rows] = level.path[-1], chart.spread
                 if self.follows:
                     usual[rows] = level.followed(study.take(rows), earlier, chart)
                 shares[:, rows] = chart.shares(study.table[rows] - usual[rows])
+        shares[:, np.isnan(study.table - usual).all(axis=1)] = np.nan
         return usual, spread, shares
 
     def judge(self, study: Study, earlier: Study | None) -> tuple[np.ndarray, np.ndarray]:
