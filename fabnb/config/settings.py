@@ -81,6 +81,12 @@ class Training(Tuned):
     batch_size: int = option(64, "Units per step.", ge=2)
     epochs: int = option(30, "The most epochs.", ge=1)
     patience: int = option(8, "Epochs without improvement before stopping.", ge=1)
+    most_seen: int | None = option(
+        400_000,
+        "The most units seen over all epochs. A large study gets fewer epochs and larger batches; "
+        "null keeps both as written.",
+        ge=1,
+    )
     seeds: int = option(1, "Networks trained from different seeds, and averaged.", ge=1, le=32)
     kalman_head: bool = option(True, "Add a Kalman filter over the last layer and the columns.")
 
@@ -117,7 +123,7 @@ class Conformer(Training):
     width: int = option(32, "Size of a token.", ge=2, le=1024)
     l2: float = option(1e-4, "L2 penalty on kernels.", ge=0)
     blocks: int = option(3, "Convolution blocks.", ge=1, le=24)
-    most_features: int | None = option(8, "Columns kept by selection; null keeps all.", ge=1)
+    most_features: int | None = option(16, "Columns kept by selection; null keeps all.", ge=1)
     warmup: float = option(0.1, "Share of all steps spent warming up.", gt=0, lt=1)
 
 
@@ -254,6 +260,7 @@ PAPER: dict[str, dict[str, Any]] = {
     "feedback": {"earlier_units": False},
     "hn_transformer": {
         "kalman_head": False,
+        "most_seen": None,
         "width": 32,
         "blocks": 6,
         "learning_rate": 1e-3,
@@ -266,6 +273,7 @@ PAPER: dict[str, dict[str, Any]] = {
     },
     "conformer": {
         "kalman_head": False,
+        "most_seen": None,
         "width": 64,
         "dropout": 0.5,
         "most_features": None,

@@ -35,7 +35,7 @@ class _Estimator(BaseEstimator):
     def _options(self, section: type[Options]) -> Options:
         """The parameters that a section of `params.yaml` also has, checked by its rules."""
         # Rows here have no order in time, and an estimator is the network alone.
-        given = self.get_params() | {"kalman_head": False}
+        given = self.get_params() | {"kalman_head": False, "most_seen": None}
         return section(**{k: v for k, v in given.items() if k in section.model_fields})
 
     def _seed(self) -> int:

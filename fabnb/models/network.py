@@ -2,7 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import cycle, zip_longest
+from math import ceil
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -127,6 +129,13 @@ def train_together(
 
     pairs = list(zip(networks, studies, strict=True))
     jobs = [job for network, study in pairs for job in network.jobs(study, **rules)]
+    rows, most = max(len(job.train.values) for job in jobs), networks[0].options.most_seen
+    if most and (excess := rows * schedule.epochs / most) > 1:
+        epochs, batch_size = (
+            ceil(schedule.epochs / excess),
+            schedule.batch_size * min(ceil(excess), 8),
+        )
+        schedule = replace(schedule, epochs=epochs, batch_size=batch_size)
     results = iter(train(networks[0].spec, jobs, schedule, progress))
     for network, study in pairs:
         own = [next(results) for _ in range(network.options.seeds)]

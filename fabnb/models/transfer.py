@@ -75,7 +75,7 @@ def fine_tune(
 
     Inputs and targets are rescaled on the target domain, so only shapes are inherited.
     """
-    own = recipe.options.model_dump(include={"seeds", "kalman_head"})
+    own = recipe.options.model_dump(include={"seeds", "kalman_head", "most_seen"})
     sized = ConFormerModel(options=starts[0].options.model_copy(update=own), seed=recipe.seed)
     adapter = arm == "transfer" or starts[0].spec.adapter
     networks = sized.shaped_for(studies, starts, adapter)
@@ -128,7 +128,9 @@ class Transferred(Model):
         regressions: dict[int, Linear] = {}
         waiting, parts, starts = [], [], []
         for turn, (target, source) in product(range(len(studies)), self.sources.items()):
-            own, given = in_domains(studies[turn], target), in_domains(studies[turn], source)
+            # A regression gains from every established domain, and not only from the closest.
+            established = set(studies[turn].units["domain"]) - set(self.sources) | {source}
+            own, given = in_domains(studies[turn], target), in_domains(studies[turn], *established)
             start = pretrained[turn][source] if self.arm in INHERITING else None
             quick = _from_source(given, regressions) if self.arm == "prior" else None
             if own.targets.count().min() < LEAST_TO_FIT:
