@@ -1,33 +1,33 @@
-"""Times every command and Python call on a generated table, with peak memory (POSIX only).
+"""Times every command and Python call on generated data, and prints a Markdown table.
 
-    python benchmarks/commands.py [--units 2000] [--columns 50] [--scored 100000]
+    python benchmarks/commands.py [--units 3000] [--scored 20000] [--release ../fabnb-0.1.0]
 
-The peer for one unit is Keras' own `predict` on the same network, with no preprocessing.
+`--release` names a checkout of fabnb 0.1.0, which then does whatever it has a command for.
+Memory is the most that the machine's free memory fell by, so run nothing else meanwhile.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.csv
+from ruamel.yaml import YAML
 
-import fabnb
-from fabnb import HNSparseTransformerModel, Study
-from fabnb._io.reading import read_units
-from fabnb.config.settings import PAPER, HnTransformer, Selection
-from fabnb.models.blend import Blend
-from fabnb.study.history import with_history
+ROLES = "--target Result --fail Fail --id Wafer --time Time --lot Lot --only"
+LOT, TRACED_UNITS, SAMPLES, SENSORS = 40, 400, 300, 19
+Figures = Iterator[tuple[str, float, float]]  # The job, its seconds and its gigabytes.
 
 
 def export(path: Path, units: int, columns: int, seed: int) -> None:
@@ -45,78 +45,133 @@ def export(path: Path, units: int, columns: int, seed: int) -> None:
     pyarrow.csv.write_csv(pa.table(table | sensors), path)
 
 
-def command(label: str, line: str, folder: Path) -> None:
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        line.split(), cwd=folder, env=os.environ | {"PATH": path}, stdout=sys.stderr
+def export_traces(path: Path, table: Path) -> None:
+    units = pd.read_csv(table)
+    rows = units.loc[units.index.repeat(SAMPLES)]
+    tick, rng = np.tile(np.arange(SAMPLES), len(units)), np.random.default_rng(0)
+    keys = {"Wafer": rows["Wafer"], "Step": tick * 3 // SAMPLES, "Elapsed": tick / 10}
+    noise = rng.normal(size=(SENSORS, len(rows)))
+    signals = {f"signal {i}": (rows[f"sensor {i % 4}"] + noise[i]).round(3) for i in range(SENSORS)}
+    pd.DataFrame(keys | signals).to_csv(path, index=False)
+
+
+class Project:
+    def __init__(self, root: Path, package: Path) -> None:
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.root, self.environment = root, os.environ | {"PATH": path, "PYTHONPATH": str(package)}
+
+    def run(self, *words: str) -> tuple[float, float]:
+        free = least = psutil.virtual_memory().available
+        began = time.perf_counter()
+        with (self.root / "output.txt").open("w") as output:
+            options = {"cwd": self.root, "env": self.environment, "stderr": subprocess.STDOUT}
+            process = subprocess.Popen([sys.executable, *words], stdout=output, **options)
+            while process.poll() is None:
+                least = min(least, psutil.virtual_memory().available)
+                time.sleep(0.02)
+        if process.returncode not in (0, 3):  # 3 is an alarm of `fabnb status`.
+            sys.exit(f"{words} failed:\n{(self.root / 'output.txt').read_text()}")
+        return time.perf_counter() - began, (free - least) / 1e9
+
+    def time(self, line: str, label: str = "") -> tuple[str, float, float]:
+        return label or f"`{' '.join(line.split()[:2])}`", *self.run("-m", *line.split())
+
+    def calls(self, *arguments: str) -> Figures:
+        self.run(os.path.abspath(__file__), "calls", *arguments)
+        for label, seconds in json.loads((self.root / "calls.json").read_bytes()).items():
+            yield label, seconds, np.nan
+
+
+def calls(study: str, table: str, traces: str = "") -> None:
+    """Medians, in a process of their own."""
+    import fabnb
+
+    model, rows = fabnb.load(study), pd.read_csv(table)
+    if traces:
+        own = pd.read_csv(traces, nrows=SAMPLES)
+        timed = {"`predict`, one unit with its trace": lambda: model.predict(rows[:1], own)}
+    else:
+        timed = {"`load`": lambda: fabnb.load(study)}
+        timed["`predict`, one unit"] = lambda: model.predict(rows[:1])
+        timed[f"`predict`, {LOT} units"] = lambda: model.predict(rows)
+    medians = {
+        k: statistics.median(timeit.repeat(f, number=1, repeat=21)) for k, f in timed.items()
+    }
+    Path("calls.json").write_text(json.dumps(medians))
+
+
+def on_a_table(project: Project, size: argparse.Namespace, is_release: bool) -> Figures:
+    root = project.root
+    yield project.time("fabnb --help")
+    yield project.time("fabnb init .")
+    for seed, (name, units) in enumerate(
+        {"line": size.units, "lot": LOT, "all": size.scored}.items()
+    ):
+        export(root / f"{name}.csv", units, size.columns, seed)
+    yield project.time(f"fabnb add line line.csv {ROLES}")
+    yield project.time("fabnb check line")
+    yield project.time("dvc repro", f"`dvc repro`, {size.units:,} units to the book")
+    for path in sorted(root.glob("results/line/*/run.json"), key=os.path.getmtime):
+        yield f"... {path.parent.name}", json.loads(path.read_bytes())["seconds"], np.nan
+    yield project.time("dvc repro", "`dvc repro`, nothing changed")
+    model = (root / "results/line/model/model.json").read_text(encoding="utf-8")
+    kind = "with" if '_network"' in model else "without"
+    yield project.time(
+        "fabnb score line lot.csv -o out.csv", f"`fabnb score`, {LOT} units, {kind} a network"
     )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"`{line}` failed")
-    print(f"| {label} | {time.perf_counter() - began:.1f} s | {usage.ru_maxrss / 2**20:.1f} GB |")
-
-
-def calls(functions: dict[str, Callable[[], object]]) -> None:
-    """Medians. The calls take turns, so that a busy moment slows them all. The peer is last."""
-    rounds = [
-        [timeit.repeat(f, number=1, repeat=10) for f in functions.values()] for _ in range(20)
-    ]
-    medians = np.median(rounds, axis=(0, 2))
-    for label, median in zip(functions, medians, strict=True):
-        print(f"| {label} | {1000 * median:.1f} ms ({medians[-1] / median:.1f}x) | |")
-
-
-def one_unit(root: Path) -> None:
-    from fabnb.networks.catalog import build
-
-    scorer = fabnb.load(root / "results" / "line" / "model")
-    row = pd.read_csv(root / "new.csv", nrows=1)
-
-    study = Study.load(root / "results" / "line" / "prepare" / "study")
-    options = HnTransformer(**PAPER["hn_transformer"] | {"epochs": 1})
-    recipe = HNSparseTransformerModel(options=options, selection=Selection(most=8))
-    network = recipe.fit(with_history(study.take(np.arange(1000))))
-    alone = Blend(members={"hn": network}, shares={"Result": {"hn": 1}}, calibrations={})
-    paper_sized = scorer.model_copy(update={"champion": alone})
-    read = partial(read_units, scorer.data, scorer.layout, row)
-    unit, stock = read(), build(network.spec, network.weights)
-    tokens = network.tokens(unit)
-    calls(
-        {
-            "One unit, `predict` with the champion": lambda: scorer.predict(row),
-            "`predict` with a paper-sized network": lambda: paper_sized.predict(row),
-            "... less trust, reasons and plan": lambda: network.predict(read()),
-            "... reading alone": read,
-            "... the network alone": lambda: network.predict(unit),
-            "Keras `model.predict`": lambda: stock.predict(tokens, verbose=0),
-        }
+    yield from project.calls("line", "lot.csv")
+    yield project.time(
+        "fabnb score line all.csv -o out.csv", f"`fabnb score`, {size.scored:,} units"
     )
+    if not is_release:
+        for line in ("record line lot.csv", "status line", "models line", "use line newest"):
+            yield project.time(f"fabnb {line}")
+        yield project.time("fabnb show line W0-7 -o unit.html")
+        yield project.time("fabnb upgrade")
+    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
+    for words in (["add", "--all"], ["commit", "--quiet", "--message", "Built"]):
+        subprocess.run([*git, *words], cwd=root, check=True)
+    yield project.time("fabnb diff")
+
+
+def on_traces(project: Project) -> Figures:
+    root, yaml = project.root, YAML()
+    export(root / "traced.csv", TRACED_UNITS, 4, 0)
+    export_traces(root / "traces.csv", root / "traced.csv")
+    layout = "--traces traces.csv --step Step --trace-time Elapsed"
+    yield project.time(f"fabnb add traced traced.csv {ROLES} {layout}", "`fabnb add`, with traces")
+    params = yaml.load(root / "params.yaml")
+    params["studies"]["traced"] |= {n: {"enabled": False} for n in ("hn_transformer", "conformer")}
+    yaml.dump(params, root / "params.yaml")
+    yield project.time("dvc repro evaluate@traced", "`dvc repro`, traces to a model, no networks")
+    yield from project.calls("traced", "traced.csv", "traces.csv")
+
+
+def shown(seconds: float, gigabytes: float) -> str:
+    time = f"{seconds:.1f} s" if seconds >= 0.1 else f"{1000 * seconds:.0f} ms"
+    return time if np.isnan(gigabytes) else f"{time}, {gigabytes:.1f} GB"
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["calls"]:
+        return calls(*sys.argv[2:])
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--units", type=int, default=2000)
-    parser.add_argument("--columns", type=int, default=50)
-    parser.add_argument("--scored", type=int, default=100_000)
-    size = parser.parse_args()
-    print(f"| {size.units:,} units by {size.columns} columns | Time | Peak memory |\n|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        root = Path(folder)
-        command("`fabnb --help`", "fabnb --help", root)
-        command("`fabnb init`", "fabnb init .", root)
-        export(root / "line.csv", size.units, size.columns, 0)
-        export(root / "new.csv", size.scored, size.columns, 1)
-        roles = "--target Result --fail Fail --id Wafer --time Time --lot Lot --only"
-        command("`fabnb add`", f"fabnb add line line.csv {roles}", root)
-        command("`fabnb check`", "fabnb check line", root)
-        command("`dvc repro`", "dvc repro", root)
-        for path in sorted(root.glob("results/line/*/run.json"), key=os.path.getmtime):
-            print(f"| ... {path.parent.name} | {json.loads(path.read_bytes())['seconds']} s | |")
-        command("`dvc repro`, nothing changed", "dvc repro", root)
-        command(f"`fabnb score`, {size.scored:,} rows", "fabnb score line new.csv -o out.csv", root)
-        print("Champion:", fabnb.load(root / "results/line/model").champion.shares, file=sys.stderr)
-        one_unit(root)
+    parser.add_argument("--units", type=int, default=3000)
+    parser.add_argument("--columns", type=int, default=20)
+    parser.add_argument("--scored", type=int, default=20_000)
+    parser.add_argument("--release", type=Path)
+    size, columns = parser.parse_args(), []
+    for package in filter(None, [Path(__file__).parents[1], size.release]):
+        with tempfile.TemporaryDirectory() as folder:
+            project = Project(Path(folder), package.resolve())
+            figures = [*on_a_table(project, size, bool(columns)), *on_traces(project)]
+        columns.append({job: figure for job, *figure in figures})
+    now, then = columns[0], columns[1] if size.release else {}
+    print("| Job | fabnb | 0.1.0 | Ratio |\n|---|---|---|---|")
+    for job in now | then:
+        cells = [shown(*column[job]) if job in column else "" for column in (now, then)]
+        ratio = f"{then[job][0] / now[job][0]:.1f}x" if all(cells) else ""
+        print(f"| {job} | {' | '.join(cells)} | {ratio} |")
 
 
 if __name__ == "__main__":
