@@ -18,6 +18,8 @@ from fabnb.errors import InputError
 COLUMNS = ["lot", "wafer", "x", "y", "site", "hard_bin", "soft_bin", "passed", "retests"]
 DETAILS = ["first_passed", "first_site", "part", "time", "finished", "tester", "probe_card"]
 ABOUT = ["MIR", "MRR", "SDR", "WIR", "WRR", "HBR", "SBR", "PIR", "PRR"]
+FIELDS = {"TEST_NUM", "RESULT", "RTN_RSLT", "RSLT_CNT"}
+FIELDS |= {"OPT_FLAG", "UNITS", "RES_SCAL", "LO_LIMIT", "HI_LIMIT"}
 NO_COORDINATE, NO_BIN = -32768, 65535
 RETEST, FAILED, UNJUDGED = 0x01, 0x08, 0x10  # Bits of PART_FLG.
 INVALID, NO_VERDICT, TEST_FAILED = 0x12, 0x50, 0x80  # Of TEST_FLG; 0x10 is "not executed".
@@ -150,6 +152,7 @@ def _results(
     for kind, batch in batches:
         place = np.searchsorted(ends, position := _position(batch))
         flags, numbers = _bits(batch, "TEST_FLG"), batch["TEST_NUM"].to_numpy()
+        fields = batch.select([name for name in batch.schema.names if name in FIELDS])
         for number, rows in pd.Series(numbers).groupby(numbers).indices.items():
             if not len(rows := rows[position[rows] > starts[place[rows]]]):
                 continue
@@ -157,7 +160,7 @@ def _results(
             part = order[place[rows]]
             seen = counts.setdefault((kind, number), np.zeros(len(parts), np.int16))
             turn = seen[part] + _occurrence(part)
-            np.add.at(seen, part, 1)
+            seen[part] = turn + 1
             text = batch["TEST_TXT"].take(rows).fill_null("").dictionary_encode()
             group = text.indices.to_numpy().astype(int) << 16 | turn
             for first in np.sort(np.unique(group, return_index=True)[1]):
@@ -166,7 +169,7 @@ def _results(
                 known = names.setdefault((kind, number, turn[first]), given or usual)
                 again = sum(names[kind, number, i] == (given or known) for i in range(turn[first]))
                 name = f"{number} {given or known}".strip() + f" #{again + 1}" * (again > 0)
-                records = batch.take(rows[own])
+                records = fields.take(rows[own])
                 for column, values in _values(kind, name, records, flags[rows[own]]):
                     _describe(column, records, about)
                     if column not in results:
