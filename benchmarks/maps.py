@@ -86,7 +86,8 @@ def _left_out(table: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
             answers = model.predict(analysis.study.take(held))
             answers = pd.DataFrame(answers, study.units["unit"][held], screened.targets.columns)
             own = screened.layout.maps["si_etch"].predicted(answers).droplevel("site", axis=1)
-            found.append(pd.concat({name: own.assign(spread=answers["si_etch (spread)"])}))
+            own["spread", ""] = answers["si_etch (spread)"]
+            found.append(pd.concat({name: own}))
     return pd.concat(found)
 
 

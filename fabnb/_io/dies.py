@@ -40,7 +40,7 @@ def read_dies(paths: list[Path], headers: Headers, is_alone: bool) -> Batch:
         )
     labels = ["lot", "wafer", "tester", "probe_card"] if is_sort else ["lot", "part", "site"]
     table = dies.groupby(row).agg(dict.fromkeys(labels, "first") | dict(time="min", finished="max"))
-    table = table.astype(dict.fromkeys(labels, "str"))
+    table = table if is_sort else table.assign(site="site " + table["site"].astype("str"))
     table = table.drop(columns=[] if key(data.measured_at or "") == "finished" else "finished")
     means = {name: values.groupby(row).mean() for name, values in (tests | results).items()}
     table = pd.concat([table, pd.DataFrame(means)], axis=1)

@@ -55,10 +55,11 @@ def site_rows(
     about, found = tests.last().assign(retests=tests.size() - 1, **first_site), []
     for name in results.columns.difference(list(wide.values()), sort=False):
         own = about.assign(target=wide.get(name, name), value=by_site[name].last())
+        own["first"] = by_site[name].first()
         if name in wide:
             own["site"] = name
         elif data.targets[name].binary:
-            own["failed"], own["failed_first"] = own["value"], by_site[name].first()
+            own["failed"], own["failed_first"] = own["value"], own["first"]
         found.append(own.dropna(subset="value"))
     sites = pd.concat(found, ignore_index=True)
     if data.positions:

@@ -66,8 +66,8 @@ def _data_section(flags: dict[str, Any], root: Path) -> dict[str, Any]:
     if tested := [path for path in expand(files, root) if STDF.search(path.name)]:
         # STDF says which wafer, lot and time a result has, so no flag is needed for them.
         is_sort = read_stdf(tested[0])["x"].notna().any()
-        usual = {"id": ["lot", "wafer" if is_sort else "part"], "lot": "lot" if is_sort else None}
-        usual |= {"time": "time", "test_site": "site"}
+        usual = {"id": ["lot", "wafer" if is_sort else "part"], "time": "time"}
+        usual |= {"lot": "lot"} if is_sort else {}
         flags = flags | {name: value for name, value in usual.items() if not flags[name]}
     if flags["join"] and not flags["id"]:
         raise InputError("--join needs --id, the column that the tables share.")
