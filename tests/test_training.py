@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,8 +15,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fabnb.models.transfer import frozen_for
+from fabnb.networks import backend, exported
 from fabnb.networks.catalog import NETWORKS, Spec, build
-from fabnb.networks.inference import attribution, predict
+from fabnb.networks.inference import attribution, predict, with_hidden
 from fabnb.networks.jobs import Examples, Job, Schedule
 from fabnb.networks.loss import label_shares, losses
 from fabnb.networks.program import program_for
@@ -26,6 +28,7 @@ from fabnb.networks.training import train
 CONFORMER = Spec("conformer", 4, 1, (True, False), width=8, heads=2, blocks=1, top_k=2)
 HN = replace(CONFORMER, architecture="hn_transformer")
 SCHEDULE = Schedule(0.01, 32, epochs=8, patience=8)
+ON_GPU = bool(backend.gpu_name() or os.environ.get("TRAINED_ON_GPU"))
 
 
 def planted(count, seed=0):
@@ -51,6 +54,15 @@ def stop_loss(spec, weights):
     outputs = predict(spec, weights, STOP.values, STOP.mask)
     each = losses(np, outputs, np.nan_to_num(STOP.targets), spec.binary, False)
     return (each * label_shares(STOP.targets, spec.binary, True)).sum()
+
+
+def assert_same_training(spec, weights, expected):
+    """A GPU orders its sums by how many jobs run, and Adam magnifies the last bit. On an H100
+    that moved losses by about 1%."""
+    if ON_GPU:
+        assert stop_loss(spec, weights) == pytest.approx(stop_loss(spec, expected), rel=0.03)
+    else:
+        np.testing.assert_equal(weights, expected)
 
 
 @pytest.mark.parametrize("architecture", NETWORKS)
@@ -112,7 +124,9 @@ def test_steps_match_keras_own_adam_loss_and_l2():
     balance = np.where(labels[:, 0], 0.5 / labels.mean(), 0.5 / (1 - labels.mean()))
     model.fit(rows[:2], labels, sample_weight=balance, batch_size=300, epochs=5, verbose=0)
     for variable in model.weights:
-        np.testing.assert_allclose(ours.weights[variable.name], variable.numpy(), atol=1e-5)
+        np.testing.assert_allclose(
+            ours.weights[variable.name], variable.numpy(), atol=1e-3 if ON_GPU else 1e-5
+        )
 
 
 def test_learning_rate_warms_up_then_falls_as_the_inverse_square_root():
@@ -144,7 +158,7 @@ def test_early_stopping_restores_the_best_epoch_and_finishes_the_progress():
     best = int(np.argmin(stopped.history["stop_loss"]))
     assert len(stopped.history["loss"]) == best + 3 < 30
     shorter = fitted(CONFORMER, jobs[0], replace(schedule, epochs=best + 1))
-    np.testing.assert_equal(stopped.weights, shorter.weights)
+    assert_same_training(CONFORMER, stopped.weights, shorter.weights)
     assert seen[-1] == (60, 60) and all(a < b for a, b in itertools.pairwise(seen))
 
 
@@ -160,7 +174,7 @@ def test_the_literal_recipe_stops_on_accuracy():
 def test_a_job_is_bit_identical_alone_or_among_others():
     others = [Job(planted(50, 3), STOP, 5), JOB, replace(JOB, seed=1)]
     _, among, reseeded = train(HN, others, SCHEDULE)
-    np.testing.assert_equal(among.weights, fitted(HN).weights)
+    assert_same_training(HN, among.weights, fitted(HN).weights)
     assert (among.weights["head.kernel"] != reseeded.weights["head.kernel"]).all()
 
 
@@ -253,10 +267,40 @@ def test_attribution_is_slope_times_value():
     assert list(np.abs(shares).mean((0, 2)).argmax(0)) == [0, 1] and not shares[~mask].any()
 
 
-def in_fresh_process(backend, check, *arguments):
+@pytest.mark.skipif(backend.IS_JAX, reason="only TensorFlow's graphs are exported")
+@pytest.mark.parametrize("spec", [CONFORMER, HN], ids=lambda spec: spec.architecture)
+def test_an_exported_network_gives_what_keras_does(spec, monkeypatch):
+    weights, graph, (values, mask, _) = fitted(spec).weights, exported.export(spec), planted(300, 7)
+    expected = with_hidden(spec, weights, values, mask)
+    # A graph for another shape is passed over.
+    other = exported.forward(spec, weights, values, mask, exported.export(replace(CONFORMER, l2=1)))
+    np.testing.assert_array_equal(other, expected)
+    monkeypatch.setattr("fabnb.networks.inference.with_hidden", None)
+    found = exported.forward(spec, weights, values, mask, graph)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_onnx_runtime_runs_alone_and_reports_to_nobody(tmp_path):
+    if not (graph := exported.export(CONFORMER)):
+        pytest.skip("only TensorFlow's graphs are exported")
+    arguments = CONFORMER, fitted(CONFORMER).weights, STOP.values, STOP.mask, graph
+    code = (
+        "import pickle, sys; from fabnb.networks.exported import forward;"
+        "forward(*pickle.load(sys.stdin.buffer)); assert 'keras' not in sys.modules"
+    )
+    # Its telemetry begins by writing an id for the device under the home folder.
+    home = {name: str(tmp_path) for name in ("HOME", "XDG_CACHE_HOME")}
+    environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"} | home
+    options = {"env": environment, "cwd": Path(__file__).parents[1], "check": True}
+    subprocess.run([sys.executable, "-c", code], input=pickle.dumps(arguments), **options)
+    assert not list(tmp_path.iterdir())
+
+
+def in_fresh_process(name, check, *arguments):
     root = Path(__file__).parents[1]
-    environment = os.environ | {"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"KERAS_BACKEND": name, "JAX_PLATFORMS": "cpu"}
     environment["PYTHONPATH"] = os.pathsep.join([str(root), os.environ.get("PYTHONPATH", "")])
+    environment["TRAINED_ON_GPU"] = "1" * ON_GPU
     environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Compiling is most of the time.
     command = [sys.executable, __file__, check.__name__, *map(str, arguments)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -272,8 +316,8 @@ def check_saved(folder, saved_by):
         np.testing.assert_allclose(predict(spec, weights, *STOP[:2]), expected, atol=1e-4)
         np.testing.assert_allclose(model.predict(STOP[:2], 80, verbose=0), expected, atol=1e-4)
     assert model.alpha() == 1
-    if saved_by == keras.backend.backend():
-        np.testing.assert_equal(fitted(HN).weights, weights)
+    if saved_by == keras.backend.backend() or ON_GPU:
+        assert_same_training(HN, fitted(HN).weights, weights)
     else:
         retrained = predict(CONFORMER, fitted(CONFORMER).weights, *STOP[:2])
         np.testing.assert_allclose(retrained, np.load(f"{folder}/conformer.npy"), atol=0.01)
@@ -323,8 +367,6 @@ def test_keras_own_fit_switches_the_normalisation_and_penalises_kernels():
 def check_gpu_options():
     """XLA reads GPU options on any device, so a CPU refuses the ones that a GPU would."""
     import jax
-
-    from fabnb.networks import backend
 
     with mock.patch.object(backend, "gpu_name", lambda: "GPU"):
         for one_job in True, False:

@@ -11,9 +11,6 @@ from fabnb.networks.spec import Spec, Weights
 
 # JAX compiles for each shape, so there chunks are padded to one size.
 CHUNK_ROWS = 256 if IS_JAX else 1024
-MOST_KEPT = 16
-# Packing takes as long as one row does. Holding the weights keeps their id from being reused.
-_kept: dict[tuple[Spec, int], tuple[Weights, Tensor]] = {}
 
 
 def padded(array: np.ndarray, size: int, axis: int = 0, fill: int = 0) -> np.ndarray:
@@ -35,17 +32,10 @@ def in_chunks(function: Callable[..., Tensor], values: np.ndarray, mask: np.ndar
 
 
 def _packed(spec: Spec, weights: Weights) -> tuple[Tensor, Tensor]:
-    """Trained weights are never changed in place."""
-    if found := _kept.get((spec, id(weights))):
-        return found[1]
     program = program_for(spec)
     if unknown := set(weights).difference(program.parameters.shapes, program.statistics.shapes):
         raise ValueError(f"this {spec.architecture} has no weight {min(unknown)!r}")
-    if len(_kept) >= MOST_KEPT:
-        _kept.clear()
-    packed = tensor(program.parameters.pack(weights)), tensor(program.statistics.pack(weights))
-    _kept[spec, id(weights)] = weights, packed
-    return packed
+    return tensor(program.parameters.pack(weights)), tensor(program.statistics.pack(weights))
 
 
 def predict(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:

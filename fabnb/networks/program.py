@@ -115,9 +115,8 @@ class Program:
         *weights, values, mask = arguments
 
         def output(values: Tensor) -> tuple[Tensor, None]:
-            return ops.sum(
-                self.forward(*weights, values, mask)[:, : self.spec.targets] * target
-            ), None
+            outputs = self.forward(*weights, values, mask)[:, : self.spec.targets]
+            return ops.sum(outputs * target), None
 
         return backend.gradient(output, values)[0]
 
