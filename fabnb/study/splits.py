@@ -242,7 +242,3 @@ def _nearest(study: Study, target: str, offered: list[str]) -> str:
     distance = ((usual.loc[offered] - usual.loc[target]).abs() / readings.std()).clip(upper=2)
     unshared = usual.loc[offered].isna() != usual.loc[target].isna()
     return distance.mask(unshared, 2).mean(axis=1).fillna(0).idxmin()
-
-
-def transfer_domains(study: Study, sources: dict[str, str]) -> list[str]:
-    return sorted({*sources, *sources.values()})
