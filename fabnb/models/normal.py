@@ -1,5 +1,6 @@
 """What normal units look like, learnt without labels, and how far a unit is from that."""
 
+from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ LEAST_UNITS = 5  # For a domain or chamber to have its own level.
 FEW_UNITS = 100  # Smaller domains share one chart.
 FOLDS, SHOWN = 10, 3
 FENCE = 1.9  # Leaves out a few Gaussian units in 1,000, and about 2 in 100 of a power law.
+MOST_BAD = 0.07  # Where more units are far out, that is how the tool runs.
 WATCHED = ("", "mean", "std")  # A trace's other statistics mostly repeat these, with more noise.
 
 
@@ -57,12 +59,13 @@ def _outlying(deviations: np.ndarray, least: np.ndarray) -> np.ndarray:
     """Bad units hide each other, so they are judged by a model of winsorised readings."""
     most = pd.DataFrame(np.abs(deviations)).quantile(0.85).to_numpy()
     scores = Pca.of(deviations.clip(-most, most), least).contributions(deviations).sum(axis=2).T
-    outlying = np.zeros(len(scores), bool)
+    outlying = (scores > np.quantile(scores, 0.995, axis=0, method="higher")).any(axis=1)
     # The fence moves out with the tail, so it cuts off bad units and not a long tail. It is set
     # several times, since the worst units widen it for the next worst.
     for _ in range(5):
         median, high = np.quantile(scores[~outlying], [0.5, 0.85], axis=0) + 1e-9
-        outlying = (scores > high * (high / median) ** FENCE).any(axis=1)
+        beyond = (scores > high * (high / median) ** FENCE).any(axis=1)
+        outlying = beyond if beyond.sum() <= 4 + MOST_BAD * len(beyond) else outlying
     return outlying
 
 
@@ -179,5 +182,8 @@ class Normal(Model):
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         """As a chance of failing, for calibration to refine: a half at the limit."""
+        domain = study.units["domain"]  # A new domain's units are ranked against the newest one's.
+        domain = domain.where(domain.isin(self.domains), ["", *self.domains][-1])
+        study = replace(study, units=study.units.assign(domain=domain))
         odds = np.nan_to_num(self.inspect(study)[2].sum(axis=2).max(axis=0), nan=0.5) ** 3
         return np.tile((odds / (1 + odds))[:, None], study.targets.shape[1])
