@@ -113,14 +113,16 @@ class Normal(Model):
     def fit(self, study: Study) -> Self:
         study = study.take(~(study.targets == 1).any(axis=1))
         by_domain = study.units.groupby("domain")["time"]
-        enough = by_domain.transform("size") >= LEAST_UNITS
+        # For a ranking, even a rough level is better than another domain's.
+        least = 2 if study.targets.notna().any(axis=None) else LEAST_UNITS
+        enough = by_domain.transform("size") >= least
         study = study.take(enough & (by_domain.cumcount(ascending=False) < NEWEST))
         values = np.where(study.columns["statistic"].isin(WATCHED), study.table, np.nan)
         domain, time, levels = study.units["domain"], study.units["time"].to_numpy(), {}
         deviations = np.full(values.shape, np.nan)
         for names in (domain, streams(study.units)):
             for name, rows in domain.groupby(names).indices.items():
-                if len(rows) < LEAST_UNITS:
+                if len(rows) < (least if names is domain else LEAST_UNITS):
                     continue
                 path = self._path(pd.DataFrame(values[rows], dtype=float))
                 deviations[rows] = values[rows] - path[:-1]
