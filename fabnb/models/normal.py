@@ -142,7 +142,7 @@ class Normal(Model):
         values.loc[:, rises > 10 * (falls + 1)] = (
             np.nan
         )  # A counter's jumps and resets are no fault.
-        typical = values.rolling(11, 1, center=True).median() if self.follows else values.median()
+        typical = (values.rolling(11, 1, center=True) if self.follows else values).quantile(0.5)
         reach = 4 * (values - typical).abs().mean()
         tamed = values.clip(typical - reach, typical + reach, axis=None if self.follows else 1)
         if not self.follows:  # A unit is compared with the mean of the others.
