@@ -57,7 +57,9 @@ def mend(rows: Samples) -> tuple[Samples, Samples, Marks]:
     return rows, facts, marks
 
 
-def note_mending(sampler: Sampler, facts: Samples, marks: Marks) -> None:
+def note_mending(sampler: Sampler, facts: Samples, parts: list[Marks]) -> None:
+    kinds = dict.fromkeys(what for part in parts for what in part)
+    marks = {what: np.concatenate([part[what] for part in parts if what in part]) for what in kinds}
     audit, pause, returns = sampler.columns.audit, facts["pause"], facts["returns"]
     usual = np.nanmedian(pause) if np.isfinite(pause).any() else np.inf
     unusual = (returns & (returns.mean() < 0.5)) | (pause > IDLE_INTERVALS * usual)

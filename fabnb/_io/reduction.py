@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fabnb._io.columns import Columns
 from fabnb._io.engines import Local, Spark
 from fabnb._io.groups import Groups, Samples, joined, taken
 from fabnb._io.mending import respelt_steps
@@ -73,7 +75,7 @@ def reduce(
             met.append(set(part.sampler.sizes))
             for rows in part.held:
                 whole.hold(rows)
-    summaries = whole.summaries + [summarise(joined(whole.held), sampler) for _ in whole.held[:1]]
+    summaries = whole.summaries + ([summarise(joined(whole.held), sampler)] if whole.held else [])
     if not sampler.sizes:
         return []
 
@@ -108,7 +110,7 @@ def _apart(sampler: Sampler) -> Sampler:
     """One that reads alike, and has counted nothing."""
     other = copy.copy(sampler)
     other.columns, other.edges = copy.copy(sampler.columns), []
-    other.columns.audit, other.sizes = Audit(), type(sampler.sizes)()
+    other.columns.audit, other.sizes = Audit(), Counter()
     return other
 
 
@@ -117,6 +119,10 @@ def _read(sampler: bytes, summarise: Summariser, task: Source) -> Reduction:
     with suppress(NoRows):
         for rows in part.sampler.read(task):
             part.add(rows)
+    # The spelling of every id in the study would travel back with it.
+    used = part.sampler.columns
+    part.sampler.columns = Columns(used.data, used.audit)
+    part.sampler.columns.seen = used.seen
     return part
 
 

@@ -25,10 +25,8 @@ def read_traces(
     """The samples of some units that `tables` has results for go to the audit, to be drawn."""
     known = [f.sensor for f in saved.features if f.statistic] if saved else []
     sampler, audit = Sampler(columns, schema, known), columns.audit
-    options, summarise = (
-        sampler.options,
-        Summariser({*audit.shown, *_drawn(tables)}, not audit.shown),
-    )
+    options = sampler.options
+    summarise = Summariser({*audit.shown, *_drawn(tables)}, thinned=not audit.shown)
     engine, known_steps = ("local", saved.steps) if saved else (options.engine, [])
     summaries = reduce(source, sampler, summarise, engine, known_steps)
     if not summaries or not sampler.sensors:
@@ -37,23 +35,14 @@ def read_traces(
             f"column names the sensor, set `traces.sensor` and `traces.value`.\n{audit.text()}"
         )
     summaries = _final(summaries, sampler)
-    marks: dict[str, list[np.ndarray]] = {}
-    for what, units in (each for summary in summaries for each in summary.marks.items()):
-        marks.setdefault(what, []).append(units)
-    facts = joined([summary.units for summary in summaries])
-    note_mending(sampler, facts, {what: np.concatenate(each) for what, each in marks.items()})
-    steps = {
-        n: f"{step} step" if key(step) == UNIT_STEP else step for n, step in sampler.steps.items()
-    }
-    steps = steps or {n: f"segment {n + 1}" for n in range(options.segments)}
+    note_mending(sampler, joined([each.units for each in summaries]), [s.marks for s in summaries])
+    steps = sampler.steps or {n: f"segment {n + 1}" for n in range(options.segments)}
+    steps = {n: f"{step} step" if key(step) == UNIT_STEP else step for n, step in steps.items()}
     check_size(len(sampler.sizes), len(steps), len(sampler.sensors) * len(STATISTICS))
     if summarise.drawn:
         audit.examples = _examples(sampler, steps, joined([each.examples for each in summaries]))
-    if (
-        len(sensors := [*sampler.sensors.values()]) == 1
-        and sampler.schema.texts
-        and not options.sensor
-    ):
+    sensors = list(sampler.sensors.values())
+    if len(sensors) == 1 and sampler.schema.texts and not options.sensor:
         audit.note(
             f"The traces have one sensor, '{sensors[0]}'. If another column says which sensor "
             "each row is for, set `traces.sensor` and `traces.value` (--sensor, --value)."
@@ -155,6 +144,5 @@ def _examples(sampler: Sampler, steps: dict[int, str], rows: Samples) -> pd.Data
         numbers = rows.get(what, sensors)
         places = _places(numbers.ravel(), among).reshape(numbers.shape)
         frame[what] = pd.Categorical.from_codes(spread(places), [*among.values()])
-    return pd.DataFrame(
-        frame | {"sample": spread(rows["sample"]), "value": values[filled]}, copy=False
-    )
+    frame |= {"sample": spread(rows["sample"]), "value": values[filled]}
+    return pd.DataFrame(frame, copy=False)

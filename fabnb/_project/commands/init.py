@@ -19,39 +19,7 @@ COPIED = (
     "params.yaml",
     ".dvcignore",
 )
-GITIGNORE = """\
-# Exports come with any name and ending, so all is ignored but the project's own kinds of file.
-*
-!*/
-!*.ipynb
-!*.md
-!*.py
-!*.yaml
-!*.yml
-!*.toml
-!*.dvc
-!dvc.lock
-!.gitignore
-!.gitattributes
-!.dvcignore
-!/.dvc/config
-!/book/_static/*.css
-!/book/_static/*.js
-!/book/_static/*.svg
-!/book/pages/**/*.svg
-.venv/
-.ipynb_checkpoints/
-# Under data/, only the files in which DVC notes where an export comes from are committed.
-/data/**
-!/data/**/
-!/data/**/*.dvc
-/scratch/
-/book/_build/
-# Results can hold unit-level fab data; only the small metrics files are committed.
-/results/*/*
-!/results/*/metrics.json
-!/results/*/findings.json
-"""
+GITIGNORE = Path(__file__).with_name("gitignore.txt")
 
 
 def init_project(folder: Path) -> str:
@@ -68,7 +36,7 @@ def init_project(folder: Path) -> str:
     for setting in ("core.analytics", "core.check_update"):
         _run(folder, sys.executable, "-m", "dvc", "config", setting, "false")
     with (folder / ".gitignore").open("a", encoding="utf-8", newline="\n") as ignored:
-        ignored.write("\n" * bool(ignored.tell()) + GITIGNORE)
+        ignored.write("\n" * bool(ignored.tell()) + GITIGNORE.read_text("utf-8"))
     for name in COPIED:
         if (TEMPLATE / name).is_dir():
             clutter = shutil.ignore_patterns("__pycache__", ".ipynb_checkpoints")

@@ -24,6 +24,10 @@ def stage_hash(root: Path, notebook: str) -> str:
     except (ValueError, KeyError):
         raise InputError(f"notebooks/{path.name} is not a valid notebook.") from None
     texts = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    for module in re.findall(r"(?m)^\s*(?:from|import) fabnb\.([\w.]+)", "\n".join(texts)):
+        place = PACKAGE / module.replace(".", "/")
+        if not any(map(Path.exists, [place / "__init__.py", place.with_suffix(".py")])):
+            raise InputError(f"notebooks/{path.name} imports fabnb.{module}, which has gone.")
     files: set[Path] = set()
     for text in texts:  # It grows by the project's own modules, which may import more of them.
         imports = " ".join(re.findall(r"(?m)^\s*(?:from|import) .*", text))

@@ -121,9 +121,8 @@ def _finish(wanted: Job, jobs: list[Job], client: socket.socket) -> int:
 
 
 def _look_ahead(wanted: Job, jobs: list[Job]) -> None:
-    spare = min(len(os.sched_getaffinity(0)), MOST_AT_ONCE) - sum(
-        j.process.is_alive() for j in jobs
-    )
+    running = sum(job.process.is_alive() for job in jobs)
+    spare = min(len(os.sched_getaffinity(0)), MOST_AT_ONCE) - running
     if spare > 0 and psutil.virtual_memory().percent < 50 and (job := _next(wanted, jobs)):
         job.start(early=True)
 
