@@ -90,3 +90,17 @@ def test_a_stage_that_is_never_asked_for_leaves_nothing(tmp_path):
     while psutil.pid_exists(kernel) and psutil.Process(kernel).status() != psutil.STATUS_ZOMBIE:
         assert time.time() < deadline
         time.sleep(0.1)
+
+
+def test_a_kernel_that_is_not_forked_runs_and_its_death_is_explained(tmp_path):
+    """As on Windows and macOS, where a kernel takes a while to answer."""
+    project(tmp_path, prepare=f"{PREPARE}\nos._exit(9)")
+    run(tmp_path, "-m", "fabnb", "configure")
+    code = (
+        "import multiprocessing; from fabnb._project.pipeline import client, runner;"
+        "runner.PROCESSES = multiprocessing.get_context('spawn'); client.run_stage('prepare', 'a')"
+    )
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        run(tmp_path, "-c", code)
+    assert b"Error: The kernel of prepare.ipynb died" in failure.value.stderr
+    assert (tmp_path / "results/a/prepare/study").read_text() == "first"

@@ -11,12 +11,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import papermill
 import zmq
 from ipykernel.kernelapp import IPKernelApp
 from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
 
 from fabnb._project.pipeline.stages import RESULTS_VARIABLE, read_record
 from fabnb.errors import InputError
@@ -68,6 +70,8 @@ def execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path)
                 progress_bar=sys.stderr.isatty() and {"desc": source.stem, "leave": False},
                 request_save_on_cell_execute=False,
             )
+    except DeadKernelError:
+        raise InputError(f"The kernel of {source.name} died. Did memory run out?") from None
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
         cause = re.sub(r"\x1b\[[0-9;]*m", "", cause)  # Colour codes.
@@ -84,14 +88,12 @@ def execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path)
 def _kernel(root: Path) -> Iterator[AsyncKernelManager]:
     """A kernel in a child process, whatever kernels the user has registered."""
 
-    class Started(AsyncKernelManager):
-        has_kernel = True
-
-        async def is_alive(self) -> bool:  # type: ignore[override]
-            return process.is_alive()
+    async def poll() -> int | None:
+        return process.exitcode
 
     public, secret = zmq.curve_keypair()
-    manager = Started(curve_publickey=public, curve_secretkey=secret)
+    manager: Any = AsyncKernelManager(curve_publickey=public, curve_secretkey=secret)
+    manager.provisioner = SimpleNamespace(has_process=True, poll=poll)  # So it starts none itself.
     manager.write_connection_file()
     process = PROCESSES.Process(target=_be_kernel, args=(manager.connection_file, root))
     process.start()
