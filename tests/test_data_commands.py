@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shlex
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -266,3 +267,18 @@ def test_a_database_is_imported_and_its_address_stays_out_of_git(tmp_path, monke
     visible = subprocess.check_output(git, text=True).splitlines()
     assert [name for name in visible if name.startswith("data/")] == ["data/wafers.csv.dvc"]
     assert not any(b"sqlite:///" in Path(name).read_bytes() for name in visible)
+
+
+def test_the_bosch_study_keeps_its_sites_from_either_form_of_its_traces(project):
+    source, copy = public_data() / "bosch_etch", project / "download"
+    with pytest.raises(InputError, match="zenodo.*--from"):
+        fabnb("fetch bosch_etch")
+    fabnb(f"fetch bosch_etch --from '{source}'")
+    assert re.search(r"7,744  merged: a further site", fabnb("check bosch_etch"))
+    copy.mkdir()
+    shutil.copy(source / "Si_Oxide_etch_89_points.csv", copy)
+    samples = pd.read_parquet(source / "traces.parquet")
+    for (lot, wafer), rows in samples.groupby(["lot_number", "wafer_number"]):
+        signals = rows.iloc[:, :5].to_numpy("<f4").tobytes()
+        (copy / f"w_L{lot:02}_W{wafer:02}.bin").write_bytes(bytes(24) + signals)
+    assert "Verified" in fabnb(f"fetch bosch_etch --from '{copy}'")
