@@ -204,6 +204,9 @@ def test_each_stage_opens_only_what_it_declares(project):
 
 
 def test_only_what_a_change_touches_goes_stale(project):
+    assert project.stale() == {"service@film"}  # The walk-through ended by scoring it.
+    project.run("dvc repro")
+    project.run("git commit -am scored")
     assert re.findall(r"Running stage '(.*)'", project.run("dvc repro")) == ["configure"]
     project.edit(lambda p: p["studies"]["etch"]["hn_transformer"].update(learning_rate=0.01))
     assert project.stale() == {"hn_transformer@etch"}

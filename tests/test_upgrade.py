@@ -205,7 +205,7 @@ def built(tmp_path_factory):
     run(root, "fabnb", "configure")
     for study in ("site", "trees"):
         shutil.copytree(root / "results/paper/prepare", root / "results" / study / "prepare")
-        run(root, "fabnb", "stage", "transfer", study)
+        run(root, "python", "-m", "fabnb", "stage", "transfer", study)
     return root
 
 
