@@ -11,7 +11,7 @@ from fabnb._io.columns import ID_JOIN, Columns
 from fabnb._io.schema import Schema
 from fabnb._io.values import key
 from fabnb.errors import InputError
-from fabnb.study.study import NO_SITES, UNIT_STEP, Layout, Study, check_size
+from fabnb.study.study import UNIT_STEP, Layout, Study, check_size
 
 LEADING_ZEROS = re.compile(f"(^|{ID_JOIN})0+(?=\\d+(?:$|{ID_JOIN}))")
 
@@ -105,9 +105,8 @@ def assemble(parts: list[Part], layout: Layout, columns: Columns) -> Study:
         for part, own in zip(parts, rows, strict=True)
         if part.sites is not None
     ]
-    values = _values(parts, rows, len(ids), layout)
-    all_sites = pd.concat(sites, ignore_index=True) if sites else NO_SITES
-    return Study(frames[0], frames[1], frames[2], values, layout, all_sites)
+    study = Study(frames[0], frames[1], frames[2], _values(parts, rows, len(ids), layout), layout)
+    return study.with_sites(pd.concat(sites, ignore_index=True)) if sites else study
 
 
 def _first(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:

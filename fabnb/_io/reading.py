@@ -86,6 +86,11 @@ def read_units(
             raise NoRows("There are no units to score.")
         for batch in batches if traces is not None else ():
             columns.require(data.id, batch.file, batch.names)
+        if schema.sites:  # A site that the training units lacked is held to the limits too.
+            new = site_columns(columns, required=False)
+            numbers = dict.fromkeys(new, "") | schema.numbers
+            new = {name: new[name] for name in new if key(name) not in map(key, schema.sites)}
+            schema = schema.model_copy(update={"sites": schema.sites | new, "numbers": numbers})
         given = {name: layout.targets[name] for name in data.targets if name in layout.targets}
         for part in units.read_tables(batches, columns, schema, given):
             for row in np.flatnonzero(part.ids == ""):  # A unit to be scored may never be lost.

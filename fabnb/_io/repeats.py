@@ -7,7 +7,7 @@ import pandas as pd
 
 from fabnb._io.assembly import Part
 from fabnb._io.columns import ID_JOIN, Columns
-from fabnb._io.sites import means_of_columns, site_labels, site_rows
+from fabnb._io.sites import site_labels, site_rows
 from fabnb._io.units import PASS_MARK
 from fabnb.errors import InputError
 
@@ -24,6 +24,10 @@ def one_per_unit(rows: Part, columns: Columns, passes: bool = False) -> Part:
         audit.count("table", "became a unit", len(rows.ids))
         return rows
     places = pd.DataFrame({"unit": rows.ids, "site": "", "x": np.nan, "y": np.nan} | about)
+    # Among sites, rows that name none are not repeats of one. Alone, they give the unit's mean.
+    unplaced = (places["site"] == "") & places["x"].isna() & (not wide)
+    is_mean = unplaced.groupby(rows.ids).transform("all")
+    places["site"] = places["site"].mask(unplaced & ~is_mean, "row " + places.index.astype(str))
     site = places.groupby(["site", "x", "y"], dropna=False).ngroup()
     if passes:
         later = pd.Series(rows.facts["time"]).groupby([rows.ids, site]).rank(method="dense") - 1
@@ -71,8 +75,17 @@ def one_per_unit(rows: Part, columns: Columns, passes: bool = False) -> Part:
         for name in targets.columns.difference(list(wide))
     }
     if has_sites:
-        rows.sites = site_rows(places[~is_copy], targets[~is_copy], data, wide)
-        results |= means_of_columns(rows.sites, ids, results, set(wide.values()))
+        kept = ~is_copy & ~is_mean.to_numpy()[order[named[order]]]
+        rows.sites = site_rows(places[kept], targets[kept], data, wide)
+        for name in set(wide.values()):
+            own = latest[[column for column in wide if wide[column] == name]].mean()
+            if (
+                own.mean(axis=1) - results.get(name, np.nan)
+            ).abs().median() > own.stack().std() / 2:
+                raise InputError(
+                    f"'{name}' is not the mean of its sites. Give the target a new name."
+                )
+            results.setdefault(name, own.mean(axis=1).to_numpy())
         varying = [rows.features[i][0] for i in np.flatnonzero(values.std().median() > 0)]
         if varying:
             audit.note(

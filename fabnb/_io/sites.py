@@ -17,7 +17,7 @@ from fabnb.study.maps import SiteMap
 from fabnb.study.study import Study
 
 
-def site_columns(columns: Columns) -> dict[str, str]:
+def site_columns(columns: Columns, required: bool = True) -> dict[str, str]:
     """Where sites are columns, the target that each one measures. `CD` stands for CD1 and CD_2."""
     data, seen, found = columns.data, columns.seen, {}
     if len(data.site) == 1 and key(data.site[0]) in seen:
@@ -27,7 +27,7 @@ def site_columns(columns: Columns) -> dict[str, str]:
         numbered = re.compile(rf"{re.escape(pattern)}[\W_]*\d+").fullmatch
         free = [own for own in seen if columns.roles.get(own, "site") == "site"]
         names = [own for own in free if own == pattern or fnmatchcase(own, pattern)]
-        for own in names or [*filter(numbered, free)] or [pattern]:
+        for own in names or [*filter(numbered, free)] or [pattern] * required:
             columns.require([own], ", ".join(data.files), seen)
             if not (owners := [name for name in measured if key(name) in own or not measured[1:]]):
                 raise InputError(
@@ -66,21 +66,6 @@ def site_rows(
         given = pd.DataFrame(data.positions, ["x", "y"]).T.rename(index=key)
         sites = sites.fillna(given.reindex(sites["site"].map(key)).set_axis(sites.index))
     return sites
-
-
-def means_of_columns(
-    sites: pd.DataFrame, ids: np.ndarray, stated: dict[str, np.ndarray], names: set[str]
-) -> dict[str, np.ndarray]:
-    """The mean of each target's site columns. A column of its own fills in where they are blank."""
-    means = {}
-    for name in names:
-        values = sites.loc[sites["target"] == name].set_index("unit")["value"]
-        mean = values.groupby("unit").mean().reindex(ids)
-        own = pd.Series(stated.get(name, np.nan), ids)
-        if (own - mean).abs().median() > values.std() / 2:
-            raise InputError(f"'{name}' is not the mean of its sites. Give the target a new name.")
-        means[name] = mean.fillna(own).to_numpy()
-    return means
 
 
 def with_site_targets(study: Study, audit: Audit) -> Study:

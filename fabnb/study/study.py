@@ -92,6 +92,16 @@ class Study:
         """A row for each measured site of each unit and target."""
         return self._sites[self._sites["unit"].isin(self.units["unit"])]
 
+    def with_sites(self, sites: pd.DataFrame) -> Study:
+        """A unit that has sites takes their mean, and fails if any of them does."""
+        targets = self.targets.copy()
+        for name, own in sites.groupby("target"):
+            mean = own["value"].groupby(own["unit"]).mean().reindex(self.units["unit"]).to_numpy()
+            if self.layout.targets[name].binary:
+                mean = np.fmax(np.ceil(mean), targets[name])
+            targets[name] = np.where(np.isnan(mean), targets[name], mean)
+        return replace(self, targets=targets, _sites=sites)
+
     def with_maps(self, maps: dict[str, SiteMap]) -> Study:
         """The study with the targets that these maps derive from its sites."""
         targets, specs = self.targets.copy(), dict(self.layout.targets)
