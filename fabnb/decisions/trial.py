@@ -27,6 +27,7 @@ from fabnb.decisions.shelf import Shelf
 from fabnb.decisions.trust import Trust
 from fabnb.decisions.uncertainty import Uncertainty, failed
 from fabnb.decisions.verdict import Verdict, judge
+from fabnb.errors import InputError
 from fabnb.models.blend import Blend
 from fabnb.models.normal import SCORE, Normal
 from fabnb.study.audit import Audit
@@ -127,16 +128,16 @@ def learn_normal(
     study = replace(study, units=units, targets=blank, layout=study.layout.model_copy(update=score))
 
     def model_of(known: Study) -> Scorer:
-        champion = Blend(members={SCORE: recipe.fit(known)}, shares={}, calibrations={})
-        domains = sorted(known.units["domain"].unique())
+        if not (domains := sorted((normal := recipe.fit(known)).domains)):
+            raise InputError("No domain has five units before the test. Check `data.domain`.")
         return Scorer(
             provenance=_with_versions(provenance),
             intake=intake,
             layout=study.layout,
             domains=domains,
-            champion=champion,
+            champion=Blend(members={SCORE: normal}, shares={}, calibrations={}),
             rules={SCORE: Rule(domains=domains, usable=True)},
-            trust=Trust.fit(known, []),
+            trust=Trust.fit(known.take(known.units["domain"].isin(domains)), []),
         )
 
     test = (units["split"] == "test").to_numpy()
