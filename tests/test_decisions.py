@@ -129,8 +129,7 @@ def test_doubts_follow_time_and_notice_a_moved_setting_but_not_a_new_batch():
 
 
 def test_empty_or_wrong_input_is_named(scorer, new):
-    with pytest.raises(InputError, match="no units|no rows"):
-        scorer.predict(new[:0])
+    assert "no units" in scorer.predict(new[:0]).attrs["audit"]
     with pytest.raises(InputError, match="fabnb record"):
         scorer.predict(new[["wafer", "depth"]])
 
