@@ -8,6 +8,7 @@ from testers import X, Y, metrology, sorted_dies
 
 import fabnb
 from fabnb import InputError
+from fabnb._io.reading import read_units
 
 LOG, SITES = metrology()
 TABLE = LOG.merge(SITES)
@@ -24,7 +25,10 @@ def analysed(table=TABLE, limits=LIMITS, **roles):
 
 @pytest.fixture(scope="module")
 def model():
-    analysis = analysed(x="X", y="Y", site="Site", plan={"budget": 0.3, "skip_unproven": True})
+    return trained(analysed(x="X", y="Y", site="Site", plan={"budget": 0.3, "skip_unproven": True}))
+
+
+def trained(analysis):
     fitted = analysis.fit_forward(analysis.baselines()["linear"])
     constant = analysis.fit_forward(analysis.baselines()["constant"])
     tables = map(analysis.predict_forward, ["linear", "constant"], [fitted, constant])
@@ -134,3 +138,68 @@ def test_the_chapter_tells_an_edge_from_a_bad_test_site(edge, bad_site):
     assert (chapter["edge_finding"](rows)["found"] == "yes") == bool(edge)
     named = chapter["test_site_findings"](rows).query("found == 'yes'").index
     assert named.tolist() == [2] * bool(bad_site)
+
+
+def logged(model, log, wafer):
+    scores = model.predict(LOG[LOG["Wafer"] == wafer], log=log).set_index("target")
+    return scores["actual"][["CD", "CD (spread)", "CD (highest site)"]], set(scores["action"])
+
+
+@pytest.mark.parametrize("way", ["scored first", "recorded first", "with a later time", "scored"])
+def test_sites_that_arrive_in_two_files_give_one_result(model, tmp_path, way):
+    log, sites = tmp_path / "log", TABLE[TABLE["Wafer"] == "W0199"].reset_index(drop=True)
+    sites["CD"] = np.where(sites.index == 3, 102.3, np.linspace(99.5, 100.5, len(sites)))
+    send = model.predict if way == "scored" else model.record
+    if way != "recorded first":
+        logged(model, log, "W0199")
+    if way == "with a later time":
+        sites["Time"] += pd.to_timedelta(1 + (sites.index >= 20), unit="h")
+    for part in (sites[:20], sites[20:], sites[20:]):
+        send(part, log=log)
+    actual, actions = logged(model, log, "W0199")
+    np.testing.assert_allclose(actual, sites["CD"].agg(["mean", "std", "max"]))
+    assert actions == {"hold"}
+    sites.loc[3, "CD"] = 100.0
+    send(sites[3:4], log=log)
+    actual, _ = logged(model, log, "W0199")
+    np.testing.assert_allclose(actual, sites["CD"].agg(["mean", "std", "max"]))
+
+
+def test_a_rework_keeps_its_own_sites(model, tmp_path):
+    log, first = tmp_path / "log", TABLE[TABLE["Wafer"] == "W0199"]
+    again = first[1:].assign(Time=first["Time"] + pd.Timedelta(days=1), CD=first["CD"] + 0.1)
+    logged(model, log, "W0199")
+    model.record(pd.concat([first, again]), log=log)
+    for sites in (again, first):
+        scores = model.predict(sites.drop(columns="CD"), log=log).set_index("target")
+        found = scores["actual"][["CD", "CD (lowest site)"]]
+        np.testing.assert_allclose(found, sites["CD"].agg(["mean", "min"]))
+
+
+def test_a_part_that_passes_does_not_replace_a_failed_site(tmp_path):
+    table = TABLE.assign(CD=np.where(TABLE["CD"] > 102, "NG", "OK"))
+    model = trained(analysed(table, {"fail": "NG"}, site="Site", ignore=["X", "Y"]))
+    sites = table[table["Wafer"] == "W0199"].assign(CD=["NG"] + ["OK"] * 48)
+    for part in (sites[:20], sites[20:]):
+        model.record(part, log=tmp_path / "log")
+    assert model.predict(LOG.tail(1), log=tmp_path / "log")["basis"].tolist() == ["failed result"]
+
+
+def test_rows_without_a_place_are_sites_of_their_own_or_else_the_mean():
+    table = TABLE.drop(columns="Site").drop(range(50, 98))
+    table.loc[[0, 1, 49], ["X", "Y"]] = np.nan
+    table.loc[0, "CD"] = 102.4
+    found = analysed(table, x="X", y="Y").study.targets[["CD", "CD (highest site)"]]
+    np.testing.assert_allclose(
+        found[:2], [[table["CD"][:49].mean(), 102.4], [CD.first().iloc[1], np.nan]]
+    )
+
+
+def test_site_columns_in_two_files_or_new_since_training_all_count(tmp_path):
+    intake = trained(analysed(WIDE.drop(columns="CD_49"), site="CD_*")).intake
+    new = WIDE.tail(2).assign(CD_49=102.5)
+    new.iloc[:, :20].to_csv(tmp_path / "a.csv", index=False)
+    new.iloc[:, [0, *range(20, new.shape[1])]].to_csv(tmp_path / "b.csv", index=False)
+    found = read_units(intake.data, intake.layout, [str(tmp_path / "?.csv")]).targets
+    expected = new.filter(like="CD_").agg(["mean", "max"], axis=1)
+    np.testing.assert_allclose(found[["CD", "CD (highest site)"]], expected)

@@ -123,6 +123,7 @@ class Log:
         if self.run("PRAGMA user_version")[0][0] > FORMAT:
             raise InputError(f"{self.path} was written by a later fabnb. Upgrade to open it.")
         self.run(SITES)  # Earlier logs lack it, and earlier versions of fabnb overlook it.
+        self.run("CREATE INDEX IF NOT EXISTS sites_of_key ON sites (key)")
         owners = self.run("SELECT study FROM about")
         if self.study is not None and not owners:
             self.run("INSERT INTO about VALUES (?)", self.study)

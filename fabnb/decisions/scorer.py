@@ -98,7 +98,6 @@ class Scorer(Policy):
         audit.count("units", "ignored: no id", (resulted & ~placed).sum())
         opened = Log(Path(log or study_log(self.study)), self.study)
         passes = batch.units["unit"].str.count(PASS_MARK)
-        batch.units["unit"] = batch.units["unit"].str.rstrip(PASS_MARK)
         for _, own in passes[resulted & placed].groupby(passes):
             service.record(self, batch.take(own.index), opened, audit)
         return _in_words(audit)

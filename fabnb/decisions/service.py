@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fabnb._io.units import PASS_MARK
 from fabnb.decisions.decide import Memory, decide
 from fabnb.decisions.intake import set_aside
 from fabnb.decisions.log import AMONG, UNTIMED, Log, keyed, target_columns
+from fabnb.decisions.parts import keep_sites, with_earlier_sites
 from fabnb.decisions.plan import RANKED, SAMPLED, Ledger, actions
 from fabnb.decisions.policy import Policy
 from fabnb.decisions.recent import NEWEST, TEXT, TIMES
@@ -61,16 +63,19 @@ def _with_log(
 def record(policy: Policy, batch: Study, log: Log, audit: Audit) -> None:
     """Add results to the log. One whose unit has not been scored waits for it."""
     units = keyed(batch, batch.units["named"])
+    units["unit"] = batch.units["unit"].str.rstrip(PASS_MARK).to_numpy()
     with log:
         logged = log.decisions(log.find(units, np.ones(len(batch), bool)))
         units["run"] = np.nan_to_num(logged["run"]).astype(int)
         # At a time of its own, a second result is for a rework that is still to be scored.
         second = (np.abs(log.results(units, batch)["actual"] - batch.targets) > 0).any(axis=1)
-        rework = second.to_numpy() & (units["time"] > logged["time"])
+        is_part = with_earlier_sites(batch, units, log)[1]
+        rework = second.to_numpy() & (units["time"] > logged["time"]) & ~is_part
         units["run"][rework], logged["due"][rework] = 0, np.nan
         units["time"] = np.where(units["run"] > 0, logged["time"], np.nan)
         units["arrival"] = np.where(np.isnan(units["arrival"]), logged["due"], units["arrival"])
-        _keep_results(batch, units, batch.targets.notna().to_numpy(), log, audit)
+        given, batch = batch.targets.notna().to_numpy(), with_earlier_sites(batch, units, log)[0]
+        _keep_results(batch, units, given, log, audit)
     for name, ranges in policy.intake.ranges.items():
         limits = [ranges.get(domain, (np.nan, np.nan)) for domain in logged["domain"]]
         (low, high), values = np.reshape(limits, (-1, 2)).T, batch.targets[name].to_numpy()
@@ -128,7 +133,7 @@ def _recalled(policy: Policy, batch: Study, units: Columns, log: Log) -> tuple[S
         sampled = this_model & np.isin(logged["basis"], SAMPLED)
         units["sampled"][rows[sampled]] = logged["basis"][sampled]
         batch = replace(batch, context=batch.context.assign(**context), values=values)
-    results = log.results(units, batch)
+    batch, results = with_earlier_sites(batch, units, log)[0], log.results(units, batch)
     waited = np.fmax.reduce(np.where(results["run"] > 0, np.nan, results["arrival"]), axis=1)
     units["arrival"] = np.fmax(units["arrival"], waited)
     targets = batch.targets.where(batch.targets.notna(), results["actual"])
@@ -156,11 +161,7 @@ def _keep_results(batch: Study, units: Columns, given: np.ndarray, log: Log, aud
         "recorded_at": np.full(len(row), now(), object),
     }
     log.add("results", new)
-    if batch.layout.maps:  # A retraining finds its own spatial patterns, so it needs each site.
-        keys = dict(zip(units["unit"][row], units["key"][row], strict=True))
-        for unit, own in batch.sites[batch.sites["unit"].isin(keys)].groupby("unit"):
-            measured = own.to_json(orient="records", double_precision=15)
-            log.run("INSERT INTO sites VALUES (?, ?, ?)", keys[unit], now(), measured)
+    keep_sites(batch, units, log)
     fates = np.select(
         [~placed, repeated, old["result"] > 0],
         ["kept until their units are scored", "already in the log", "replaced an earlier value"],

@@ -1,21 +1,11 @@
 """Commands that bring data into a project."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from fabnb._project.cli.flags import (
-    DateOrder,
-    Decimal,
-    Delimiter,
-    Encoding,
-    HeaderRow,
-    Sheet,
-    TimeFormat,
-    TimeUnit,
-    flag,
-)
+from fabnb._project.cli.flags import flag, with_format_flags
 
 app = typer.Typer()
 
@@ -35,6 +25,7 @@ def fetch(
 
 
 @app.command()
+@with_format_flags
 def add(
     name: Annotated[str, typer.Argument(help="The study's name.")],
     file: Annotated[str, typer.Argument(help="The table of units: a file or a quoted glob.")],
@@ -77,18 +68,11 @@ def add(
     file_name: Annotated[
         str | None, flag("Where trace files' names hold the id: 'etch_{Wafer}_*'.", "PATTERN")
     ] = None,
-    encoding: Encoding = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    header_row: HeaderRow = None,
-    sheet: Sheet = None,
-    date_order: DateOrder = None,
-    time_unit: TimeUnit = None,
-    time_format: TimeFormat = None,
     only: Annotated[bool, typer.Option("--only", help="Run this study alone.")] = False,
+    **format: Any,
 ) -> None:
     """Add a study of your own files to params.yaml, and print what was read."""
-    given = dict(locals())
+    given = locals() | format
     from fabnb._project.commands.add import add_study
     from fabnb.config.params import project_root
 

@@ -1,21 +1,11 @@
 """Commands for a model in service."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from fabnb._project.cli.flags import (
-    DateOrder,
-    Decimal,
-    Delimiter,
-    Encoding,
-    HeaderRow,
-    Sheet,
-    TimeFormat,
-    TimeUnit,
-    flag,
-)
+from fabnb._project.cli.flags import flag, with_format_flags
 
 app = typer.Typer()
 Name = Annotated[str, typer.Argument(help="A study, or the path of a saved model.")]
@@ -23,6 +13,7 @@ LogFile = Annotated[Path | None, flag("The log, if not logs/<study>.sqlite.", "P
 
 
 @app.command()
+@with_format_flags
 def score(
     name: Name,
     output: Annotated[Path, flag("A .csv, .parquet or .xlsx file.", "OUT", "-o", "--output")],
@@ -31,41 +22,27 @@ def score(
     maps: Annotated[Path | None, flag("Also write each site's prediction.", "FILE")] = None,
     log: LogFile = None,
     no_log: Annotated[bool, typer.Option("--no-log", help="Neither read nor write a log.")] = False,
-    encoding: Encoding = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    header_row: HeaderRow = None,
-    sheet: Sheet = None,
-    date_order: DateOrder = None,
-    time_unit: TimeUnit = None,
-    time_format: TimeFormat = None,
+    **format: Any,
 ) -> None:
     """Predict new units, and say whether to skip, measure or hold each."""
-    given = dict(locals())
+    given = locals() | format
     from fabnb._project.commands.score import score_file
 
     typer.echo(score_file(name, file, traces or [], output, given))
 
 
 @app.command()
+@with_format_flags
 def record(
     name: Name,
     file: Annotated[str, typer.Argument(help="A table with the id and target columns.")],
     log: LogFile = None,
-    encoding: Encoding = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    header_row: HeaderRow = None,
-    sheet: Sheet = None,
-    date_order: DateOrder = None,
-    time_unit: TimeUnit = None,
-    time_format: TimeFormat = None,
+    **format: Any,
 ) -> None:
     """Add results that have arrived to the log, for later scorings to learn from."""
-    given = dict(locals())
     from fabnb._project.commands.score import model_for
 
-    typer.echo(model_for(name, given).record([file], log=log))
+    typer.echo(model_for(name, format).record([file], log=log))
 
 
 @app.command()
