@@ -69,10 +69,10 @@ def add(
         str | None, flag("Where trace files' names hold the id: 'etch_{Wafer}_*'.", "PATTERN")
     ] = None,
     only: Annotated[bool, typer.Option("--only", help="Run this study alone.")] = False,
-    **format: Any,
+    **formats: Any,
 ) -> None:
     """Add a study of your own files to params.yaml, and print what was read."""
-    given = locals() | format
+    given = locals() | formats
     from fabnb._project.commands.add import add_study
     from fabnb.config.params import project_root
 

@@ -23,7 +23,7 @@ FORMAT = {
 
 
 def with_format_flags(command: Any) -> Any:
-    """Put the flags that say how files are read in place of the command's `**format`."""
+    """Put the flags that say how files are read in place of the command's `**formats`."""
     *parameters, rest = inspect.signature(command).parameters.values()
     for name, (words, metavar) in FORMAT.items():
         option = typer.Option(None, help=words, metavar=metavar)
