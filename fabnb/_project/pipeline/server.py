@@ -22,7 +22,7 @@ from fabnb._project.pipeline.runner import PROCESSES, partial_notebook, run_note
 from fabnb._project.pipeline.stages import NETWORK_STAGES, STAGES, TRAINING_STAGES, read_record
 from fabnb.networks import dedicate_process
 
-LIBRARIES = ("fabnb._project.pipeline.stage", "sklearn.ensemble", "lightgbm", "pyarrow.parquet")
+LIBRARIES = ("fabnb._project.pipeline.stage", "sklearn.ensemble", "lightgbm", "ipykernel.debugger")
 MOST_AT_ONCE = 4
 
 
@@ -73,6 +73,7 @@ def serve(listener: socket.socket, scratch: Path, dvc: psutil.Process) -> NoRetu
         dedicate_process()
         os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Spinning would starve other stages.
+        os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # Or the unused debugger warns.
         _preload(*LIBRARIES)
         declared = YAML(typ="safe").load(Path("dvc.yaml"))["stages"]
         for study in sorted(path.name for path in Path("results/settings").glob("*/")):
