@@ -25,7 +25,7 @@ import os, sys
 def note(event, args):
     if event == "open" and isinstance(args[0], (str, os.PathLike)):
         frame = sys._getframe()
-        while (frame := frame.f_back) and frame.f_code.co_name != "run_notebook":
+        while (frame := frame.f_back) and frame.f_code.co_qualname != "run_notebook":
             pass
         if frame and not str(args[0]).startswith(os.path.dirname(__file__)):
             name = "{stage}@{study}".format(**frame.f_locals)

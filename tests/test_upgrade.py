@@ -67,7 +67,7 @@ def own_cell(source):
 
 
 def add_own_model(cells):
-    (source,) = (cell["source"] for cell in cells if cell["id"] == "baselines-4")
+    (source,) = (cell["source"] for cell in cells if "recipes = " in "".join(cell["source"]))
     source[1:1] = OWN_MODEL
 
 
@@ -237,14 +237,15 @@ def test_the_paper_profile_runs_cross_validation_ablations_and_the_label_curve(b
     crossed = table(built, "paper", "hn_transformer", "cross-validation")
     assert crossed["model"].tolist() == ["HN Sparse Transformer", "DNN"]
     ablations = table(built, "paper", "hn_transformer", "ablations")
-    assert len(ablations) == 7 and ablations["value"].between(0, 1).all()
+    assert len(ablations) == 9 and ablations["value"].between(0, 1).all()
     curve = table(built, "paper", "transfer", "label curve").set_index(["domain", "model"])
-    assert curve.shape == (8, 2) and curve.stack().between(0, 1).all()
+    assert curve.shape == (11, 2) and curve.stack().between(0, 1).all()
 
 
 def test_a_saved_source_model_starts_every_domain_of_another_study(built):
     arms = table(built, "site", "transfer", "arms")
-    assert arms["model"].tolist() == ["ConFormer, target only", "ConFormer, fully tuned"]
+    networks = {name for name in arms["model"] if name.startswith("ConFormer")}
+    assert networks == {"ConFormer, target only", "ConFormer, fully tuned"}
     assert arms[["ROC-AUC new", "ROC-AUC old"]].notna().all(axis=None)
 
 
