@@ -219,6 +219,8 @@ def test_add_again_keeps_what_was_written_by_hand(project):
 
 def test_what_the_build_would_find_is_said_at_once(project):
     table = wafers(60).assign(Depth=np.random.default_rng(0).normal(100, 2, 60))
+    table["Lot"] = "L" + (table.index // 15).astype(str)
+    table.loc[30:, "Result"] = "Pass"
     table.loc[3, "Depth"] = 1040.58
     rewrite(table)
     printed = fabnb(f"{ADD} --fail Fail --target Depth --upper Depth=105")

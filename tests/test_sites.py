@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from studies import notebook_methods
-from testers import X, Y, metrology, sorted_dies
+from testers import X, Y, metrology, sorted_dies, write_sort
 
 import fabnb
 from fabnb import InputError
@@ -203,3 +203,26 @@ def test_site_columns_in_two_files_or_new_since_training_all_count(tmp_path):
     found = read_units(intake.data, intake.layout, [str(tmp_path / "?.csv")]).targets
     expected = new.filter(like="CD_").agg(["mean", "max"], axis=1)
     np.testing.assert_allclose(found[["CD", "CD (highest site)"]], expected)
+
+
+def test_retests_that_are_recorded_later_change_the_yield_and_not_the_first_pass(tmp_path):
+    pytest.importorskip("stdf_convert")
+    (tools, dies), log = sorted_dies(60, radius=4), tmp_path / "log"
+    tools.to_csv(tmp_path / "tools.csv", index=False)
+    write_sort(dies, tmp_path)
+    files, names = (
+        [str(tmp_path / name) for name in ("*.stdf", "tools.csv")],
+        ["yield", "first_pass_yield"],
+    )
+    model = trained(fabnb.analyse(files, targets=dict.fromkeys(names, {}), **ROLES))
+    assert model.maps(model.predict(tools, log=log))["predicted"].between(0, 100).all()
+    model.record(tmp_path / "L5.stdf", log=log)
+    last = dies[dies["Wafer"] == "W0059"]
+    for again, passed in [
+        (last[last["bin"] == 5].assign(bin=1), last["bin"] != 7),
+        (last.assign(bin=1), True),
+    ]:
+        write_sort(again, tmp_path)
+        model.record(tmp_path / "L5.stdf", log=log)
+        found = model.predict(tools.tail(1), log=log).set_index("target")["actual"][names]
+        np.testing.assert_allclose(found, [100 * np.mean(passed), 100 * (last["bin"] == 1).mean()])

@@ -105,3 +105,10 @@ def test_yield_a_bin_and_a_test_are_targets_beside_a_tool_log(tmp_path):
     )
     assert found["time"].tolist() == log["Time"].tolist() and "yield (lowest site)" not in found
     assert found.columns[-3:].tolist() == ["Power", "Edge Gas", "Pressure"]
+
+
+def test_a_copy_of_a_file_is_no_retest(tmp_path):
+    whole = lot("A", wafer("1", begin(0) + result(0, 1, 7, "V") + end(0, 1, 1)))
+    read(tmp_path, whole)
+    read(tmp_path, gzip.compress(whole), "lot.stdf.gz")
+    assert fabnb.read_stdf(tmp_path / "lot.*")[["retests", "1 V"]].to_numpy().tolist() == [[0, 7]]

@@ -42,6 +42,8 @@ def read_dies(paths: list[Path], headers: Headers, is_alone: bool) -> Batch:
     table = dies.groupby(row).agg(dict.fromkeys(labels, "first") | dict(time="min", finished="max"))
     table = table if is_sort else table.assign(site="site " + table["site"].astype("str"))
     table = table.drop(columns=[] if key(data.measured_at or "") == "finished" else "finished")
+    if is_alone and headers.schema.numbers and not tests.keys() & headers.schema.numbers.keys():
+        table = table.drop(columns="time")  # Results alone: a later test is no new run of the tool.
     means = {name: values.groupby(row).mean() for name, values in (tests | results).items()}
     table = pd.concat([table, pd.DataFrame(means)], axis=1)
     # The files have no column names of their own, so they take those of the study's other tables.
@@ -59,9 +61,9 @@ def read_dies(paths: list[Path], headers: Headers, is_alone: bool) -> Batch:
         batch.sites = pd.concat(sites.assign(target=n, value=_exact(v)) for n, v in results.items())
     for note in about["notes"][-8:]:
         headers.audit.note(note)
-    headers.audit.count("STDF", "part records", len(dies) + dies["retests"].sum())
-    headers.audit.count("STDF", "dies or parts, each at its last test", len(dies))
-    headers.audit.count("STDF", "replaced by a retest", dies["retests"].sum())
+    headers.audit.count("tester files", "part records", len(dies) + dies["retests"].sum())
+    headers.audit.count("tester files", "dies or parts, each at its last test", len(dies))
+    headers.audit.count("tester files", "replaced by a retest", dies["retests"].sum())
     return batch
 
 

@@ -77,7 +77,7 @@ def with_site_targets(study: Study, audit: Audit) -> Study:
             continue
         # Dies that pass or fail give a yield, which has no spread and no limits for one die.
         is_share = set(rows["value"].unique()) in ({0, 1}, {0, 100})
-        own = maps[name] = SiteMap(target=name)
+        own = maps[name] = SiteMap(target=name, whole=rows["value"].max() if is_share else None)
         derived = {"spread": Target()} if not is_share and by_unit.size().median() > 1 else {}
         if spec.limits_for == "spread" and derived:
             specs[name], derived["spread"] = Target(), spec

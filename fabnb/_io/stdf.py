@@ -36,7 +36,10 @@ def read_stdf(path: str | Path | list[str], details: bool = False) -> pd.DataFra
     about: dict[str, Any] = {"tests": {}, "bins": {}, "notes": []}
     files = [_read_file(each, about) for each in paths]
     parts = pd.concat([parts for parts, _ in files], keys=range(len(files)), names=["file", ""])
-    parts = parts.reset_index().sort_values("time", kind="stable")
+    parts, count = parts.reset_index().sort_values("time", kind="stable"), len(parts)
+    parts = parts.drop_duplicates(
+        ["lot", "wafer", "tester", "part", "x", "y", "time", "hard_bin"]
+    )  # A copied file.
 
     # Retests of a die often carry no flag. A part without coordinates must have one.
     placed = parts["x"].notna() & parts["y"].notna()
@@ -51,7 +54,7 @@ def read_stdf(path: str | Path | list[str], details: bool = False) -> pd.DataFra
     parts["part"] += (" #" + fresh.astype(str)).where(~placed & (fresh > 1), "")
     last = parts.groupby(die).tail(1).sort_index()
 
-    rows = pd.Series(range(len(last)), last.index).reindex(range(len(parts))).to_numpy()
+    rows = pd.Series(range(len(last)), last.index).reindex(range(count)).to_numpy()
     values = np.full((len(about["tests"]), len(last)), np.nan, np.float32)
     column, start = {name: i for i, name in enumerate(about["tests"])}, 0
     for own, results in files:

@@ -22,6 +22,7 @@ class SiteMap(BaseModel, ser_json_inf_nan="constants"):
     statistics: list[str] = []
     lower: float | None = None  # The limits for every site.
     upper: float | None = None
+    whole: float | None = None  # Of a yield or another share: 1 or 100.
     places: list[tuple[str, float, float]] = []
     typical: list[float] = []
     patterns: list[list[float]] = []  # Each has a root mean square of 1.
@@ -83,6 +84,7 @@ class SiteMap(BaseModel, ser_json_inf_nan="constants"):
         """`[unit, place]`, from a frame of predictions with a column for each target."""
         shapes = np.reshape([np.ones(len(self.places)), *self.patterns], (-1, len(self.places)))
         values = targets[[self.target, *self.amounts]].to_numpy() @ shapes + self.typical
+        values = values.clip(0, self.whole) if self.whole else values
         return pd.DataFrame(values, targets.index, self._index())
 
     def summarised(self, sites: pd.DataFrame) -> pd.DataFrame:
