@@ -79,7 +79,6 @@ def test_escapes_are_estimated_from_the_audits(model, log):
 @pytest.mark.parametrize(
     ("errors", "alarm"),
     [
-        (np.random.default_rng(0).normal(0.8, 0.4, 15), "results run above"),
         (np.resize([1.0, -1.0], 10), "outside the intervals"),
         (np.where(np.arange(40) % 13 == 12, 0.05, -0.05), "a run of results is below"),
         (np.append(np.resize([0.3, -0.3], 30), [900, 0.1]), None),  # A typo.
@@ -88,6 +87,12 @@ def test_escapes_are_estimated_from_the_audits(model, log):
 def test_the_charts_signal_a_fault_and_not_a_typo(model, log, errors, alarm):
     alarms = status_after(model, log, errors).summary["alarms"]
     assert any(alarm in text for text in alarms) if alarm else not alarms
+
+
+def test_a_shift_of_two_standard_deviations_signals_within_15_results(model, log):
+    shifted = [np.random.default_rng(s).normal((-1) ** s * 0.8, 0.4, 15) for s in range(20)]
+    found = [status_after(model, log.with_name(str(i)), each) for i, each in enumerate(shifted)]
+    assert sum(status.summary["state"] == "alarm" for status in found) >= 18
 
 
 def test_an_alarm_names_its_chamber_and_ends_after_the_fault(model, log):
