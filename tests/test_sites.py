@@ -105,8 +105,9 @@ def test_one_bad_site_holds_a_wafer_whose_mean_is_good(model):
     assert set(model.predict(wafer)["basis"]) == {"failed result"}
     means = model.predict(LOG.tail(2).assign(CD=[100, 103])).query("target == 'CD (highest site)'")
     assert means["actual"].isna().tolist() == [True, False] and means["action"].iloc[1] == "hold"
-    with pytest.raises(InputError, match="no site"):
-        model.predict(wafer.drop(columns=["Site", "X", "Y"]))
+    for placeless in (wafer.drop(columns=["Site", "X", "Y"]), wafer.assign(Site="", X="", Y="")):
+        with pytest.raises(InputError, match="no site"):
+            model.predict(placeless)
 
 
 def test_a_model_from_before_maps_keeps_its_limits_for_the_mean(model):
@@ -226,3 +227,11 @@ def test_retests_that_are_recorded_later_change_the_yield_and_not_the_first_pass
         model.record(tmp_path / "L5.stdf", log=log)
         found = model.predict(tools.tail(1), log=log).set_index("target")["actual"][names]
         np.testing.assert_allclose(found, [100 * np.mean(passed), 100 * (last["bin"] == 1).mean()])
+
+
+def test_parts_without_a_place_keep_their_test_sites():
+    parts = LOG.assign(CD=CD.mean().to_numpy(), Socket=LOG.index % 4)
+    assert (
+        analysed(parts, test_site="Socket").study.sites["test_site"].value_counts().tolist()
+        == [50] * 4
+    )

@@ -25,7 +25,8 @@ def one_per_unit(rows: Part, columns: Columns, passes: bool = False) -> Part:
         return rows
     places = pd.DataFrame({"unit": rows.ids, "site": "", "x": np.nan, "y": np.nan} | about)
     # Among sites, rows that name none are not repeats of one. Alone, they give the unit's mean.
-    unplaced = (places["site"] == "") & places["x"].isna() & (not wide)
+    unplaced = (places["site"] == "") & places["x"].isna()
+    unplaced &= bool(data.site or data.x) and not wide
     is_mean = unplaced.groupby(rows.ids).transform("all")
     places["site"] = places["site"].mask(unplaced & ~is_mean, "row " + places.index.astype(str))
     site = places.groupby(["site", "x", "y"], dropna=False).ngroup()
@@ -55,7 +56,7 @@ def one_per_unit(rows: Part, columns: Columns, passes: bool = False) -> Part:
     audit.count("table", "replaced by a later row of the unit", replaced)
     audit.count("table", "merged: a further site", sites - len(ids))
     if replaced > sites / 2:
-        if data.has_sites and rows.targets and not has_sites:
+        if data.has_sites and rows.targets and (is_mean.all() or not has_sites):
             raise InputError("Units have several results, but no site. Add the sites' columns.")
         audit.note(
             "Many ids have several rows, and only the latest counts. If the rows are sites, set "
