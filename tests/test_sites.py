@@ -189,7 +189,8 @@ def test_a_part_that_passes_does_not_replace_a_failed_site(tmp_path):
 def test_rows_without_a_place_are_sites_of_their_own_or_else_the_mean():
     table = TABLE.drop(columns="Site").drop(range(50, 98))
     table.loc[[0, 1, 49], ["X", "Y"]] = np.nan
-    table.loc[0, "CD"] = 102.4
+    table = table.astype({"X": object})
+    table.loc[0, ["X", "CD"]] = "unknown", 102.4
     found = analysed(table, x="X", y="Y").study.targets[["CD", "CD (highest site)"]]
     np.testing.assert_allclose(
         found[:2], [[table["CD"][:49].mean(), 102.4], [CD.first().iloc[1], np.nan]]

@@ -153,8 +153,7 @@ def _infer_and_read(source: Source, columns: Columns) -> tuple[list[Part], dict[
     columns.require(named, batches[0].file, columns.seen)
     targets = {n: units.with_passing(batches, columns, n, t) for n, t in data.targets.items()}
     measured = [*(name for name in targets if not targets[name].binary), *schema.sites]
-    measured += filter(None, [data.x, data.y])
-    schema = infer_columns(batches, columns, schema, measured)
+    schema = infer_columns(batches, columns, schema, [*measured, *filter(None, [data.x, data.y])])
     for batch in batches:  # Any of the files may settle the date order.
         schema = infer_times([batch], list(filter(None, [data.time, data.measured_at])), schema)
     parts = units.read_tables(batches, columns, schema, targets)
