@@ -16,6 +16,7 @@ from fabnb.errors import InputError
 from fabnb.study.maps import SiteMap
 
 UNIT_STEP = "unit"  # The step that holds a table's own columns.
+DEPARTURE = "Earlier units: {} above their median"  # A column of `units` that rests on a reading.
 MOST_VALUES = 10**9
 Columns = dict[str, np.ndarray]  # A table without a data frame's overhead.
 NO_SITES = pd.DataFrame(columns=["unit", "target", "site", "x", "y", "value"])
@@ -155,6 +156,14 @@ class Study:
             for frame in (self.units, self.context, self.targets)
         )
         return Study(units, context, targets, self.values[rows], self.layout, self._sites)
+
+    def with_table(self, table: np.ndarray) -> Study:
+        """The same units, as if they had these readings."""
+        units = self.units.copy(deep=False)
+        for column, name in enumerate(self.columns["name"]):
+            if (departure := DEPARTURE.format(name)) in units:
+                units[departure] = units[departure] + (table[:, column] - self.table[:, column])
+        return replace(self, units=units, values=table.reshape(self.values.shape))
 
     def sample(self, most: int) -> Study:
         """At most this many units, spread evenly."""
