@@ -6,7 +6,6 @@ The champion is chosen among the baselines; the networks are left out to save ti
 """
 
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from fabnb.config.options import Data
 from fabnb.config.settings import Split
 from fabnb.decisions.reasons import Reasons
 from fabnb.models.baselines import baselines
-from fabnb.simulate import deposition, scenarios
+from fabnb.simulate import deposition
 from fabnb.study.history import with_history
 from fabnb.study.splits import folds, split
 
@@ -39,10 +38,25 @@ DATA = Data(
 )
 
 
-def simulated(seed: int, **planted: Any) -> Study:
-    with tempfile.TemporaryDirectory() as folder:
-        scenarios.write_fab(deposition.simulate("one_line", seed, **planted), Path(folder))
-        return with_history(split(read_study(DATA, Path(folder))[0], Split(), seed))
+def planted(sensor: str, step: str, bad_chamber: str) -> deposition.Cause:
+    place = deposition.STEPS.index(step), list(deposition.SENSORS).index(sensor)
+    return lambda state, chamber: 1.5 * state[:, *place] + 1.8 * (chamber == bad_chamber)
+
+
+def nothing(state: np.ndarray, _chamber: np.ndarray) -> np.ndarray:
+    return np.zeros(len(state))
+
+
+def simulated(seed: int, shift_day: float | None = None, **options: Any) -> Study:
+    """From `shift_day` on, a replaced gauge reads Pressure three spreads high."""
+    wafers, lines = deposition.simulate("one_line", seed, **options)
+    traces = pd.concat(lines.values())
+    if shift_day:
+        late = wafers["Start Time"] >= deposition.START + pd.Timedelta(days=shift_day)
+        shifted = traces["Wafer"].isin(wafers["Wafer"][late])
+        traces.loc[shifted, "Pressure"] += 3 * deposition.SENSORS["Pressure"][1]
+    study = read_study(DATA, Path(), wafers.drop(columns="ideal"), traces)[0]
+    return with_history(split(study, Split(), seed))
 
 
 def causes(study: Study, seed: int, models: list[str] | None = None) -> tuple[pd.DataFrame, ...]:
@@ -66,9 +80,9 @@ def trial(seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     place = (str(rng.choice(list(deposition.SENSORS))), str(rng.choice(deposition.STEPS)))
     chamber = f"F1-{rng.choice(list('ABCDEF'))}"
-    sensors, shared = causes(simulated(seed, cause=place, bad_chamber=chamber), seed)
+    sensors, shared = causes(simulated(seed, cause=planted(*place, chamber)), seed)
     leaders = list(zip(sensors["feature"], sensors["step"], strict=True))[:3]
-    claims = [found["claimed"].any() for found in causes(simulated(seed, cause=None), seed)]
+    claims = [found["claimed"].any() for found in causes(simulated(seed, cause=nothing), seed)]
     stable, shifted = (drift_alarms(simulated(seed, stable=True, shift_day=d)) for d in (None, 300))
     return {
         "Planted sensor and step in the top three": place in leaders,

@@ -9,19 +9,19 @@ import pytest
 from studies import ROOT
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
-from findings import causes, drift_alarms, simulated
+from findings import causes, drift_alarms, nothing, planted, simulated
 
 
 @pytest.mark.parametrize("seed", [101, 102])
 def test_a_planted_sensor_and_chamber_come_first(seed):
-    study = simulated(seed, cause=("RF Power", "Strike"), bad_chamber="F1-C")
+    study = simulated(seed, cause=planted("RF Power", "Strike", "F1-C"))
     sensors, shared = causes(study, seed, ["lasso"])
     assert sensors.loc[0, ["feature", "step", "claimed"]].tolist() == ["RF Power", "Strike", True]
     assert shared.loc[0, ["value", "claimed"]].tolist() == ["F1-C", True]
 
 
 def test_nothing_is_claimed_and_no_alarm_fires_on_a_quiet_line():
-    study = simulated(103, cause=None, stable=True)
+    study = simulated(103, cause=nothing, stable=True)
     sensors, shared = causes(study, 103, ["lasso", "linear"])
     assert not sensors["claimed"].any() and not shared["claimed"].any()
     assert drift_alarms(study) == {1: set(), 2: set(), 3: set(), 4: set()}

@@ -63,21 +63,19 @@ def test_every_target_line_has_failures_to_test_on(scenario, sensor_sets):
 
 
 def test_only_a_planted_sensor_is_linked_to_risk():
-    planted = ("Bias Voltage", "Heat")
-    link = link_to_risk(deposition.simulate("one_line", 0, cause=planted))
+    fab = deposition.simulate("one_line", 0, cause=lambda state, _: 1.5 * state[:, 0, 5])
+    link, planted = link_to_risk(fab), ("Bias Voltage", "Heat")
     assert link[planted] > 0.5 and link.drop(planted).max() < 0.2
-    assert link_to_risk(deposition.simulate("one_line", 0, cause=None)).max() < 0.2
 
 
 def test_a_planted_chamber_fails_most():
-    wafers = deposition.simulate("one_line", 0, cause=None, bad_chamber="F1-C").wafers
+    wafers = deposition.simulate("one_line", 0, cause=lambda _, name: 1.8 * (name == "F1-C")).wafers
     risk = wafers.groupby("Chamber")["ideal"].mean()
     assert risk["F1-C"] > 3 * risk.drop("F1-C").max()
 
 
-def test_a_stable_line_moves_only_where_a_shift_is_planted():
-    fab = deposition.simulate("one_line", 0, stable=True, shift_day=180)
+def test_a_stable_line_does_not_move():
+    fab = deposition.simulate("one_line", 0, stable=True)
     means = step_means(fab)
     after = (fab.wafers["Start Time"] >= deposition.START + pd.Timedelta(days=180)).to_numpy()
-    moved = (means[after].mean() - means[~after].mean()).abs() / means[~after].std()
-    assert moved["Pressure"].min() > 2 and moved.drop("Pressure").max() < 0.3
+    assert ((means[after].mean() - means[~after].mean()).abs() / means[~after].std()).max() < 0.3

@@ -1,5 +1,6 @@
 """Plasma deposition: sensor traces for every wafer, and pass/fail metrology for a sample."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 Scenario = Literal["cross_factory", "cross_recipe", "one_line"]
-Cause = Literal["physics"] | tuple[str, str] | None
+# The log odds of failure, from each wafer's `[step, sensor]` state and its chamber's name.
+Cause = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 STEPS = ["Heat", "Strike", "Deposit", "Purge"]
 # Each sensor's set point by step, then its usual spread from wafer to wafer.
@@ -34,17 +36,6 @@ UNLOGGED = {  # Only in `cross_recipe`.
 SAMPLES, SAMPLE_SECONDS, LOT_SIZE = 6, 10, 10
 START, DAYS, MAINTENANCE_DAYS = pd.Timestamp("2025-01-01"), 360, 45
 FAILURE_RATE = 0.1
-
-MECHANISMS = [
-    ("Starved flow", "Low precursor flow leaves a thin film.", "Gas Flow", "Deposit"),
-    ("Temperature window", "Too hot or too cold stresses the film.", "Heater Temp", "Deposit"),
-    ("Arcing", "A rare spike, one sample long, sheds particles.", "Reflected Power", "Strike"),
-    ("Wall build-up", "Coated walls flake until the next maintenance.", "Pressure", "Purge"),
-    ("Chamber offsets", "Each chamber reads a little high or low.", "Every sensor", "All"),
-    ("Sensor drift", "Readings creep over the year, harmlessly.", "Every sensor", "All"),
-    ("Recipes", "Each has its own set points and sensitivities.", "Recipe", "All"),
-    ("Lots", "Wafers of a lot share their incoming condition.", "Lot", "All"),
-]
 
 
 class Line(NamedTuple):
@@ -77,20 +68,11 @@ class Fab(NamedTuple):
 def simulate(
     scenario: Scenario,
     seed: int,
-    scale: float = 1.0,
-    *,
-    cause: Cause = "physics",
-    bad_chamber: str | None = None,
+    scale: float = 1,
+    cause: Cause | None = None,
     stable: bool = False,
-    shift_day: float | None = None,
 ) -> Fab:
-    """Simulate a year of wafers. The keywords plant a known answer, for tests.
-
-    `cause` is what makes wafers fail: the `MECHANISMS`, a high reading of one `(sensor, step)`,
-    or nothing but their lot. `bad_chamber` (`F1-A` to `F1-F`) adds risk that no sensor shows.
-    `stable` removes drift and wall build-up. From `shift_day` (of `DAYS`) on, a replaced gauge
-    reads Pressure three spreads high.
-    """
+    """A year of wafers. A `cause` replaces the usual ones; `stable` removes drift and build-up."""
     tables, traces = [], {}
     for number, line in enumerate(LINES[scenario]):
         rng = np.random.default_rng([seed, list(LINES).index(scenario), number])
@@ -108,8 +90,8 @@ def simulate(
         state[_at("Pressure", "Purge")] += 4 * build_up
         arcs = rng.random(len(lot)) < 0.03
 
-        score = _score(cause, state, arcs, build_up, _shared(seed, line.recipe))
-        score += rng.normal(0, 0.6, lots)[lot] + 1.8 * (chamber_name == bad_chamber)
+        usual = _score(state, arcs, build_up, _shared(seed, line.recipe))
+        score = (cause(state, chamber_name) if cause else usual) + rng.normal(0, 0.6, lots)[lot]
         wafers = _metrology(line, day, chamber_name, _risk(score), rng)
 
         # Instruments belong to the factory, so all its recipes see the same errors.
@@ -118,8 +100,6 @@ def simulate(
         state += instruments.normal(0, 0.4, (6, 1, len(SENSORS)))[chamber]
         if not stable:
             state += instruments.normal(0, 0.7, len(SENSORS)) * (day / DAYS)[:, None, None]
-        if shift_day is not None:
-            state[day >= shift_day, :, list(SENSORS).index("Pressure")] += 3
         trace = _traces(wafers, state + _shared(seed, line.recipe).normal(0, 1, shape), arcs, rng)
         unlogged = UNLOGGED[line.recipe] if scenario == "cross_recipe" else []
         traces[f"{line.factory}_{line.recipe}"] = trace.drop(columns=unlogged)
@@ -136,13 +116,9 @@ def _at(sensor: str, step: str) -> tuple[slice, int, int]:
 
 
 def _score(
-    cause: Cause, state: np.ndarray, arcs: np.ndarray, build_up: np.ndarray, recipe: Generator
+    state: np.ndarray, arcs: np.ndarray, build_up: np.ndarray, recipe: Generator
 ) -> np.ndarray:
     """Log odds of failure, up to a constant."""
-    if cause is None:
-        return np.zeros(len(state))
-    if cause != "physics":
-        return 1.5 * state[_at(*cause)]
     effects = [
         -1.5 * state[_at("Gas Flow", "Deposit")],
         0.6 * state[_at("Heater Temp", "Deposit")] ** 2,

@@ -22,20 +22,6 @@ BEST_OVERDRIVE_UM = 65.0
 GAPPY = ["Chuck Temperature", "Cleaning Unit Height", "Needle Tip Max", "pb_height"]
 HIDDEN = ["travel_error", "wear", "ideal"]  # State that no prober logs.
 
-MECHANISMS = [
-    ("Overdrive window", "Too little slips, too much cracks the pad.", "Probing Overdrive"),
-    ("Needle wear", "Tips shorten with use until the card is rebuilt.", "Needle Tip Min"),
-    ("Cleaning cycles", "Debris builds up until the next cleaning.", "Probe Card Clean Cnt"),
-    ("Weak cleaning", "A light cleaning stroke leaves debris behind.", "Cleaning Overdrive"),
-    ("Thermal drift", "A card grows as it warms, most when hot.", "Alignment End Position"),
-    ("Place in the lot", "The card starts each lot cold.", "Count by Lot"),
-    ("Probe cards", "PC-04 is out of plane and adds travel.", "Probe Card"),
-    ("Lots", "Wafers of a lot share their settings and pad height.", "Overdrive Value"),
-    ("Wafer edge", "The chuck bows, most when hot, so damage favours the edge.", "Die X, Die Y"),
-    ("Test sites", "On PC-04, the needles of test site 3 touch first.", "Test Site"),
-    ("Gaps", "About 2% of four readings are lost, at random.", ", ".join(GAPPY)),
-]
-
 
 def simulate(temperature: Temperature, seed: int, scale: float = 1.0) -> pd.DataFrame:
     """The log in time order, with the `HIDDEN` columns beside the exported ones."""
