@@ -89,6 +89,46 @@ def test_the_charts_signal_a_fault_and_not_a_typo(model, log, errors, alarm):
     assert any(alarm in text for text in alarms) if alarm else not alarms
 
 
+def test_a_typo_is_left_out_of_the_figures(model, log):
+    errors = np.append(np.resize([0.3, -0.3], 30), 900)
+    found = status_after(model, log, errors).figures.iloc[0]
+    assert found["set_aside"] == 1 and found["rmse"] == pytest.approx(0.3)
+
+
+def test_results_that_the_model_learnt_from_say_nothing_about_it(model, log):
+    model.predict(OLD, log=log)
+    status = model.status(log=log)
+    assert status.summary["state"] == "too little to tell" and "rmse" not in status.figures
+
+
+def test_a_bias_that_recalibration_has_absorbed_is_still_shown(model, log):
+    shifted = NEW.assign(Thick=NEW["Thick"] + 1)
+    for day in (slice(200), slice(200, 400)):
+        model.predict(BLIND[day], log=log)
+        model.record(shifted[["Wafer", "Thick"]][day], log=log)
+    status = model.status(log=log)
+    found = status.figures.iloc[0]
+    assert "results run above" in status.summary["alarms"][0]
+    assert found["recalibration"] == pytest.approx(1, abs=0.25)
+    moved = shifted["Thick"][370:400].mean() - OLD["Thick"].mean()
+    assert found["level_shift"] == pytest.approx(moved, abs=0.1)
+
+
+def test_a_shift_that_the_model_foresees_is_told_without_an_alarm(model, log):
+    warmer = NEW[NEW["Temp"] > 404]
+    model.predict(warmer.drop(columns="Result"), log=log)
+    summary = model.status(log=log).summary
+    assert summary["state"] == "healthy" and "Thick now runs +1" in " ".join(summary["next"])
+
+
+def test_ten_misses_in_a_row_of_a_pass_fail_model_raise_an_alarm(log):
+    model = built(OLD, RESULT, PLAN, models=["linear"])[0].model
+    risk = model.predict(BLIND, log=log).query("trusted")["predicted"]
+    missed = risk.index[risk < 0.1][:10]
+    model.record(NEW.loc[missed, ["Wafer"]].assign(Result="Fail"), log=log)
+    assert len(missed) == 10 and model.status(log=log).summary["state"] == "alarm"
+
+
 def test_a_shift_of_two_standard_deviations_signals_within_15_results(model, log):
     shifted = [np.random.default_rng(s).normal((-1) ** s * 0.8, 0.4, 15) for s in range(20)]
     found = [status_after(model, log.with_name(str(i)), each) for i, each in enumerate(shifted)]
@@ -186,6 +226,26 @@ def test_logged_units_bring_their_sites(log):
     pd.testing.assert_frame_equal(joined.targets, exported.targets)
 
 
+def test_logged_units_bring_their_step_summaries(log):
+    table, options = exports.wafers(150), {"targets": RESULT, "id": "Wafer", "time": "Time"}
+    samples = exports.samples(table)
+    early = samples[samples["Wafer"].isin(table["Wafer"][:130])]
+
+    def analysis(table, samples, **more):
+        return fabnb.analyse(table, samples, traces={"step": "Step"}, **options, **more)
+
+    first = analysis(table[:130], early)
+    fitted = first.fit_forward(first.baselines()["constant"])
+    choice = first.choose_champion(
+        first.predict_forward("constant", fitted), {"constant": fitted[-1]}
+    )
+    first.run_trial(choice).model.predict(table[130:], samples, log=log)
+    joined = analysis(table[:130], early, log=log, log_until="latest").study
+    exported = analysis(table, samples).study
+    pd.testing.assert_frame_equal(joined.frame(), exported.frame())
+    pd.testing.assert_frame_equal(joined.targets, exported.targets)
+
+
 def test_only_the_tables_units_are_scored_and_they_need_their_traces(tmp_path):
     table = exports.wafers(130)
     samples, options = exports.samples(table), {"targets": RESULT, "traces": {"step": "Step"}}
@@ -233,7 +293,9 @@ def command(*arguments):
         (OLD.assign(Thick=OLD["Thick"] + 0.5), False, "640 of the 640 results in both"),
         (OLD.assign(Thick=OLD["Thick"].round(1)), True, "no clear difference"),
         (OLD.drop(columns="Flow"), True, "no clear difference"),
-        (NEW.assign(Thick=NEW["Thick"] + 1), True, "clearly better"),
+        (NEW.assign(Thick=NEW["Thick"] + 1)[NEW.columns[::-1]], True, "clearly better"),
+        (NEW.drop(columns="Pressure"), False, "looks far worse"),
+        (NEW.drop(columns="Flow"), True, "not compared"),
         (NEW.assign(Thick=NEW["Thick"] + (NEW.index < 330) * 0.7), False, "clearly worse"),
     ],
 )
@@ -254,12 +316,25 @@ def test_neither_an_experiment_nor_the_same_build_undoes_a_rollback(project, tri
         build(project, trial_of(OLD[:600]))
     assert fabnb.load("study").version == first
     assert build(project, other) == second and fabnb.load("study").version == first
+    build(project, trial_of(OLD.drop(columns="Pressure")))  # It is kept out.
+    assert build(project, other) == second and fabnb.load("study").version == first
     with pytest.raises(fabnb.InputError, match="no single version"):
         command("use", "study", "../x")
     (project / "versions/study" / second / "model.json").write_text("{")
     with pytest.raises(fabnb.InputError, match="cut off"):
         command("use", "study", second)
     assert fabnb.load("study").version == first
+
+
+def test_an_experiment_does_not_serve_even_where_nothing_else_does(project, trial, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("DVC_EXP_BASELINE_REV", "abc")
+        version = build(project, trial)
+    assert "In service: none" in command("models", "study").output
+    with pytest.raises(fabnb.InputError, match="fabnb use study newest"):
+        fabnb.load("study")
+    command("use", "study", "newest")
+    assert fabnb.load("study").version == version
 
 
 def test_a_project_without_versions_scores_and_keeps_its_model(project, model):

@@ -195,8 +195,7 @@ class Log:
     def study_of(self, rows: Columns, like: Layout) -> Study:
         """Rows of `decisions` as a study. Inputs are matched by name, as models change."""
         layouts, inputs = rows["layout"], rows["inputs"]
-        shape = len(like.steps), len(like.features)
-        wanted = [like.column(*place) for place in np.ndindex(shape)]
+        wanted, shape = column_names(like), (len(like.steps), len(like.features))
         table = np.full((len(inputs), len(wanted)), np.nan, np.float32)
         for layout, names in self.run(f"SELECT * FROM layouts WHERE layout {AMONG}", layouts):
             places, own = {n: i for i, n in enumerate(json.loads(names))}, layouts == layout
@@ -227,6 +226,10 @@ class Log:
         counts = [side.rolling(NEARBY, 1, center=True).sum() for side in (unseen, skipped)]
         others = (1 / first["chance_measured"] - 1) * (counts[0] / counts[1]).fillna(1)
         return run.map(1 + others.where(first["basis"] == "random audit", 0)).to_numpy(float)
+
+
+def column_names(layout: Layout) -> list[str]:
+    return [layout.column(*at) for at in np.ndindex(len(layout.steps), len(layout.features))]
 
 
 def target_columns(results: Columns, like: Study) -> np.ndarray:

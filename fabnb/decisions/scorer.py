@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -138,16 +139,10 @@ class Scorer(Policy):
             raise InputError(
                 f"No saved model for {str(name)!r}. Run `dvc repro`, or give a model folder's path."
             )
-        scorer = read_model(cls, path, {1: from_format_1})
-        os.environ.setdefault("KERAS_BACKEND", scorer._backend())
+        scorer = read_model(cls, path, from_format_1)
+        if find_spec(trained_on := scorer.provenance["backend"]):  # Weights load on either.
+            os.environ.setdefault("KERAS_BACKEND", trained_on)
         return scorer
-
-    def _backend(self) -> str:
-        """The backend that trained it, where installed. Weights load on either."""
-        from importlib.util import find_spec
-
-        trained_on = self.provenance["backend"]
-        return trained_on if find_spec(trained_on) else "tensorflow"
 
 
 load = Scorer.load

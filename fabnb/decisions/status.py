@@ -9,19 +9,22 @@ import pandas as pd
 
 from fabnb.decisions import charts, metrics
 from fabnb.decisions.log import Log
+from fabnb.decisions.plausible import gross
 from fabnb.decisions.policy import Policy
 from fabnb.decisions.shelf import DAY
 from fabnb.decisions.uncertainty import failed
 from fabnb.decisions.verdict import LEAST_LOTS
 from fabnb.decisions.versions import now
-from fabnb.study.history import history, history_name
+from fabnb.study.history import history, history_name, streams
+from fabnb.study.study import Study
 
 MOST_UNITS = 20_000
 LEAST_RESULTS = 15
 LATELY = 30  # A signal stands for this many results, and at least until the next batch's are in.
 NEWEST_UNITS = 200  # Those whose trust and sensors are looked at.
 ROWS = """
-SELECT d.*, p.*, actual, arrival FROM decisions d JOIN predictions p USING (decision)
+SELECT d.unit, domain, chamber, time, scored_at, action, basis, p.*, actual, arrival
+FROM decisions d JOIN predictions p USING (decision)
 LEFT JOIN results r ON r.current AND r.run = d.run AND r.target = p.target
 WHERE d.current AND model = ? ORDER BY decision DESC LIMIT ?"""
 
@@ -42,11 +45,13 @@ def status(policy: Policy, log: Log) -> Status:
         rows = rows.sort_values(["time", "decision"])
         rows = rows[rows["target"].isin([*policy.layout.deciding, *policy.layout.maps])]
         units = rows.drop_duplicates("decision")
-        drifting = _drifting(policy, units[-NEWEST_UNITS:], log) if len(units) else None
+        newest_units = log.decisions(units["decision"][-NEWEST_UNITS:].to_numpy(int))
+        inputs = log.study_of(newest_units, policy.layout)
     figures, drawn = [], []
     signals: dict[tuple, list[str]] = defaultdict(list)
     for target, own in rows.groupby("target", sort=False):
         promised = policy.provenance.get("promised", {}).get(target, {})
+        own = _screened(own, policy, target)
         own = own.assign(peer=_moving_average(own, policy))
         parts = list(own.groupby("chamber")) if own["chamber"].nunique() > 1 else []
         for chamber, part in [("all", own), *parts]:
@@ -60,30 +65,43 @@ def status(policy: Policy, log: Log) -> Status:
         f"{target}{' in ' * bool(chambers)}{', '.join(chambers)}: {what}"
         for (target, what), chambers in signals.items()
     ]
-    results = rows.dropna(subset=["actual", "raw"])
     newest, until = (units["time"].max(), policy.shelf.until) if policy.shelf else (np.nan, np.nan)
     summary = {
         "model": policy.version,
         "state": "alarm" if alarms else "healthy",
         "alarms": alarms,
-        "drifting_sensors": drifting,
+        "drifting_sensors": _drifting(policy, inputs),
         "last_scored": max(units["scored_at"], default=None),
         "model_age_days": (newest - until) / DAY,
         "newest_result_age_days": (newest - rows.dropna(subset="actual")["time"].max()) / DAY,
         "budget": policy.plan.budget,
     }
-    if not alarms and (units if policy.normal else results)["decision"].nunique() < LEAST_RESULTS:
+    charted = pd.concat(drawn) if drawn else pd.DataFrame()
+    if not alarms and rows["decision"][charted.index].nunique() < LEAST_RESULTS:
         summary["state"] = "too little to tell"
     table = pd.DataFrame(figures)
     summary["next"] = _next(summary, table, units[-NEWEST_UNITS:])
-    return Status(summary, table, pd.concat(drawn) if drawn else pd.DataFrame())
+    return Status(summary, table, charted)
+
+
+def _screened(rows: pd.DataFrame, policy: Policy, target: str) -> pd.DataFrame:
+    """`sound` marks the results that errors are measured on. One that the model learnt from
+    would flatter it, so it is not charted either. A typo is, since a run of them is a fault."""
+    trained, identity = policy.recent.results, "unit" if policy.intake.data.id else "time"
+    results = trained["actual"][:, list(policy.rules).index(target)]
+    learnt = pd.MultiIndex.from_frame(rows[[identity, "actual"]]).isin(
+        list(zip(trained[identity], results, strict=True))
+    )
+    rows = rows.assign(raw=rows["raw"].mask(learnt))
+    typos = gross(rows, rows["actual"].to_numpy(), policy.intake.ranges.get(target, {}))
+    return rows.assign(typo=typos, sound=rows[["actual", "raw"]].notna().all(axis=1) & ~typos)
 
 
 def _moving_average(rows: pd.DataFrame, policy: Policy) -> np.ndarray | float:
     """Like the model, it learns of a result only after that unit's batch."""
     batch = 3600 * policy.plan.batch_hours if policy.shelf else 1
     known = rows.assign(arrival=np.fmax(rows["arrival"], (rows["time"] // batch + 1) * batch - 1))
-    labels = rows[["actual"]].where(rows["raw"].notna(), axis=0).to_numpy()
+    labels = rows[["actual"]].where(rows["sound"], axis=0).to_numpy()
     return history(known, labels, [""]).get(history_name("", "moving average"), np.nan)
 
 
@@ -95,10 +113,11 @@ def _figures(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) ->
     found = {"units": len(rows), "results": rows["actual"].count()}
     found |= {"measured": 1 - skipped / len(rows), "held": (rows["action"] == "hold").mean()}
     found["distrusted"] = (rows["doubts"] != "").mean()
-    known = rows.dropna(subset=["actual", "raw"])
+    found |= {"set_aside": rows["typo"].sum()} if rows["typo"].any() else {}
+    known = rows[rows["sound"]]
     # Results of skipped units are as good as audits, and both stand for all the low-risk units.
     low = rows["basis"].isin(["low risk", "random audit"])
-    audits = rows.loc[low, "actual"].dropna()
+    audits = rows.loc[low & ~rows["typo"], "actual"].dropna()
     known = known.assign(weight=np.where(low[known.index], low.sum() / max(len(audits), 1), 1))
     if len(known):
         score, weight = metrics.main_score(spec.binary), known["weight"] / known["weight"].sum()
@@ -112,11 +131,24 @@ def _figures(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) ->
             found |= {"failures": known["actual"].sum(), "expected": known["predicted"].sum()}
         else:
             found["coverage"] = weight @ known["actual"].between(known["low"], known["high"])
+            found |= _levels(known, policy, target) if len(known) >= LEAST_RESULTS else {}
     if skipped and len(audits) and (spec.binary or spec.has_limits):
         bad = failed(audits.to_numpy(), spec).sum()
         found["escapes"] = skipped * bad / len(audits)
         found["escapes_at_most"] = skipped * beta.ppf(0.95, bad + 1, len(audits) - bad or 1e-9)
     return found
+
+
+def _levels(known: pd.DataFrame, policy: Policy, target: str) -> dict[str, float]:
+    """A shift that the model has followed leaves no error, but it shows here."""
+    trained, lately = policy.recent.results, known.tail(LATELY)
+    results = pd.Series(trained["actual"][:, list(policy.rules).index(target)])
+    usual = results.groupby(streams(trained)).mean().reindex(streams(lately)).to_numpy()
+    moved, weight = (lately["actual"] - usual).to_numpy(), lately["weight"].to_numpy()
+    shift = np.average(moved, weights=weight)
+    noise = np.linalg.norm(weight * (moved - shift)) / weight.sum()
+    recalibration = (lately["predicted"] - lately["raw"]).mean()
+    return {"level_shift": shift, "level_noise": noise, "recalibration": recalibration}
 
 
 def _chart(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) -> pd.DataFrame:
@@ -141,9 +173,9 @@ def _signals(chart: pd.DataFrame, rows: pd.DataFrame, policy: Policy, promised: 
     return found
 
 
-def _drifting(policy: Policy, units: pd.DataFrame, log: Log) -> dict[str, float] | None:
+def _drifting(policy: Policy, study: Study) -> dict[str, float] | None:
     """Sensors whose typical lot is clearly over a standard deviation from the training mean."""
-    study = log.study_of({name: own.to_numpy() for name, own in units.items()}, policy.layout)
+    units = study.units
     lots = np.where(units["lot"] == "", np.arange(len(units)) // 10, units["lot"]).astype(str)
     levels = study.columns["statistic"].isin(["", "mean"]).to_numpy()
     found = []
@@ -170,9 +202,17 @@ def _next(summary: dict[str, Any], figures: pd.DataFrame, units: pd.DataFrame) -
             f"`data.log_until` to '{now()[:-1]}', with the quotes, and run `dvc repro`."
         )
     if summary["state"] == "too little to tell":
-        steps.append("Score units with `fabnb score`, and add their results with `fabnb record`.")
+        steps.append("Score new units with `fabnb score`, then add results with `fabnb record`.")
     if summary["drifting_sensors"]:
         steps.append(f"Find out why {next(iter(summary['drifting_sensors']))} has moved.")
+    levels = figures.reindex(columns=["level_shift", "level_noise", "rmse_promised"])
+    clear = levels["level_shift"].abs() - 2 * levels["level_noise"] > levels["rmse_promised"]
+    if clear.any() and not summary["alarms"]:
+        moved = figures.loc[levels["level_shift"][clear].abs().idxmax()]
+        steps.append(
+            f"The model still holds, but {moved['target']} now runs {moved['level_shift']:+.3g} "
+            f"from its level in training (chamber: {moved['chamber']}). Check the process."
+        )
     if budget and len(units) == NEWEST_UNITS and figures["measured"][0] > 1.1 * budget:
         basis = units.loc[units["action"] != "skip", "basis"].mode()[0]
         steps.append(f"The budget of {budget:.0%} is overspent, most often for '{basis}'.")

@@ -1,7 +1,6 @@
 """Compare a build with an earlier model on the same units, and decide whether it takes over."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.decisions import metrics
+from fabnb.decisions.log import column_names
 from fabnb.decisions.scorer import Scorer
 from fabnb.decisions.verdict import LEAST_LOTS
 from fabnb.decisions.versions import TESTED, Versions
@@ -39,6 +39,8 @@ def ruling(versions: Versions) -> tuple[bool, str]:
         return False, f"It is not usable for {', '.join(lost)}."
     found = list(compare(versions.in_service, versions.built.parent))
     why = " ".join(f"{each.target}: {each.text}" for each in found)
+    if old.skipping and not new.skipping:
+        why += " Unlike the model before it, it skips nothing. The book says why."
     return not any(each.bars and each.target in sound for each in found), why
 
 
@@ -50,35 +52,52 @@ def compare(version: Path, results: Path) -> Iterator[Comparison]:
     if not (results / "evaluate" / TESTED).exists():  # A study without a target.
         return
     old, study = Scorer.load(version), Study.load(results / "prepare" / "study")
-    rows, names = pd.read_parquet(results / "evaluate" / TESTED), ["unit", "target"]
+    rows = pd.read_parquet(results / "evaluate" / TESTED)
     rows = rows[rows["target"].isin(study.layout.deciding)]
     then = pd.read_parquet(version / TESTED) if (version / TESTED).exists() else rows[:0]
-    then = rows[names].merge(then.drop_duplicates(names, keep=False), "left").set_axis(rows.index)
-    rounding = rows.groupby("target")["actual"].transform("std") / 10
-    rows["changed"] = ((then["actual"] - rows["actual"]).abs() > rounding).where(
-        then["actual"].notna()
-    )
-    if not old.data.id and rows["changed"].any():  # Row numbers mean other units in another file.
-        rows["changed"] = np.nan
-    rows["old"] = then["predicted"].where((rows["changed"] == 0) & (then["split"] == "test"))
-    if len(new := rows[(rows["split"] == "test") & rows["changed"].isna()]):
-        rows.loc[new.index, "old"] = _afresh(old, study, new)
+    rows = _beside(rows, then, named=bool(old.data.id))
+    if len(unseen := rows[(rows["split"] == "test") & rows["changed"].isna()]):
+        rows.loc[unseen.index, "old"] = _afresh(old, study, unseen)
     for target, own in rows.groupby("target", sort=False):
         changed, binary = own["changed"].astype(float), study.layout.targets[target].binary
-        worse, text = _paired(own[(own["split"] == "test") & own["old"].notna()], binary)
+        test, old_test = own[own["split"] == "test"], then[then["split"] == "test"]
+        if target not in old.rules or old.layout.targets[target].binary != binary:
+            worse, text = False, "the earlier model did not predict this."
+        elif _enough(both := test.dropna(subset="old"), binary):
+            worse, text = _paired(both, binary)
+        else:
+            worse, text = _apart(test, old_test[old_test["target"] == target], binary)
         if changed.any():
             text += f" {changed.sum():,.0f} of the {changed.count():,} results in both changed."
         yield Comparison(target, worse or changed.mean() > MOST_CHANGED, text)
 
 
+def _beside(rows: pd.DataFrame, then: pd.DataFrame, named: bool) -> pd.DataFrame:
+    """Adds whether each result has `changed`, and the `old` model's answer in its own test."""
+    names = ["unit", "target"]
+    then = rows[names].merge(then.drop_duplicates(names, keep=False), "left").set_axis(rows.index)
+    rounding = rows.groupby("target")["actual"].transform("std") / 10
+    changed = ((then["actual"] - rows["actual"]).abs() > rounding).where(then["actual"].notna())
+    if not named and changed.any():  # Row numbers mean other units in another file.
+        changed = pd.Series(np.nan, rows.index)
+    tested = (changed == 0) & (then["split"] == "test")
+    return rows.assign(changed=changed, old=then["predicted"].where(tested))
+
+
 def _afresh(old: Scorer, study: Study, rows: pd.DataFrame) -> np.ndarray:
-    """Its answers for units after its own data, if the study still has all its inputs."""
-    inputs = {*(feature.sensor for feature in old.layout.features), *old.layout.context}
-    study = study.without(list({*study.columns["sensor"], *study.context} - inputs))
-    parts = ("steps", "features", "context", "targets")
-    if any(list(getattr(study.layout, part)) != list(getattr(old.layout, part)) for part in parts):
+    """Its answers for units after its own data, if the study still has all its sensors."""
+    layout = old.layout
+    if {feature.sensor for feature in layout.features} - set(study.columns["sensor"]):
         return np.full(len(rows), np.nan)
-    study = with_history(replace(study, units=study.units.filter(regex=f"^(?!{EARLIER})")))
+    values = study.frame().reindex(columns=column_names(layout)).to_numpy(np.float32)
+    study = Study(
+        study.units.filter(regex=f"^(?!{EARLIER})"),
+        study.context.reindex(columns=layout.context, fill_value=""),
+        study.targets.reindex(columns=list(layout.targets)),
+        values.reshape(len(study), len(layout.steps), -1),
+        layout,
+    )
+    study = with_history(study)
     study = old.intake.earlier.added_to(study) if old.intake.earlier else study
     own = study.take(rows["row"])
     cells = np.arange(len(rows)), study.targets.columns.get_indexer(rows["target"])
@@ -87,10 +106,12 @@ def _afresh(old: Scorer, study: Study, rows: pd.DataFrame) -> np.ndarray:
     return np.where(fair, old.champion.predict(own, study)[cells], np.nan)
 
 
-def _paired(rows: pd.DataFrame, binary: bool) -> tuple[bool, str]:
+def _enough(rows: pd.DataFrame, binary: bool) -> bool:
     few_failures = binary and rows["actual"].sum() < metrics.LEAST_FAILURES
-    if few_failures or rows["lot"].nunique() < LEAST_LOTS:
-        return False, f"too little to compare, since {len(rows):,} test units are new to both."
+    return not few_failures and rows["lot"].nunique() >= LEAST_LOTS
+
+
+def _paired(rows: pd.DataFrame, binary: bool) -> tuple[bool, str]:
     sides = rows, rows.assign(predicted=rows["old"])
     new, old = (metrics.scores(side, binary)[metrics.main_score(binary)].item() for side in sides)
     gain = metrics.gain(*sides, binary, seed=0)
@@ -98,4 +119,18 @@ def _paired(rows: pd.DataFrame, binary: bool) -> tuple[bool, str]:
         f"{metrics.clearly(gain, 'clearly better', 'clearly worse', 'no clear difference')}, with "
         f"{'ROC-AUC' if binary else 'RMSE'} {new:.3g} against {old:.3g} on the same {len(rows):,} "
         f"test units (95% interval of the gain: {gain['low']:.2g} to {gain['high']:.2g})."
+    )
+
+
+def _apart(test: pd.DataFrame, old_test: pd.DataFrame, binary: bool) -> tuple[bool, str]:
+    """Tests on different units can show only a gross loss, as when an export lacks a sensor."""
+    text = "not compared, since too few test units are new to both and have the inputs of both."
+    if not (_enough(test, binary) and _enough(old_test, binary)):
+        return False, text
+    sides = test.assign(model="new"), old_test.assign(model="old")
+    new, old = (metrics.with_intervals(side, binary, seed=0).iloc[0] for side in sides)
+    worse = new["high"] < old["low"] if binary else new["low"] > old["high"]
+    return worse, (
+        f"{text} Each on its own units, {'ROC-AUC' if binary else 'RMSE'} is {new['value']:.3g} "
+        f"against {old['value']:.3g}{', which looks far worse' if worse else ''}."
     )

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 from fabnb.errors import InputError
@@ -23,6 +24,7 @@ class Versions:
     def __init__(self, root: Path, study: str) -> None:
         self.folder, self.built = root / "versions" / study, root / "results" / study / "model"
         self.study, self._file = study, self.folder / "history.json"
+        self._switch = f"To put it into service: fabnb use {study} newest"
         try:
             self.history = json.loads(self._file.read_bytes()) if self._file.exists() else []
             self.served = [event["version"] for event in self.history if event["serves"]]
@@ -32,6 +34,8 @@ class Versions:
     @property
     def in_service(self) -> Path:
         """Where no build has run, as in a fresh clone, the newest one serves."""
+        if self.history and not self.served:
+            raise InputError(f"Only an experiment has built a model. {self._switch}")
         return self.folder / self.served[-1] if self.served else self.built
 
     def keep(self) -> str:
@@ -54,21 +58,32 @@ class Versions:
 
     def adopt(self) -> None:
         """A model that serves without being a version becomes one, before a build replaces it."""
-        if not self.served and (self.built / MODEL_FILE).is_file():
+        if not self.history and (self.built / MODEL_FILE).is_file():
             self.note(self.keep(), True, "build", "It was the project's saved model.")
 
     def offer(self) -> None:
         """The newest build takes over, unless it is an experiment or is ruled out."""
+        if EXPERIMENT in os.environ:
+            if not self.history:  # Or it would pass for the project's saved model.
+                self.note(self.keep(), False, "experiment", "It is an experiment.")
+            return
+        version = self.keep()
         builds = [event["version"] for event in self.history if event["by"] == "build"]
-        # Building the same model again must not undo a rollback.
-        if EXPERIMENT not in os.environ and [version := self.keep()] != builds[-1:]:
-            serves, why = True, "It is the first build."
-            if self.served:
-                from fabnb.decisions.takeover import ruling
-
-                serves, why = ruling(self)
+        if builds[-1:] != [version]:
+            serves, why = self._ruling(version)
             self.note(version, serves, "build", why)
             print(self.waiting() or f"{version} is now in service for {self.study}. {why}")
+
+    def _ruling(self, version: str) -> tuple[bool, str]:
+        if not self.served:
+            return True, "It is the first build."
+        switches = pairwise(event for event in self.history if event["serves"])
+        ended_by = {before["version"]: after["by"] for before, after in switches}
+        if ended_by.get(version) == "use" and version != self.served[-1]:
+            return False, "It was taken out of service with `fabnb use`."
+        from fabnb.decisions.takeover import ruling
+
+        return ruling(self)
 
     def find(self, name: str) -> str:
         """`name` is `newest`, `previous`, or the start of a version."""
@@ -82,11 +97,11 @@ class Versions:
 
     def waiting(self) -> str:
         """Says so if the newest build is not the one in service."""
-        newest = version_of((self.built / MODEL_FILE).read_bytes()) if self.built.exists() else ""
-        if not newest or self.served[-1:] in ([], [newest]):
+        file = self.built / MODEL_FILE
+        if not self.served or not file.is_file():
+            return ""
+        if (newest := version_of(file.read_bytes())) == self.served[-1]:
             return ""
         refusals = [e["why"] for e in self.history if e["version"] == newest and not e["serves"]]
-        return (
-            f"The newest build of {self.study}, {newest}, is not in service, and {self.served[-1]} "
-            f"goes on serving. {''.join(refusals[-1:])} To switch: fabnb use {self.study} newest"
-        ).replace("  ", " ")
+        said = f"The newest build of {self.study}, {newest}, is not in service, and "
+        return " ".join([f"{said}{self.served[-1]} goes on serving.", *refusals[-1:], self._switch])

@@ -4,10 +4,10 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -44,17 +44,12 @@ def write_model(model: BaseModel, path: Path) -> None:
         file.write_bytes(f'{header}, "model": {model.model_dump_json()}}}'.encode())
 
 
-def read_model(
-    kind: type[Saved], path: Path, migrations: Mapping[int, Callable[[Any], Any]] | None = None
-) -> Saved:
-    """`migrations` each bring a model from their format to the next."""
+def read_model(kind: type[Saved], path: Path, from_format_1: Callable = dict) -> Saved:
     try:
         saved = json.loads(content := path.read_bytes())
         if saved["format"] > FORMAT:
             raise InputError(f"{path} was saved by fabnb {saved['fabnb']}. Upgrade to open it.")
-        model = saved["model"]
-        for number, migrate in (migrations or {}).items():
-            model = migrate(model) if saved["format"] <= number else model
+        model = from_format_1(saved["model"]) if saved["format"] == 1 else saved["model"]
         if "version" in kind.model_fields:
             model["version"] = version_of(content)
         return kind.model_validate(model)

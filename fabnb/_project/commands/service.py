@@ -40,7 +40,8 @@ def list_versions(study: str) -> str:
     for event in versions.history:
         fate = "went into service" if event["serves"] else "kept out"
         lines.append(f"{event['version']}  {event['at']}  {fate:17}  {event['why']}")
-    return "\n".join([*lines, f"In service: {versions.served[-1]}", versions.waiting()]).strip()
+    lines.append(f"In service: {versions.served[-1] if versions.served else 'none'}")
+    return "\n".join([*lines, versions.waiting()]).strip()
 
 
 def use_version(study: str, name: str) -> str:
