@@ -197,12 +197,13 @@ def _memory(policy: Policy, batch: Study, units: Columns, log: Log) -> Memory:
         p for own in places for p in zip(own["domain"], own["chamber"], strict=True)
     }:
         times = units["time"][(units["domain"] == domain) & (units["chamber"] == chamber)]
-        start = times.min(initial=units["time"].max())
-        before += log.run(
-            "SELECT decision FROM decisions WHERE current AND domain = ? AND chamber = ? "
-            "AND time < ? ORDER BY time DESC LIMIT ?",
-            *(domain, chamber, start, recalled),
-        )
+        # A unit that comes late may share its batch with the newest, and each needs its own past.
+        for until in {times.min(), times.max()} if len(times) else {units["time"].max()}:
+            before += log.run(
+                "SELECT decision FROM decisions WHERE current AND domain = ? AND chamber = ? "
+                "AND time < ? ORDER BY time DESC LIMIT ?",
+                *(domain, chamber, until, recalled),
+            )
         newest = "SELECT chamber, skips FROM decisions WHERE chamber = ? ORDER BY decision DESC"
         ledger.skips.update(log.run(f"{newest} LIMIT 1", chamber))
     plans = log.run(
