@@ -13,3 +13,5 @@ else:  # DVC starts dozens of stages, so they skip the command line's imports.
         run_stage(*sys.argv[2:])
     except InputError as error:
         sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")
