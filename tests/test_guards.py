@@ -163,7 +163,8 @@ def test_a_sensor_that_was_blank_through_the_test_is_no_longer_expected():
 
 def test_intervals_recover_after_a_step_change():
     trial, _ = built(OLD.assign(Thick=OLD["Thick"] + 2 * (OLD.index >= 760)), THICK)
-    assert trial.replay.calibration("Thick")["value"] > 0.8
+    rows = trial.replay.known("Thick")
+    assert rows["actual"].between(rows["low"], rows["high"]).mean() > 0.8
     last = trial.replay.known("Thick").tail(150)
     assert last["actual"].between(last["low"], last["high"]).mean() > 0.85
 
