@@ -1,7 +1,6 @@
 """The smallest change of settings that brings a unit's risk under the threshold."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import combinations
 from typing import Self
 
@@ -57,7 +56,7 @@ class Adviser(Stored):
             table, tried = np.array(copies.table), np.tile(trials, (len(rows), 1))
             now = table[:, columns]
             table[:, columns] = np.where(np.isnan(tried), now, tried)
-            risk = risk_of(replace(copies, values=table.reshape(copies.values.shape)))
+            risk = risk_of(copies.with_table(table))
             size = np.nansum(np.abs(tried - now) / self.spreads, axis=1)
             by_unit = risk.reshape(len(rows), -1)
             lowest, unchanged = by_unit.min(axis=1), by_unit[:, 0]

@@ -18,6 +18,7 @@ from fabnb.study.history import history, known_at, streams
 from fabnb.study.study import Columns, Study, take
 
 UNUSABLE = "the model was not shown to beat a constant guess"
+UNSCORED = "the units that ran before it are not in the log"
 SHOWN_DOUBTS = 3
 SETTLING = 20  # Two gross results among this many may be a new way to fail.
 
@@ -47,10 +48,12 @@ def decide(policy: Policy, batch: Study, units: Columns, memory: Memory, explain
         return rows | act(policy, batch, units, [rows], memory.ledger)
     known, own = _known(policy, batch, units, memory), slice(-len(batch), None)
     timeline = _timeline(policy, known, batch, memory.measured)
-    if policy.intake.earlier:
-        timeline = policy.intake.earlier.added_to(timeline, batch, memory.earlier)
+    if earlier := policy.intake.earlier:
+        timeline = earlier.added_to(timeline, batch, memory.earlier)
+        for row in np.flatnonzero(earlier.follow_a_gap(batch, memory.earlier)):
+            doubts[row].append(UNSCORED)
     study = timeline.take(np.arange(-len(batch), 0)) if memory.measured else timeline
-    answers = policy.champion.predict(study, timeline)
+    answers, timeline = _answers(policy, study, timeline)
     # The errors of units with broken inputs say nothing about the model.
     known["raw"][own] = np.where([[not found] for found in doubts], answers, np.nan)
 
@@ -123,6 +126,23 @@ def _timeline(policy: Policy, known: Columns, batch: Study, measured: Study | No
     own = slice(-len(batch.values), None)
     targets = pd.DataFrame(known["actual"][own], columns=batch.targets.columns)
     return replace(batch, units=pd.DataFrame(take(units, own)), targets=targets)
+
+
+def _answers(policy: Policy, study: Study, timeline: Study) -> tuple[np.ndarray, Study]:
+    """The champion's answers, and the timeline that those for trusted units rest on.
+
+    A new domain may run at another level, so its results inform no domain that the model knows.
+    """
+    timeline = (
+        policy.trust.without_sentinels(timeline) if "feedback" in timeline.units else timeline
+    )
+    familiar = {*policy.domains, *policy.recent.results["domain"]}
+    if (kept := timeline.units["domain"].isin(familiar)).all():
+        return policy.champion.predict(study, timeline), timeline
+    answers = policy.champion.predict(study, own := timeline.take(kept))
+    if (new := ~study.units["domain"].isin(familiar).to_numpy()).any():
+        answers[new] = policy.champion.predict(study.take(new), timeline)
+    return answers, own
 
 
 def _estimate(policy: Policy, name: str, study: Study, raw: np.ndarray, known: Columns) -> Columns:

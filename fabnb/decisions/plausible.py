@@ -63,18 +63,31 @@ def gross(units: pd.DataFrame | Columns, labels: np.ndarray, ranges: Ranges) -> 
     """Results outside their domain's range, unless the chamber's earlier ones had moved there."""
     domains = np.asarray(units["domain"])
     low, high = np.full(len(labels), -np.inf), np.full(len(labels), np.inf)
-    for name, limits in ranges.items():
-        low[domains == name], high[domains == name] = limits
+    order = np.argsort(np.fmax(units["arrival"], units["time"]), kind="stable")
+    order = order[~np.isnan(labels[order])]
+    for name in set(domains[order]) if ranges else ():
+        own = order[domains[order] == name]
+        low[own], high[own] = ranges.get(name) or _borrowed(labels[own], ranges)
     outside = (labels < low) | (labels > high)
     if not outside.any():
         return outside
-    order = np.argsort(np.fmax(units["arrival"], units["time"]), kind="stable")
-    results = pd.Series(labels).iloc[order].dropna()
+    results = pd.Series(labels[order], order)
     before = results.groupby(streams(units)[results.index])
     level = before.transform(lambda own: own.shift().rolling(NEIGHBOURS).median())
     distance = np.abs(labels - level.reindex(range(len(labels))).to_numpy())
     # A sentinel repeats exactly, which a real level does not.
     return outside & ~((distance > 0) & (distance < (high - low) / 3))
+
+
+def _borrowed(results: np.ndarray, ranges: Ranges) -> tuple[np.ndarray, np.ndarray]:
+    """For a domain with no range, a wide one around the results that came before each."""
+    before = pd.Series(results).shift().expanding()
+    level = before.median()
+    # A typo among the first few must not widen the range for the next.
+    reach = 20 * (results - level).abs().shift().expanding(LEAST_ALIKE).median()
+    for low, high in ranges.values():  # A thicker film may vary more, in proportion.
+        reach = np.fmax(reach, (high - low) * (level.abs() / max(-low, high)).clip(lower=1))
+    return (level - reach).to_numpy(), (level + reach).to_numpy()
 
 
 def natural_limits(study: Study) -> dict[str, tuple[float, float]]:

@@ -1,6 +1,7 @@
 """Whether a unit is like those that the model learnt from, and if not, why."""
 
 import warnings
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +19,7 @@ LONGEST_RUN = 10  # Equal or blank readings in a row that mark any table's senso
 FALSE_RUNS = 1e-7  # A sensor that seldom repeats is dead after a run this unlikely.
 FEW_UNITS = 100
 SENSOR_GAP = 5.0  # Wider than for results, since sensors have long tails.
+SENTINEL = 50.0  # Ranges beyond its training data where a reading is no longer drift.
 LEAST_REACH = 3.0  # Ranges beyond its training data that even an unused sensor may not go.
 
 
@@ -153,6 +155,15 @@ class Trust(Stored):
             if name in self.domains and len(rows) >= LONGEST_RUN:
                 usual, blank = self.domains[name], np.isnan(study.table[rows]).all(axis=0)
                 usual.present = np.where(blank, 0, usual.present)
+
+    def without_sentinels(self, study: Study) -> Study:
+        """Blank the readings, such as -9999, that would mislead a model learning from them."""
+        table = np.array(study.table)
+        for name, rows in study.units.groupby("domain").indices.items():
+            if usual := self.domains.get(name):
+                wild = (usual.beyond(table[rows]) > SENTINEL) & (usual.low < usual.high)
+                table[rows] = np.where(wild, np.nan, table[rows])
+        return replace(study, values=table.reshape(study.values.shape))
 
     def doubts(self, study: Study, earlier: Study | None = None) -> list[list[str]]:
         """Each unit's reasons for distrust. A sensor may have stuck among the `earlier` units."""

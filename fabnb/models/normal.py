@@ -84,19 +84,23 @@ class Level(Stored):
         time, low, high = units.units["time"].to_numpy(), self.path.min(0), self.path.max(0)
         start = max(int(np.searchsorted(self.times, time.min())) - 1, 0)
         level, met = self.path[start], np.empty(units.table.shape)
-
-        def moved(values: np.ndarray, held: bool) -> np.ndarray:
-            values = values.clip(np.fmin(low, level), np.fmax(high, level)) if held else values
-            return np.where(np.isnan(values), level, level + SMOOTHING * (values - level))
-
+        table, held = units.table, np.zeros(len(units), bool)
         if earlier:
-            own = earlier.units[streams(earlier.units) == streams(units.units[:1])]
-            own = own[own["time"].between(self.times[start], time.min(), "neither")]
-            for row, action in own.sort_values("time", kind="stable")["action"].items():
-                level = moved(earlier.table[row], action == "hold")
+            same = streams(earlier.units) == streams(units.units[:1])
+            logged = earlier.take(same & (earlier.units["time"] > self.times[start]))
+            time, table = np.append(time, logged.units["time"]), np.vstack([table, logged.table])
+            held = np.append(held, logged.units["action"] == "hold")
+        in_training = True
         for row in np.argsort(time, kind="stable"):
-            met[row], values = level, units.table[row]
-            level = moved(values, chart.shares(values - level).sum(axis=1).max() > 1)
+            if in_training and time[row] > self.times[-1]:  # Whatever old units came with it.
+                level, in_training = self.path[-1], False
+            if row < len(units):
+                met[row] = level
+                held[row] = chart.shares(table[row] - level).sum(axis=1).max() > 1
+            values = table[row]
+            if held[row]:
+                values = values.clip(np.fmin(low, level), np.fmax(high, level))
+            level = np.where(np.isnan(values), level, level + SMOOTHING * (values - level))
         return met
 
 
@@ -112,6 +116,7 @@ class Normal(Model):
 
     def fit(self, study: Study) -> Self:
         study = study.take(~(study.targets == 1).any(axis=1))
+        study = study.take(study.units["time"].notna()) if self.follows else study
         by_domain = study.units.groupby("domain")["time"]
         # For a ranking, even a rough level is better than another domain's.
         least = 2 if study.targets.notna().any(axis=None) else LEAST_UNITS
@@ -139,9 +144,8 @@ class Normal(Model):
     def _path(self, values: pd.DataFrame) -> np.ndarray:
         """The level that each unit met, and the one after. Hampel's filter cuts spikes down."""
         rises, falls = (values.diff() > 0).sum(), (values.diff() < 0).sum()
-        values.loc[:, rises > 10 * (falls + 1)] = (
-            np.nan
-        )  # A counter's jumps and resets are no fault.
+        counters = rises > 10 * (falls + 1)  # Their jumps and resets are no fault.
+        values.loc[:, counters] = np.nan
         typical = (values.rolling(11, 1, center=True) if self.follows else values).quantile(0.5)
         reach = 4 * (values - typical).abs().mean()
         tamed = values.clip(typical - reach, typical + reach, axis=None if self.follows else 1)

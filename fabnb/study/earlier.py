@@ -7,18 +7,16 @@ import numpy as np
 import pandas as pd
 
 from fabnb.study.history import EARLIER, streams
+from fabnb.study.splits import STAND_IN_LOTS
 from fabnb.study.stored import Array, Stored
-from fabnb.study.study import Columns, Study
+from fabnb.study.study import DEPARTURE, Columns, Study
 
 REACH = 32  # No input rests on a unit further back than this.
 # From the nearest to the furthest unit back. The first suits a tool whose state creeps, and the
 # others follow a change on its way through a process with a delay.
 WINDOWS = ((1, REACH), (1, 2), (3, 5), (6, 8), (9, 12), (13, 17), (18, 24), (25, REACH))
-RECALLED = (
-    1000  # Units of a chamber that scoring reads from the log, for models that keep learning.
-)
+RECALLED = 1000  # Units of a chamber that scoring reads from the log.
 PAUSES = (1, 4)  # The time since this many units back.
-STAND_IN_LOTS = ("block ", "unit ")
 
 
 class Earlier(Stored):
@@ -30,6 +28,7 @@ class Earlier(Stored):
     # The units that came last in training, so that service carries on from them.
     places: Array = np.empty((0, 2), str)
     readings: Array = np.empty((0, 0))
+    usual_pause: float = np.inf  # Seconds. A longer one after training may hide unscored units.
 
     @classmethod
     def fit(cls, study: Study, columns: list[int], windows: int) -> Self:
@@ -47,6 +46,18 @@ class Earlier(Stored):
         units = study.units.sort_values("time", kind="stable")
         last = units.groupby([streams(units), units["split"] == "test"]).tail(REACH).index
         self.places, self.readings = self._described(study.take(last))
+        self.usual_pause = 2 * units["time"].groupby(streams(units)).diff().quantile(0.99)
+
+    def follow_a_gap(self, batch: Study, logged: Study | None) -> np.ndarray:
+        """The units that look back on the last of training, though others may have run since."""
+        units = pd.concat([part.units for part in (batch, logged) if part])
+        stream, time = streams(units), units["time"].to_numpy(float)
+        found = np.zeros(len(units), bool)
+        for name, last in pd.Series(self.readings[:, 0]).groupby(self.places[:, 0]).max().items():
+            since = np.flatnonzero((stream == name) & (time >= last))
+            if len(since) and time[since].min() - last > self.usual_pause:
+                found[since] = np.searchsorted(np.sort(time[since]), time[since]) < REACH
+        return found[: len(batch)]
 
     def added_to(self, study: Study, *known: Study | None) -> Study:
         """With these inputs in `units`. They come from the `known` units, or else from its own."""
@@ -58,10 +69,10 @@ class Earlier(Stored):
         parts = [(self.places, self.readings), *map(self._described, known)]
         places, readings = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         own_places, own = self._described(study)
-        names = [f"log minutes since {count} back" for count in PAUSES] + ["place in the lot"]
-        names += [f"{name} above their median" for name in self.columns]
+        names = [f"{EARLIER}log minutes since {count} back" for count in PAUSES]
+        names += [f"{EARLIER}place in the lot", *map(DEPARTURE.format, self.columns)]
         for near, far in WINDOWS[1 : self.windows]:
-            names += [f"{name}, {near} to {far} back" for name in self.columns]
+            names += [f"{EARLIER}{name}, {near} to {far} back" for name in self.columns]
         found = np.full((len(study), len(names)), np.nan, np.float32)
         ran = ~np.isnan(readings[:, 0]) & ~np.isnan(readings[:, 1:]).all(axis=1)
         for stream in set(own_places[:, 0]):
@@ -70,7 +81,7 @@ class Earlier(Stored):
             if rows.any():
                 lots = places[past, 1], own_places[rows, 1]
                 found[rows] = self._look_back(readings[past], own[rows], *lots)
-        return {EARLIER + name: column for name, column in zip(names, found.T, strict=True)}
+        return dict(zip(names, found.T, strict=True))
 
     def _described(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         """Each unit's stream and lot, and its time followed by its readings."""

@@ -14,6 +14,7 @@ from fabnb.study.study import Study
 
 TEST_PERIODS = 4
 BLOCK_UNITS = 25  # A cassette's worth of consecutive units stands in for a lot.
+STAND_IN_LOTS = ("block ", "unit ")  # How the names of such lots begin.
 FEW_FAILURES, FEW_MEASUREMENTS = 100, 500  # Below these, one validation set is too noisy.
 LEAST_TO_FIT = 5
 LEAST_LOTS = 5  # That a verdict needs.
@@ -52,7 +53,9 @@ def split(study: Study, options: Split, seed: int, targets: Collection[str] = ()
 
     if options.leave_one_lot_out:
         start = start + units["lot"].rank(method="dense") * 1e-6  # Some may have begun together.
-        cutoff = start[measured].max()
+        # The test is the last lot, or as few more as give every target a result.
+        latest = [start[measured & labels.notna()].max() for _, labels in study.targets.items()]
+        cutoff = np.nanmin([start[measured].max(), *latest])
     if not (given := "split" in units):
         cutoff = _quantile(start[measured], 1 - options.test_share) if cutoff is None else cutoff
         units["split"] = np.where(start >= cutoff, "test", "train")
@@ -71,9 +74,11 @@ def split(study: Study, options: Split, seed: int, targets: Collection[str] = ()
 
     timed = units["time"].notna().any()
     few_lots = units["lot"][test & measured].nunique() < LEAST_LOTS and not options.folds
+    starts = np.unique(start[measured & ~test])
+    few_lots &= timed or len(starts) < MOST_LEFT_OUT
     if (options.leave_one_lot_out or few_lots) and not (given or study.targets.empty):
         method = LEAVE_OUT if options.leave_one_lot_out else ROLL if timed else IN_TURN
-        folds = _fold_of_each_lot(start, np.unique(start[measured & ~test]), method != ROLL)
+        folds = _fold_of_each_lot(start, starts, method != ROLL)
         return replace(study, units=units.assign(fold=np.where(test, 0, folds), judged=method))
 
     validation = units["split"] == "validation"
@@ -115,15 +120,12 @@ def folds(study: Study) -> list[Fold]:
     sides["test"] = (~test, test)
     # A label that had not arrived when the held-out units began could not have been fitted on.
     known_at = units["arrival"].fillna(units["time"]).to_numpy()
-    if judged(study) == LEAVE_OUT:
-        sides, known_at = (
-            {name: (~held, held) for name, (_, held) in sides.items()},
-            known_at * np.nan,
-        )
     found = [
         Fold(name, earlier & ~(known_at > units["time"][held].min()), held)
         for name, (earlier, held) in sides.items()
     ]
+    if judged(study) == LEAVE_OUT:
+        found = [Fold(name, ~held, held) for name, (_, held) in sides.items()]
     some = slice(None, None, len(study) // 2000 + 1)
 
     def varies(rows: np.ndarray) -> bool:
