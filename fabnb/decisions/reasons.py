@@ -50,16 +50,12 @@ class Reasons(Stored):
 
     def contributions(self, study: Study, target: str) -> np.ndarray:
         """`[unit, column]`: Shapley values, in log odds or in standard deviations."""
-        return self._shapley(self.encoding.raw(study), target)
-
-    def _shapley(self, inputs: np.ndarray, target: str) -> np.ndarray:
-        trees = booster(self.boosters[target])
+        inputs, trees = self.encoding.raw(study), booster(self.boosters[target])
         return trees.predict(inputs, pred_contrib=True, num_threads=threads(inputs))[:, :-1]
 
     def describe(self, study: Study, target: str) -> list[str]:
         """The columns that raise each unit's risk, or move its measurement, the most."""
-        values = self.encoding.raw(study)
-        push = self._shapley(values, target)
+        values, push = self.encoding.raw(study), self.contributions(study, target)
         push = push if study.layout.targets[target].binary else np.abs(push)
         sensors = len(self.encoding.sensors)
         categories = slice(sensors, sensors + len(self.encoding.categories))

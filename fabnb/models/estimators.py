@@ -22,7 +22,7 @@ from fabnb.models.inputs import as_targets, study_to_fit, study_to_predict
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel, NetworkModel
 from fabnb.models.transfer import INHERITING, fine_tune
 from fabnb.study.encoding import Encoding
-from fabnb.study.selection import rank_and_select, strongest
+from fabnb.study.selection import rank_and_select, select
 from fabnb.study.study import Study
 
 Options = TypeVar("Options", bound=Section)
@@ -142,7 +142,9 @@ class _HNSparseTransformerEstimator(_NetworkEstimator):
 
     def _train(self, study: Study) -> NetworkModel:
         options, seed, most = self._options(HnTransformer), self._seed(), self.most_features
-        features = Encoding.fit(study) if most is None else strongest(study, most, seed)
+        features = Encoding.fit(study if most is None else study.measured())
+        if most is not None and len(features.names) > most:
+            features = select(study, Selection(importance=0, most=most), seed)
         recipe = HNSparseTransformerModel(options=options, selection=Selection(), seed=seed)
         return recipe.fit_many([study], [features])[0]
 

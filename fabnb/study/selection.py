@@ -1,7 +1,5 @@
 """Feature selection: forest importance, then correlation."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -13,23 +11,10 @@ CLOCK = 0.97
 PAPER_COLUMNS = 14  # The importance cut was set for this many columns; wider data shares it out.
 
 
-def fit_forest(inputs: np.ndarray, labels: np.ndarray, seed: int) -> Any:
-    from sklearn.ensemble import RandomForestRegressor  # Scoring never needs scikit-learn.
-
-    # On 0/1 labels, variance and Gini impurity choose the same splits.
-    forest = RandomForestRegressor(
-        100,
-        max_features="sqrt",
-        min_samples_leaf=5,
-        max_samples=min(len(labels), SAMPLE_ROWS // 4),
-        n_jobs=-1,
-        random_state=seed,
-    )
-    return forest.fit(inputs, labels).set_params(n_jobs=1)  # Threads sum predictions in any order.
-
-
 def rank(study: Study, encoding: Encoding, seed: int) -> pd.DataFrame:
     """Each column's normalised importance and its strongest correlation with a target."""
+    from sklearn.ensemble import RandomForestRegressor  # Scoring never needs scikit-learn.
+
     inputs = encoding.standard(study)
     clocks = follows_time(study, inputs)
     inputs[:, clocks] = 0  # Left in, they would take the credit from the real sensors.
@@ -37,8 +22,16 @@ def rank(study: Study, encoding: Encoding, seed: int) -> pd.DataFrame:
     for outcome in Outcome.fit_all(study):
         labels = outcome.learnt(study)
         known = ~np.isnan(labels)
-        forest = fit_forest(inputs[known], labels[known], seed)
-        importances.append(forest.feature_importances_)
+        # On 0/1 labels, variance and Gini impurity choose the same splits.
+        forest = RandomForestRegressor(
+            100,
+            max_features="sqrt",
+            min_samples_leaf=5,
+            max_samples=min(int(known.sum()), SAMPLE_ROWS // 4),
+            n_jobs=-1,
+            random_state=seed,
+        )
+        importances.append(forest.fit(inputs[known], labels[known]).feature_importances_)
         correlations.append(_correlations(inputs[known], labels[known]))
     ranking = {
         "importance": np.mean(importances, axis=0),
@@ -102,11 +95,3 @@ def rank_and_select(study: Study, options: Selection, seed: int) -> tuple[pd.Dat
 def select(study: Study, options: Selection, seed: int) -> Encoding:
     """Both steps on the units given, so that each fold selects from its own rows."""
     return rank_and_select(study, options, seed)[1]
-
-
-def strongest(study: Study, most: int, seed: int, **changes: Any) -> Encoding:
-    """Every column that varies, or a selection if there are more than `most`."""
-    encoding = Encoding.fit(study.measured())
-    if len(encoding.names) <= most:
-        return encoding
-    return select(study, Selection(importance=0, most=most, **changes), seed)
