@@ -168,7 +168,7 @@ def test_a_saved_source_model_starts_a_site_with_other_sensors(tmp_path):
 def test_a_failed_save_keeps_the_last_model_and_bad_files_are_named(tmp_path, monkeypatch):
     path = tmp_path / "model.json"
     write_model(Constant(seed=1), path)
-    with monkeypatch.context() as patch, pytest.raises(OSError):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="Cannot write"):
         patch.setattr("os.fsync", lambda _: open(tmp_path / "no" / "room"))  # noqa: SIM115
         write_model(Constant(seed=2), path)
     assert read_model(Constant, path).seed == 1

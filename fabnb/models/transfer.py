@@ -19,6 +19,7 @@ from fabnb.study.splits import LEAST_TO_FIT
 from fabnb.study.study import Study
 
 ANCHOR = 0.01  # The `anchored` arm's pull toward the source weights.
+CONTRADICTED = 3  # Other domains that multiply the source's squared error by this are left out.
 INHERITING = ("transfer", "unchanged", "head_only", "full", "anchored")  # A ConFormer's weights.
 Part = ConFormerModel | Trees | Adaptive | Constant
 # The arms that take nothing from the source, other than a ConFormer from scratch.
@@ -128,11 +129,12 @@ class Transferred(Model):
         regressions: dict[int, Linear] = {}
         waiting, parts, starts = [], [], []
         for turn, (target, source) in product(range(len(studies)), self.sources.items()):
-            # A regression gains from every established domain, and not only from the closest.
-            established = set(studies[turn].units["domain"]) - set(self.sources) | {source}
-            own, given = in_domains(studies[turn], target), in_domains(studies[turn], *established)
+            own, given, quick = in_domains(studies[turn], target), studies[turn], None
             start = pretrained[turn][source] if self.arm in INHERITING else None
-            quick = _from_source(given, regressions) if self.arm == "prior" else None
+            if self.arm == "prior":
+                established = set(given.units["domain"]) - set(self.sources) | {source}
+                given = _to_learn_from(in_domains(given, *established), source, regressions)
+                quick = Adaptive(source=_regression(given, regressions))
             if own.targets.count().min() < LEAST_TO_FIT:
                 # With hardly a result, it begins with the source's model and learns as they come.
                 model = quick.fit(given) if quick else None if self.brought else start
@@ -164,12 +166,25 @@ class Transferred(Model):
         return predicted
 
 
-def _from_source(source: Study, fitted: dict[int, Linear]) -> Adaptive:
+def _to_learn_from(established: Study, source: str, fitted: dict[int, Linear]) -> Study:
+    """A regression gains from every established domain, unless they contradict the source."""
+    measurements = [not target.binary for target in established.layout.targets.values()]
+    if not any(measurements):
+        return established
+    alone = in_domains(established, source)
+    pooled, own = (
+        ((alone.targets - _regression(side, fitted).predict(alone)) ** 2).mean()
+        for side in (established, alone)
+    )
+    return alone if (pooled > CONTRADICTED * own)[measurements].any() else established
+
+
+def _regression(source: Study, fitted: dict[int, Linear]) -> Linear:
     """Targets and draws often share a source, whose regression is then fitted once."""
     key = hash((source.values.tobytes(), source.targets.to_numpy().tobytes()))
     if key not in fitted:
         fitted[key] = Linear().fit(source)
-    return Adaptive(source=fitted[key])
+    return fitted[key]
 
 
 def _open_minded(model: Part) -> Part:
