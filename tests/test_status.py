@@ -114,6 +114,15 @@ def test_a_bias_that_recalibration_has_absorbed_is_still_shown(model, log):
     assert found["level_shift"] == pytest.approx(moved, abs=0.1)
 
 
+@pytest.mark.parametrize(("level", "state"), [(1, "healthy"), (2.5, "alarm")])
+def test_retraining_on_a_lasting_shift_ends_its_alarm(log, level, state):
+    retrained = trial_of(OLD.assign(Thick=OLD["Thick"] + (OLD.index >= 560))).refit()[0]
+    for _, day in NEW.assign(Thick=NEW["Thick"] + level).groupby(NEW.index // 120):
+        retrained.predict(day.drop(columns=["Thick", "Result"]), log=log)
+        retrained.record(day[["Wafer", "Thick"]], log=log)
+    assert retrained.status(log=log).summary["state"] == state
+
+
 def test_a_shift_that_the_model_foresees_is_told_without_an_alarm(model, log):
     warmer = NEW[NEW["Temp"] > 404]
     model.predict(warmer.drop(columns="Result"), log=log)

@@ -41,14 +41,17 @@ def evidence(rows: pd.DataFrame, rule: Rule, promised: dict[str, float]) -> pd.D
     # An older model has no promise, but it has its validation errors.
     spread = promised.get("spread") or np.sqrt(np.mean(rule.uncertainty.errors**2))
     coverage = rule.uncertainty.coverage
-    raw, error = (
-        ((actual - rows[name]) / rows["scale"] / spread).clip(-LARGEST, LARGEST)
-        for name in ("raw", "predicted")
-    )
+
+    def errors_from(centre: pd.Series) -> pd.Series:
+        return ((actual - centre) / rows["scale"] / spread).clip(-LARGEST, LARGEST)
+
+    error = errors_from(rows["predicted"])
+    above = errors_from(rows["raw"] + rows["known_bias"].clip(lower=0))
+    below = -errors_from(rows["raw"] + rows["known_bias"].clip(upper=0))
     misses = odds(~actual.between(rows["low"], rows["high"]), 1 - coverage**1.5, 1 - coverage / 3)
     found = {
-        "results run above the predictions": SHIFT * (raw - SHIFT / 2),
-        "results run below the predictions": SHIFT * (-raw - SHIFT / 2),
+        "results run above the predictions": SHIFT * (above - SHIFT / 2),
+        "results run below the predictions": SHIFT * (below - SHIFT / 2),
         "errors are larger than promised": error**2 * (1 - WIDER**-2) / 2 - np.log(WIDER),
         "a run of results is above the predictions": odds(error > 0, 0.5, 0.95),
         "a run of results is below the predictions": odds(error < 0, 0.5, 0.95),

@@ -51,7 +51,7 @@ def status(policy: Policy, log: Log) -> Status:
     signals: dict[tuple, list[str]] = defaultdict(list)
     for target, own in rows.groupby("target", sort=False):
         promised = policy.provenance.get("promised", {}).get(target, {})
-        own = _screened(own, policy, target)
+        own = _beside_training(own, policy, target)
         own = own.assign(peer=_moving_average(own, policy))
         parts = list(own.groupby("chamber")) if own["chamber"].nunique() > 1 else []
         for chamber, part in [("all", own), *parts]:
@@ -84,17 +84,27 @@ def status(policy: Policy, log: Log) -> Status:
     return Status(summary, table, charted)
 
 
-def _screened(rows: pd.DataFrame, policy: Policy, target: str) -> pd.DataFrame:
-    """`sound` marks the results that errors are measured on. One that the model learnt from
-    would flatter it, so it is not charted either. A typo is, since a run of them is a fault."""
-    trained, identity = policy.recent.results, "unit" if policy.intake.data.id else "time"
-    results = trained["actual"][:, list(policy.rules).index(target)]
-    learnt = pd.MultiIndex.from_frame(rows[[identity, "actual"]]).isin(
-        list(zip(trained[identity], results, strict=True))
+def _beside_training(rows: pd.DataFrame, policy: Policy, target: str) -> pd.DataFrame:
+    """Adds what the results that the model remembers say about each logged one."""
+    column, recent = list(policy.rules).index(target), policy.recent.results
+    trained = pd.DataFrame({n: v[:, column] if v.ndim > 1 else v for n, v in recent.items()})
+    trained = trained.dropna(subset="actual").sort_values("time", kind="stable")
+    # A result that the model learnt from would flatter it.
+    same = ["unit" if policy.intake.data.id else "time", "actual"]
+    raw = rows["raw"].mask(rows.set_index(same).index.isin(trained.set_index(same).index))
+    # A typo would swamp the figures. It stays in the charts, since a run of them is a fault.
+    typo = gross(rows, rows["actual"].to_numpy(), policy.intake.ranges.get(target, {}))
+    # A model that was retrained soon after a shift still has some of it as a bias, which is known.
+    newest = trained.groupby(streams(trained)).tail(LATELY)
+    errors = (newest["actual"] - newest["raw"]).groupby(streams(newest))
+    bias = errors.mean()[errors.mean().abs() > 3 * errors.sem()]
+    return rows.assign(
+        raw=raw,
+        typo=typo,
+        sound=raw.notna() & rows["actual"].notna() & ~typo,
+        level=trained["actual"].groupby(streams(trained)).mean().reindex(streams(rows)).to_numpy(),
+        known_bias=bias.reindex(streams(rows), fill_value=0).to_numpy(),
     )
-    rows = rows.assign(raw=rows["raw"].mask(learnt))
-    typos = gross(rows, rows["actual"].to_numpy(), policy.intake.ranges.get(target, {}))
-    return rows.assign(typo=typos, sound=rows[["actual", "raw"]].notna().all(axis=1) & ~typos)
 
 
 def _moving_average(rows: pd.DataFrame, policy: Policy) -> np.ndarray | float:
@@ -131,7 +141,7 @@ def _figures(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) ->
             found |= {"failures": known["actual"].sum(), "expected": known["predicted"].sum()}
         else:
             found["coverage"] = weight @ known["actual"].between(known["low"], known["high"])
-            found |= _levels(known, policy, target) if len(known) >= LEAST_RESULTS else {}
+            found |= _levels(known.tail(LATELY)) if len(known) >= LEAST_RESULTS else {}
     if skipped and len(audits) and (spec.binary or spec.has_limits):
         bad = failed(audits.to_numpy(), spec).sum()
         found["escapes"] = skipped * bad / len(audits)
@@ -139,12 +149,9 @@ def _figures(rows: pd.DataFrame, policy: Policy, target: str, promised: dict) ->
     return found
 
 
-def _levels(known: pd.DataFrame, policy: Policy, target: str) -> dict[str, float]:
+def _levels(lately: pd.DataFrame) -> dict[str, float]:
     """A shift that the model has followed leaves no error, but it shows here."""
-    trained, lately = policy.recent.results, known.tail(LATELY)
-    results = pd.Series(trained["actual"][:, list(policy.rules).index(target)])
-    usual = results.groupby(streams(trained)).mean().reindex(streams(lately)).to_numpy()
-    moved, weight = (lately["actual"] - usual).to_numpy(), lately["weight"].to_numpy()
+    moved, weight = (lately["actual"] - lately["level"]).to_numpy(), lately["weight"].to_numpy()
     shift = np.average(moved, weights=weight)
     noise = np.linalg.norm(weight * (moved - shift)) / weight.sum()
     recalibration = (lately["predicted"] - lately["raw"]).mean()
