@@ -176,6 +176,15 @@ def test_a_moved_sensor_is_named_and_a_dead_one_raises_an_alarm(model, log):
     assert "dead sensor Temp" in model.status(log=log).summary["alarms"][0]
 
 
+def test_a_study_with_no_target_has_a_status(log):
+    sensors = OLD.drop(columns=["Thick", "Result"])
+    model = fabnb.analyse(sensors, id="Wafer", time="Time", lot="Lot").learn_normal()[2]
+    model.predict(BLIND[:100], log=log)
+    assert model.status(log=log).summary["state"] == "healthy"
+    model.predict(BLIND[100:120].assign(Temp=BLIND["Temp"] + 80), log=log)
+    assert "held than usual" in model.status(log=log).summary["alarms"][0]
+
+
 def test_two_passes_in_one_file_keep_their_own_results(model, log):
     passes = [BLIND[:3], BLIND[:3].assign(Time=BLIND["Time"] + pd.Timedelta(days=2))]
     for each in passes:

@@ -48,10 +48,6 @@ class Replay:
         caught = units["chance_measured"].where(units["weight"] > 1, measured.astype(float))
         return units.assign(measured=measured, caught=caught)
 
-    @property
-    def share(self) -> float:
-        return self.units["measured"].mean()
-
     @cached_property
     def proof(self) -> Proof:
         """Whether the measured units held clearly more of the loss than their share."""
@@ -73,16 +69,6 @@ class Replay:
             found[score] = metrics.scores(rows, binary)[score].item()
             found |= {} if binary else charts.promise(rows)
         return {name: float(value) for name, value in found.items() if np.isfinite(value)}
-
-    def calibration(self, target: str) -> pd.Series:
-        """The share of results inside their intervals, or failures expected per failure seen."""
-        rows = self.known(target)
-        weights = metrics.lot_weights(rows["lot"], self.seed) * rows["weight"].to_numpy()
-        if rows["low"].isna().all():
-            seen = np.maximum(weights @ rows["actual"].to_numpy(), 1)
-            return metrics.interval(pd.Series(weights @ rows["risk"].to_numpy() / seen))
-        inside = rows["actual"].between(rows["low"], rows["high"]).to_numpy()
-        return metrics.interval(pd.Series(weights @ inside / weights.sum(axis=1)))
 
 
 def replay(

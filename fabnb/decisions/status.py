@@ -45,7 +45,7 @@ def status(policy: Policy, log: Log) -> Status:
         rows = rows.sort_values(["time", "decision"])
         rows = rows[rows["target"].isin([*policy.layout.deciding, *policy.layout.maps])]
         units = rows.drop_duplicates("decision")
-        newest_units = log.decisions(units["decision"][-NEWEST_UNITS:].to_numpy(int))
+        newest_units = log.decisions(units["decision"].tail(NEWEST_UNITS).to_numpy(int))
         inputs = log.study_of(newest_units, policy.layout)
     figures, drawn = [], []
     signals: dict[tuple, list[str]] = defaultdict(list)
@@ -221,6 +221,7 @@ def _next(summary: dict[str, Any], figures: pd.DataFrame, units: pd.DataFrame) -
             f"from its level in training (chamber: {moved['chamber']}). Check the process."
         )
     if budget and len(units) == NEWEST_UNITS and figures["measured"][0] > 1.1 * budget:
-        basis = units.loc[units["action"] != "skip", "basis"].mode()[0]
-        steps.append(f"The budget of {budget:.0%} is overspent, most often for '{basis}'.")
+        forced = units["basis"][~units["basis"].isin(["risk", "random audit", "low risk"])]
+        cause = f", most often for '{forced.mode()[0]}'" if len(forced) else ""
+        steps.append(f"The budget of {budget:.0%} is overspent{cause}.")
     return steps or ["Carry on scoring and recording."]
