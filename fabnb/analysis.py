@@ -102,7 +102,7 @@ class Analysis:
         return run_trial(choice, self.study, self.intake, *rules, self._about(), progress)
 
     def learn_normal(self) -> tuple[pd.DataFrame, Any, Any]:
-        timed = self.study.units["time"].notna().all()
+        timed = self.study.units["time"].notna().mean() > 0.5  # A few blank times are left out.
         recipe = Normal(false_alarms=self.settings.evaluation.false_alarms, follows=timed)
         return learn_normal(self.study, self.intake, recipe, self._about())
 
