@@ -78,6 +78,12 @@ def test_advice_states_the_risk_that_the_changed_unit_gets(model):
         assert 100 * model.predict(changed)["risk"][row] == pytest.approx(risk, abs=0.06)
 
 
+def test_drift_is_followed_despite_a_blank_time():
+    old = normal.line(400, drift=0.05)
+    old.loc[50, "Time"] = np.nan
+    assert normal.held(normal.learnt(old), normal.line(200, 400, drift=0.05)).mean() < 0.05
+
+
 def test_results_of_units_with_a_sentinel_do_not_mislead_the_model(model):
     new = wafers(900)[700:].reset_index(drop=True)
     scores = model.predict(new.assign(Power=new["Power"].mask(new.index < 100, -9999)))
