@@ -1,6 +1,8 @@
 """`fabnb score`: new units in, a file of predictions and actions out."""
 
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from fabnb.decisions.log import study_log
 from fabnb.decisions.scorer import Scorer
 from fabnb.errors import InputError
 from fabnb.models.files import replacing
+from fabnb.networks import dedicate_process
 
 SHEET_ROWS = 1_048_575
 
@@ -30,6 +33,18 @@ def model_for(name: str, flags: dict[str, Any]) -> Scorer:
             f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}"
         ) from None
     return scorer
+
+
+@contextmanager
+def _without_scikit_learn() -> Iterator[None]:
+    """A model that needs it has imported it on loading. LightGBM would for nothing, and that
+    takes nearly half of a lot's scoring."""
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules["sklearn"] is None:
+            del sys.modules["sklearn"]
 
 
 def score_file(
@@ -50,7 +65,9 @@ def score_file(
         if path.resolve() in map(Path.resolve, inputs):
             raise InputError(f"{path} is one of the input files. Choose another name for it.")
         inputs.append(path)
-    scored = scorer.predict(table, traces or None, log=log)
+    dedicate_process()  # Quiets TensorFlow, for a network that has no ONNX graph.
+    with _without_scikit_learn():
+        scored = scorer.predict(table, traces or None, log=log)
     write_table(scored, output)
     for path in outputs[1:]:
         write_table(scored if scored.empty else scorer.maps(scored), path)
