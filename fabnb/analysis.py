@@ -24,7 +24,7 @@ from fabnb.study.audit import Audit
 from fabnb.study.encoding import Encoding
 from fabnb.study.history import with_history
 from fabnb.study.selection import rank_and_select
-from fabnb.study.splits import Fold, sources_of, split
+from fabnb.study.splits import LEAST_LOTS, Fold, judged, sources_of, split
 from fabnb.study.study import Study
 
 
@@ -51,12 +51,14 @@ class Analysis:
         return sources_of(self.study, self.settings.domains.sources)
 
     def target_domains(self) -> list[str]:
-        """The domains that models are judged on; none, and so all, until a target has results."""
+        """The domains that models are judged on; none, and so all, until targets have enough results."""
         study, (*forward, test) = self.study, self.study.folds()
         own = study.units["domain"].isin(self.settings.domains.sources)
         validated = np.any([fold.held for fold in forward], axis=0) & test.fit
         ready = all(study.targets[own & rows].count().all() for rows in (validated, test.held))
-        return list(self.settings.domains.sources) * ready
+        tested = (test.held | validated & bool(judged(study))) & study.targets.notna().any(axis=1)
+        enough = study.units["lot"][own & tested].nunique() >= LEAST_LOTS
+        return list(self.settings.domains.sources) * (ready and enough)
 
     def screen(self, study: Study, audit: Audit, log: LogPath = None) -> tuple[Study, Intake]:
         study, intake = screen(study, self.settings.data, audit, log)

@@ -84,6 +84,15 @@ def test_a_tool_that_starts_late_learns_from_the_most_similar_one():
     assert errors["prior"] < 0.5 * min(errors["linear"], errors["trees"])
 
 
+@pytest.mark.parametrize("results", [12, 25, 30])
+def test_more_results_of_a_new_tool_never_cost_the_verdict(results):
+    analysis = with_a_new_tool(results)
+    fitted = {n: analysis.fit_forward(analysis.baselines()[n]) for n in ("constant", "linear")}
+    rows = pd.concat(map(analysis.predict_forward, fitted, fitted.values()), ignore_index=True)
+    choice = analysis.choose_champion(rows, {name: each[-1] for name, each in fitted.items()})
+    assert not analysis.run_trial(choice).verdicts["Depth"].too_few
+
+
 def test_a_tool_without_results_starts_from_its_source_and_learns_its_level():
     analysis = with_a_new_tool(results=0)
     assert analysis.target_domains() == []

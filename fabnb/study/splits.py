@@ -48,7 +48,7 @@ def split(study: Study, options: Split, seed: int, targets: Collection[str] = ()
     start, train_share = _lot_starts(units, seed), 1 - options.validation_share
     own = measured & units["domain"].isin(targets)
     usual = _quantile(start[measured], train_share * (1 - options.test_share))
-    if (start[own] < usual).sum() < LEAST_TO_FIT and start[own].nunique() >= LEAST_LOTS:
+    if late := (start[own] < usual).sum() < LEAST_TO_FIT and start[own].nunique() >= LEAST_LOTS:
         measured = own  # A new tool starts late, so the calendar follows its own results.
 
     if options.leave_one_lot_out:
@@ -78,7 +78,14 @@ def split(study: Study, options: Split, seed: int, targets: Collection[str] = ()
     few_lots &= timed or len(starts) < MOST_LEFT_OUT
     if (options.leave_one_lot_out or few_lots) and not (given or study.targets.empty):
         method = LEAVE_OUT if options.leave_one_lot_out else ROLL if timed else IN_TURN
-        folds = _fold_of_each_lot(start, starts, method != ROLL)
+        if method != ROLL and len(starts) >= MOST_LEFT_OUT:
+            raise InputError(
+                f"Leaving one lot out is for studies of at most {MOST_LEFT_OUT} lots, and this has "
+                f"{len(starts) + 1}. Name a `lot` column, or use the usual split."
+            )
+        if method == ROLL:  # Two lots are needed to learn from, unless other domains came first.
+            starts = starts[0 if late else min(2, len(starts) - 1) :][-MOST_ROLLS:]
+        folds = np.searchsorted(starts, start, side="right")
         return replace(study, units=units.assign(fold=np.where(test, 0, folds), judged=method))
 
     validation = units["split"] == "validation"
@@ -91,16 +98,6 @@ def split(study: Study, options: Split, seed: int, targets: Collection[str] = ()
     ):
         units.loc[from_share(share), "fold"] = fold
     return replace(study, units=units)
-
-
-def _fold_of_each_lot(start: pd.Series, starts: np.ndarray, ignores_time: bool) -> np.ndarray:
-    if ignores_time and len(starts) >= MOST_LEFT_OUT:
-        raise InputError(
-            f"Leaving one lot out is for studies of at most {MOST_LEFT_OUT} lots, and this has "
-            f"{len(starts) + 1}. Name a `lot` column, or use the usual split."
-        )
-    later = starts if ignores_time else starts[min(2, len(starts) - 1) :][-MOST_ROLLS:]
-    return np.searchsorted(later, start, side="right")
 
 
 def judged(study: Study) -> str:
