@@ -123,6 +123,16 @@ def test_retraining_on_a_lasting_shift_ends_its_alarm(log, level, state):
     assert retrained.status(log=log).summary["state"] == state
 
 
+def test_retraining_on_a_lasting_rise_in_failures_ends_its_alarm(log):
+    def worse(frame, first):
+        unlucky = (np.random.default_rng(first).random(len(frame)) < 0.3) & (frame.index >= first)
+        return frame.assign(Result=frame["Result"].mask(unlucky, "Fail"))
+
+    retrained = built(worse(OLD, 460), RESULT, PLAN, models=["linear"])[0].refit()[0]
+    retrained.predict(worse(NEW, 0).drop(columns="Thick"), log=log)
+    assert not any("more units" in alarm for alarm in retrained.status(log=log).summary["alarms"])
+
+
 def test_a_shift_that_the_model_foresees_is_told_without_an_alarm(model, log):
     warmer = NEW[NEW["Temp"] > 404]
     model.predict(warmer.drop(columns="Result"), log=log)

@@ -8,7 +8,7 @@ from fabnb.decisions.policy import Rule
 
 LIMIT = 9.0
 SHIFT, WIDER = 1.5, 2.0  # In standard deviations of the promised errors.
-ODDS = {"more": 3, "fewer": 1 / 5}  # Of failing. Too much caution is the lesser fault.
+MORE_ODDS, FEWER_ODDS = 3, 1 / 5  # Of failing. Too much caution is the lesser fault.
 LARGEST = 3.0  # Standard deviations that one result may count for, so that a typo cannot signal.
 LAGS = 8
 
@@ -26,17 +26,17 @@ def promise(rows: pd.DataFrame) -> dict[str, float]:
 
 def evidence(rows: pd.DataFrame, rule: Rule, promised: dict[str, float]) -> pd.DataFrame:
     """A column for each chart. Levels are judged before recalibration, which would hide a shift."""
-    actual = rows["actual"]
+    actual, raw, bias = rows["actual"], rows["raw"], rows["known_bias"]
+    highest, lowest = raw + bias.clip(lower=0), raw + bias.clip(upper=0)
     if rule.uncertainty is None:
         risk = rows["predicted"].clip(0.01, 0.99)
         found = {
-            f"{way} units fail than predicted": actual * np.log(ratio)
-            - np.log1p((ratio - 1) * rows["raw"])
-            for way, ratio in ODDS.items()
+            "more units fail than predicted": _tilted(actual, highest, MORE_ODDS),
+            "fewer units fail than predicted": _tilted(actual, lowest, FEWER_ODDS),
+            "risks no longer tell which units fail": odds(
+                actual == 1, risk, risk.expanding().mean()
+            ),
         }
-        found["risks no longer tell which units fail"] = odds(
-            actual == 1, risk, risk.expanding().mean()
-        )
         return pd.DataFrame(found, rows.index)
     # An older model has no promise, but it has its validation errors.
     spread = promised.get("spread") or np.sqrt(np.mean(rule.uncertainty.errors**2))
@@ -45,9 +45,7 @@ def evidence(rows: pd.DataFrame, rule: Rule, promised: dict[str, float]) -> pd.D
     def errors_from(centre: pd.Series) -> pd.Series:
         return ((actual - centre) / rows["scale"] / spread).clip(-LARGEST, LARGEST)
 
-    error = errors_from(rows["predicted"])
-    above = errors_from(rows["raw"] + rows["known_bias"].clip(lower=0))
-    below = -errors_from(rows["raw"] + rows["known_bias"].clip(upper=0))
+    error, above, below = errors_from(rows["predicted"]), errors_from(highest), -errors_from(lowest)
     misses = odds(~actual.between(rows["low"], rows["high"]), 1 - coverage**1.5, 1 - coverage / 3)
     found = {
         "results run above the predictions": SHIFT * (above - SHIFT / 2),
@@ -60,6 +58,11 @@ def evidence(rows: pd.DataFrame, rule: Rule, promised: dict[str, float]) -> pd.D
     # However alike the errors are, ten misses in a row of a 90% interval must signal.
     runs = {"a run of results is outside the intervals": misses / min(dependence, 1.7)}
     return (pd.DataFrame(found, rows.index) / dependence).assign(**runs)
+
+
+def _tilted(failed: pd.Series, risk: pd.Series, ratio: float) -> pd.Series:
+    """The evidence that the odds of failing are `ratio` times those of `risk`."""
+    return failed * np.log(ratio) - np.log1p((ratio - 1) * risk.clip(0, 1))
 
 
 def odds(happened: pd.Series, usual: pd.Series | float, feared: pd.Series | float) -> np.ndarray:

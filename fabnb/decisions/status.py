@@ -21,6 +21,7 @@ from fabnb.study.study import Study
 MOST_UNITS = 20_000
 LEAST_RESULTS = 15
 LATELY = 30  # A signal stands for this many results, and at least until the next batch's are in.
+LATELY_PASS_FAIL = 100  # A rate of failures takes more results to show.
 NEWEST_UNITS = 200  # Those whose trust and sensors are looked at.
 ROWS = """
 SELECT d.unit, domain, chamber, time, scored_at, action, basis, p.*, actual, arrival
@@ -95,7 +96,8 @@ def _beside_training(rows: pd.DataFrame, policy: Policy, target: str) -> pd.Data
     # A typo would swamp the figures. It stays in the charts, since a run of them is a fault.
     typo = gross(rows, rows["actual"].to_numpy(), policy.intake.ranges.get(target, {}))
     # A model that was retrained soon after a shift still has some of it as a bias, which is known.
-    newest = trained.groupby(streams(trained)).tail(LATELY)
+    window = LATELY_PASS_FAIL if policy.layout.targets[target].binary else LATELY
+    newest = trained.groupby(streams(trained)).tail(window)
     errors = (newest["actual"] - newest["raw"]).groupby(streams(newest))
     bias = errors.mean()[errors.mean().abs() > 3 * errors.sem()]
     return rows.assign(
