@@ -51,7 +51,7 @@ class Analysis:
         return sources_of(self.study, self.settings.domains.sources)
 
     def target_domains(self) -> list[str]:
-        """The domains that models are judged on; none, and so all, until targets have enough results."""
+        """The domains that models are judged on. With too few results in them, none: so all."""
         study, (*forward, test) = self.study, self.study.folds()
         own = study.units["domain"].isin(self.settings.domains.sources)
         validated = np.any([fold.held for fold in forward], axis=0) & test.fit
