@@ -32,7 +32,7 @@ def named(model):
 
 
 def source_of(model, inputs, steps):
-    return ConFormerModel.model_construct(weights=named(model), inputs=inputs, steps=steps)
+    return ConFormerModel.model_construct(inputs=inputs, steps=steps), named(model)
 
 
 def softmax(scores):
@@ -59,7 +59,7 @@ def test_masked_tokens_change_neither_outputs_nor_statistics(architecture, rng):
 def test_padding_with_further_steps_changes_nothing(tokens, rng):
     short = build(small("conformer", tokens=3, features=5))
     steps = [str(step) for step in range(tokens)]
-    weights = inherit(source_of(short, "abcde", steps[:3]), "abcde", steps)
+    weights = inherit(*source_of(short, "abcde", steps[:3]), "abcde", steps)
     long = build(small("conformer", tokens=tokens, features=5), weights)
     values, mask = normal(rng, 7, tokens, 5), np.tile(np.arange(tokens) < 3, (7, 1))
     expected = short((values[:, :3], mask[:, :3]), training=True)
@@ -163,7 +163,7 @@ def test_inherited_weights_follow_names_and_the_adapter_starts_as_identity(rng):
     source = build(small("conformer", tokens=2, features=3))
     spec = small("conformer", tokens=2, features=4, adapter=True)
     steps = ["etch", "rinse"]
-    start = inherit(source_of(source, ["a", "b", "c"], steps), ["c", "new", "a", "b"], steps)
+    start = inherit(*source_of(source, ["a", "b", "c"], steps), ["c", "new", "a", "b"], steps)
     target = build(spec, named(build(spec)) | start)
     values, mask = normal(rng, 5, 2, 4), np.ones((5, 2))
     expected = source((values[..., [2, 3, 0]], mask))
