@@ -133,3 +133,7 @@ def test_adaptive_regression_follows_a_slope_that_turns(pass_fail):
         rows = analysis.predict_forward(name, analysis.fit_forward(analysis.baselines()[name]))
         errors[name] = rows.query("split == 'test'").eval("(actual - predicted) ** 2").mean()
     assert errors["adaptive"] < 0.75 * errors["linear"]
+
+
+def test_a_sensor_that_acts_only_through_earlier_units_gets_the_strict_checks(model):
+    assert "Gas" in model.trust.relied_on

@@ -3,7 +3,6 @@
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 
 from fabnb.models.base import Model, logit
@@ -44,8 +43,7 @@ class Reasons(Stored):
         """The sensors that carry at least 3% of what moves a prediction."""
         gains = [booster(text).feature_importance("gain") for text in self.boosters.values()]
         shares = np.max([gain / max(gain.sum(), 1e-12) for gain in gains], axis=0)
-        sensors = study.columns["sensor"].to_numpy()[self.encoding.sensors]
-        by_sensor = pd.Series(shares[: len(sensors)]).groupby(sensors).sum()
+        by_sensor = self.encoding.credited(study, shares).groupby(study.columns["sensor"]).sum()
         return by_sensor.index[by_sensor >= 0.03].tolist()
 
     def contributions(self, study: Study, target: str) -> np.ndarray:

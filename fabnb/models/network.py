@@ -42,8 +42,8 @@ class NetworkModel(EncodedModel):
         """Values `[unit, token, feature]` and their mask."""
 
     @abstractmethod
-    def slots(self, study: Study) -> tuple[np.ndarray, ...]:
-        """The token, or token and feature, where each of the encoding's sensor columns sits."""
+    def by_column(self, study: Study, amounts: np.ndarray) -> np.ndarray:
+        """From `[token, feature]` to the encoding's columns."""
 
     @property
     def spec(self) -> Spec:
@@ -107,9 +107,9 @@ class NetworkModel(EncodedModel):
         from fabnb.networks.inference import attribution
 
         moves = attribution(self.spec, self.weights, *self.tokens(study))
-        size, slots = moves.std(axis=0).sum(axis=-1), self.slots(study)
-        share = (size if len(slots) > 1 else size.sum(axis=1))[slots] / max(size.sum(), 1e-12)
-        return study.columns.iloc[self.encoding.sensors].assign(share=share)
+        size = moves.std(axis=0).sum(axis=-1)
+        share = self.encoding.credited(study, self.by_column(study, size)) / max(size.sum(), 1e-12)
+        return study.columns.loc[share.index].assign(share=share)
 
 
 def _shift(logits: np.ndarray, fails: np.ndarray) -> float:
@@ -192,8 +192,8 @@ class HNSparseTransformerModel(NetworkModel):
         mask[:, : len(self.encoding.names)] = 1
         return values, mask
 
-    def slots(self, study: Study) -> tuple[np.ndarray, ...]:
-        return (np.arange(len(self.encoding.sensors)),)
+    def by_column(self, study: Study, amounts: np.ndarray) -> np.ndarray:
+        return amounts.sum(axis=1)[: len(self.encoding.names)]
 
 
 class ConFormerModel(NetworkModel):
@@ -259,5 +259,10 @@ class ConFormerModel(NetworkModel):
         mask[~mask.any(axis=1), 0] = True
         return values, mask.astype(np.float32)
 
+    def by_column(self, study: Study, amounts: np.ndarray) -> np.ndarray:
+        shared = amounts.sum(axis=0)[len(study.layout.features) :]
+        return np.append(amounts[self.slots(study)], shared)[: len(self.encoding.names)]
+
     def slots(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        """The token and feature where each of the encoding's sensor columns sits."""
         return np.divmod(np.array(self.encoding.sensors, int), len(study.layout.features))

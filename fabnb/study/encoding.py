@@ -1,8 +1,10 @@
 """Turn a study into the numbers that a model reads and the numbers that it learns."""
 
+import re
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from fabnb.study.history import EARLIER, history_name, history_names
 from fabnb.study.stored import Array, Stored
@@ -12,6 +14,7 @@ MOST_CATEGORIES = 40
 LEAST_PER_CATEGORY = 3
 SAMPLE_ROWS = 20_000  # Enough to place a quantile.
 TAIL = 0.005
+FROM_A_SENSOR = rf"^{EARLIER}(.+)(?: above their median|, \d+ to \d+ back)$"
 
 
 class Encoding(Stored):
@@ -85,6 +88,13 @@ class Encoding(Stored):
         """A power of two near each spread, to divide by without rounding. scikit-learn's trees
         cannot tell apart values within 1e-7, as a pressure in torr or a leakage current may be."""
         return np.exp2(np.log2(self.ranges[4]).round()).astype(np.float32)
+
+    def credited(self, study: Study, amounts: np.ndarray) -> pd.Series:
+        """From an amount for each of `names` to one for each column of `Study.table`. An input
+        from earlier units counts for the sensor that it is made of."""
+        places = {name: place for place, name in study.columns["name"].items()}
+        made_of = [re.sub(FROM_A_SENSOR, r"\1", name) for name in self.names]
+        return pd.Series(amounts).groupby(pd.Series(made_of).map(places)).sum().rename(int)
 
     def min_max(self, study: Study) -> np.ndarray:
         low, _, high = self.ranges[:3].astype(np.float32)
