@@ -137,3 +137,16 @@ def test_adaptive_regression_follows_a_slope_that_turns(pass_fail):
 
 def test_a_sensor_that_acts_only_through_earlier_units_gets_the_strict_checks(model):
     assert "Gas" in model.trust.relied_on
+
+
+def test_a_head_picks_no_columns_by_a_few_failures():
+    rng = np.random.default_rng(0)
+    noise = pd.DataFrame(rng.normal(size=(300, 150))).add_prefix("Noise ")
+    table = pd.concat([wafers(300), noise], axis=1).assign(Depth=rng.random(300) < 0.06)
+    roles = ROLES | {"targets": {"Depth": {"fail": True}}}
+    analysis = fabnb.analyse(table, **roles, delay_hours=1, split={"folds": 1})
+    errors = {}
+    for name in ("adaptive", "linear"):
+        rows = analysis.predict_forward(name, analysis.fit_forward(analysis.baselines()[name]))
+        errors[name] = rows.query("held_out").eval("(actual - predicted) ** 2").mean()
+    assert errors["adaptive"] < 1.05 * errors["linear"]

@@ -14,6 +14,9 @@ PRIORS = (3e-4, 3e-3, 3e-2, 0.3)  # Of each weight at the start.
 LEVEL_STEPS = (0.0, 1e-3, 3e-2)  # Of a level's move from one result to the next.
 WEIGHT_STEPS = (0.0, 3e-3)  # Likewise for any other weight, as a share of its prior.
 KEPT = 3  # The best combinations, whose weights are averaged.
+# Fewer would favour some combination by luck, the more so as they also picked the columns. The
+# stillest is then taken, which learns little but the level.
+LEAST_FAILURES = 30
 
 
 class Head(Stored):
@@ -42,6 +45,8 @@ class Head(Stored):
         is_level = np.arange(features.shape[1]) < levels
         moves = product(LEVEL_STEPS, WEIGHT_STEPS) if drifts else [(0, 0)]
         settings = np.array([(prior, *move) for move in moves for prior in PRIORS])
+        if binary and labels.sum() < LEAST_FAILURES:
+            settings = settings[:1]
         prior, level, weight = settings.T[:, :, None]
         steps = np.where(is_level, level, weight * prior)
         covariance = np.where(is_level, 0.03, prior)[:, None] * np.eye(len(is_level))
