@@ -52,6 +52,8 @@ class Analysis:
 
     def target_domains(self) -> list[str]:
         """The domains that models are judged on. With too few results in them, none: so all."""
+        if not self.settings.domains.sources:
+            return []
         study, (*forward, test) = self.study, self.study.folds()
         own = study.units["domain"].isin(self.settings.domains.sources)
         validated = np.any([fold.held for fold in forward], axis=0) & test.fit

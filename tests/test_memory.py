@@ -34,6 +34,14 @@ def trial_of(analysis, *names):
     return analysis.run_trial(choice)
 
 
+def regressions_errors(analysis, which):
+    errors = {}
+    for name in ("adaptive", "linear"):
+        rows = analysis.predict_forward(name, analysis.fit_forward(analysis.baselines()[name]))
+        errors[name] = rows.query(which).eval("(actual - predicted) ** 2").mean()
+    return errors
+
+
 @pytest.fixture(scope="module")
 def analysis():
     return analysed(wafers(), plan={"batch_hours": 100})
@@ -128,10 +136,7 @@ def test_adaptive_regression_follows_a_slope_that_turns(pass_fail):
     table["Depth"] = np.where(depth > 0.5, "Fail", "Pass") if pass_fail else depth
     roles = ROLES | {"targets": {"Depth": {"fail": "Fail"} if pass_fail else {}}}
     analysis = fabnb.analyse(table, **roles, delay_hours=1, split={"folds": 1})
-    errors = {}
-    for name in ("adaptive", "linear"):
-        rows = analysis.predict_forward(name, analysis.fit_forward(analysis.baselines()[name]))
-        errors[name] = rows.query("split == 'test'").eval("(actual - predicted) ** 2").mean()
+    errors = regressions_errors(analysis, "split == 'test'")
     assert errors["adaptive"] < 0.75 * errors["linear"]
 
 
@@ -145,8 +150,5 @@ def test_a_head_picks_no_columns_by_a_few_failures():
     table = pd.concat([wafers(300), noise], axis=1).assign(Depth=rng.random(300) < 0.06)
     roles = ROLES | {"targets": {"Depth": {"fail": True}}}
     analysis = fabnb.analyse(table, **roles, delay_hours=1, split={"folds": 1})
-    errors = {}
-    for name in ("adaptive", "linear"):
-        rows = analysis.predict_forward(name, analysis.fit_forward(analysis.baselines()[name]))
-        errors[name] = rows.query("held_out").eval("(actual - predicted) ** 2").mean()
+    errors = regressions_errors(analysis, "held_out")
     assert errors["adaptive"] < 1.05 * errors["linear"]

@@ -16,6 +16,7 @@ import pandas as pd
 from fabnb._io.values import key
 from fabnb.config.params import project_root
 from fabnb.errors import InputError
+from fabnb.study.splits import STAND_IN_LOTS
 from fabnb.study.study import Columns, Layout, Study
 
 FORMAT = 1
@@ -213,7 +214,7 @@ class Log:
 
         An audit stands for the skipped units around it, except those measured all the same.
         """
-        dealt = [lot.startswith(("block ", "unit ")) for lot in units["lot"]]  # Stand-in lots.
+        dealt = [lot.startswith(STAND_IN_LOTS) for lot in units["lot"]]
         found = self.find(
             units | {"lot": np.where(dealt, "", units["lot"])}, np.isnan(units["time"])
         )

@@ -16,7 +16,7 @@ WEIGHT_STEPS = (0.0, 3e-3)  # Likewise for any other weight, as a share of its p
 KEPT = 3  # The best combinations, whose weights are averaged.
 # Fewer would favour some combination by luck, the more so as they also picked the columns. The
 # stillest is then taken, which learns little but the level.
-LEAST_FAILURES = 30
+FAILURES_TO_CHOOSE_BY = 30
 
 
 class Head(Stored):
@@ -45,7 +45,7 @@ class Head(Stored):
         is_level = np.arange(features.shape[1]) < levels
         moves = product(LEVEL_STEPS, WEIGHT_STEPS) if drifts else [(0, 0)]
         settings = np.array([(prior, *move) for move in moves for prior in PRIORS])
-        if binary and labels.sum() < LEAST_FAILURES:
+        if binary and labels.sum() < FAILURES_TO_CHOOSE_BY:
             settings = settings[:1]
         prior, level, weight = settings.T[:, :, None]
         steps = np.where(is_level, level, weight * prior)

@@ -81,11 +81,11 @@ class NetworkModel(EncodedModel):
         """Balanced training leaves a logit's level to chance. Setting it to the failure rate
         keeps folds, refits and domains on one scale, so thresholds carry between them."""
         self.graph, self.shifts = export(self.spec), [0.0] * len(self.outcomes)
-        sample = study.measured().sample(SAMPLE_ROWS)
-        each = zip(
-            self.spec.binary, self._forward(sample)[0].T, sample.targets.to_numpy().T, strict=True
-        )
-        self.shifts = [_shift(logits, fails) if binary else 0.0 for binary, logits, fails in each]
+        if any(self.spec.binary):
+            sample = study.measured().sample(SAMPLE_ROWS)
+            outputs, labels = self._forward(sample)[0].T, sample.targets.to_numpy().T
+            each = zip(self.spec.binary, outputs, labels, strict=True)
+            self.shifts = [_shift(own, fails) if binary else 0.0 for binary, own, fails in each]
         if self.options.kalman_head:
             self.follower = Follower.fit(study, self.outcomes, self._forward)
 
