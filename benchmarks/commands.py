@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,7 @@ from ruamel.yaml import YAML
 
 ROLES = "--target Result --fail Fail --id Wafer --time Time --lot Lot --only"
 LOT, TRACED_UNITS, SAMPLES, SENSORS = 40, 400, 300, 19
-Figures = Iterator[tuple[str, float, float]]  # The job, its seconds and its gigabytes.
+Figures = Iterable[tuple[str, float, float]]  # The job, its seconds and its gigabytes.
 
 
 def export(path: Path, units: int, columns: int, seed: int) -> None:
@@ -152,6 +152,15 @@ def shown(seconds: float, gigabytes: float) -> str:
     return time if np.isnan(gigabytes) else f"{time}, {gigabytes:.1f} GB"
 
 
+def print_table(own: Figures, release: Figures = ()) -> None:
+    now, then = ({job: figure for job, *figure in column} for column in (own, release))
+    print("| Job | fabnb | 0.1.0 | Ratio |\n|---|---|---|---|")
+    for job in now | then:
+        cells = [shown(*column[job]) if job in column else "" for column in (now, then)]
+        ratio = f"{then[job][0] / now[job][0]:.1f}x" if all(cells) else ""
+        print(f"| {job} | {' | '.join(cells)} | {ratio} |")
+
+
 def main() -> None:
     if sys.argv[1:2] == ["calls"]:
         return calls(*sys.argv[2:])
@@ -164,14 +173,8 @@ def main() -> None:
     for package in filter(None, [Path(__file__).parents[1], size.release]):
         with tempfile.TemporaryDirectory() as folder:
             project = Project(Path(folder), package.resolve())
-            figures = [*on_a_table(project, size, bool(columns)), *on_traces(project)]
-        columns.append({job: figure for job, *figure in figures})
-    now, then = columns[0], columns[1] if size.release else {}
-    print("| Job | fabnb | 0.1.0 | Ratio |\n|---|---|---|---|")
-    for job in now | then:
-        cells = [shown(*column[job]) if job in column else "" for column in (now, then)]
-        ratio = f"{then[job][0] / now[job][0]:.1f}x" if all(cells) else ""
-        print(f"| {job} | {' | '.join(cells)} | {ratio} |")
+            columns.append([*on_a_table(project, size, bool(columns)), *on_traces(project)])
+    print_table(*columns)
 
 
 if __name__ == "__main__":
