@@ -60,7 +60,7 @@ def cross_validate(network: str, stock: bool, epochs: int) -> dict[str, float]:
     if stock:
         import stock_keras
     else:
-        from fabnb.networks.inference import predict
+        from fabnb.networks.inference import with_hidden
         from fabnb.networks.training import train
 
     spec, schedule = SPECS[network], Schedule(1e-3, BATCH_SIZE[network], epochs, epochs)
@@ -80,7 +80,7 @@ def cross_validate(network: str, stock: bool, epochs: int) -> dict[str, float]:
     def scores(model: Any, count: int) -> np.ndarray:
         if stock:
             return model.predict(test.values[:count], batch_size=500, verbose=0)
-        return predict(spec, model, test.values[:count], test.mask[:count])
+        return with_hidden(spec, model, test.values[:count], test.mask[:count])[:, :1]
 
     aucs = [roc_auc_score(test.targets, scores(model, len(test.values))) for model in models]
     row = median_milliseconds(lambda: scores(models[0], 1))

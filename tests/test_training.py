@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from fabnb.models.transfer import frozen_for
 from fabnb.networks import backend, exported
 from fabnb.networks.catalog import NETWORKS, Spec, build
-from fabnb.networks.inference import attribution, predict, with_hidden
+from fabnb.networks.inference import attribution, with_hidden
 from fabnb.networks.jobs import Examples, Job, Schedule
 from fabnb.networks.loss import label_shares, losses
 from fabnb.networks.program import program_for
@@ -44,6 +44,10 @@ def planted(count, seed=0):
 
 TRAIN, STOP = planted(300), planted(80, 1)
 JOB = Job(TRAIN, STOP, seed=0)
+
+
+def predict(spec, *arguments):
+    return with_hidden(spec, *arguments)[:, : spec.targets]
 
 
 def fitted(spec, job=JOB, schedule=SCHEDULE):

@@ -31,8 +31,8 @@ def scores(
     if len(weights) > 1 and weights.size > CELLS_AT_ONCE:
         halves = [scores(rows, binary, half, budget) for half in np.array_split(weights, 2)]
         return pd.concat(halves, ignore_index=True)
-    weights = weights * rows["weight"].to_numpy(np.float32) if "weight" in rows else weights
-    total = weights.sum(axis=1, dtype=float)
+    weights = weights * np.asarray(rows.get("weight", 1), float)
+    total = weights.sum(axis=1)
     if not binary:
         error = predicted - actual
         rmse, mae = np.sqrt(weights @ error**2 / total), weights @ np.abs(error) / total
@@ -41,11 +41,7 @@ def scores(
         explained = 1 - rmse**2 / np.where(variance > 1e-12 * rmse**2, variance, np.nan)
         return pd.DataFrame({"rmse": rmse, "mae": mae, "r2": explained})
 
-    order = np.argsort(-predicted, kind="stable")
-    ties = np.flatnonzero(np.diff(predicted[order], prepend=np.inf))
-    ordered = weights[:, order]
-    size = np.add.reduceat(ordered, ties, axis=1, dtype=float)
-    fails = np.add.reduceat(ordered * actual[order], ties, axis=1)
+    size, fails = _ranked_counts(actual, predicted, weights)
     flagged, caught = size.cumsum(axis=1), fails.cumsum(axis=1)
     failures = np.where((caught[:, -1] > 0) & (caught[:, -1] < total), caught[:, -1], np.nan)
     # Tied units share the alarms that are left, as they would if picked at random.
@@ -60,6 +56,21 @@ def scores(
             "rmse": np.sqrt(weights @ (predicted - actual) ** 2 / total),
         }
     )
+
+
+def _ranked_counts(
+    actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`[draw, rank]`: units and failures, the riskiest first. Ties share a rank, and so do the
+    passes between two failures, since their order changes no score."""
+    from scipy.sparse import csr_array
+
+    tie = np.unique(-predicted, return_inverse=True)[1]
+    failing = np.bincount(tie, actual) > 0
+    rank = np.append(0, np.cumsum(failing[1:] | failing[:-1]))[tie]
+    places = rank, np.arange(len(rank))
+    size, fails = (csr_array((count, places)) @ weights.T for count in (actual**0, actual))
+    return size.T, fails.T
 
 
 def interval(draws: pd.Series) -> pd.Series:

@@ -14,10 +14,13 @@ NEWEST = "SELECT measured FROM sites WHERE key = ?1 ORDER BY rowid DESC"
 
 
 def keep_sites(batch: Study, units: Columns, log: Log) -> None:
+    if (sites := batch.sites).empty:
+        return
     keys = dict(zip(batch.units["unit"], units["key"], strict=True))
-    for unit, own in batch.sites.groupby("unit"):
+    records = sites.astype(object).to_dict("records")
+    for unit, rows in sites.groupby("unit").indices.items():
         query = f"INSERT INTO sites SELECT ?1, ?2, ?3 WHERE ?3 IS NOT ({NEWEST} LIMIT 1)"
-        log.run(query, keys[unit], now(), json.dumps(own.to_dict("records")))
+        log.run(query, keys[unit], now(), json.dumps([records[row] for row in rows]))
 
 
 def with_earlier_sites(batch: Study, units: Columns, log: Log) -> tuple[Study, np.ndarray]:

@@ -27,7 +27,7 @@ def predict_forward(
     """One row per measured unit and target, for one model per fold.
 
     `held_out` rows come from the fold's model, which never saw them; the remaining train rows
-    come from the last model, which did. `domains` limits the rows to those domains.
+    come from the model of the `test` fold, which did. `domains` limits the rows to those domains.
     """
     wanted = study.targets.notna().any(axis=1).to_numpy()
     if domains:
@@ -35,7 +35,7 @@ def predict_forward(
     held_out = np.any([fold.held for fold in folds], axis=0)
     predicted = np.full(study.targets.shape, np.nan)
     for model, fold in zip(fitted, folds, strict=True):
-        rows = wanted & ((fold.held | ~held_out) if fold is folds[-1] else fold.held)
+        rows = wanted & ((fold.held | ~held_out) if fold.name == "test" else fold.held)
         if rows.any():
             predicted[rows] = model.predict(study.take(rows), study)
 

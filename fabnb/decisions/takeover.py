@@ -13,8 +13,8 @@ from fabnb.decisions.scorer import Scorer
 from fabnb.decisions.verdict import LEAST_LOTS
 from fabnb.decisions.versions import TESTED, Versions
 from fabnb.errors import InputError
-from fabnb.study.history import EARLIER, with_history
-from fabnb.study.study import Study
+from fabnb.study.history import with_history
+from fabnb.study.study import EARLIER, Study
 
 LEAST_LOSS = 0.02  # Of a score. With many units, a loss that nobody would feel is still clear.
 MOST_CHANGED = 0.5  # Beyond this share of known results, the target no longer means the same.

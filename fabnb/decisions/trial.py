@@ -52,10 +52,13 @@ class Trial:
     study: Study
     advice: Advice
 
-    def refit(self) -> tuple[Scorer, bool]:
-        """The model to save, and whether it is the refit: one that fails its check is not kept."""
+    def refit(self, champion: Blend | None = None) -> tuple[Scorer, bool]:
+        """The model to save, and whether it is the refit: one that fails its check is not kept.
+
+        Give the `champion` if it has already been fitted on the whole study.
+        """
         study, tested = self.study, self.model
-        champion = tested.champion.fit(study)
+        champion = champion or tested.champion.fit(study)
         champion.limits = natural_limits(study)
         sound = _no_worse(champion, tested.champion, study, tested.domains)
         rules = {name: rule.model_copy() for name, rule in tested.rules.items()}

@@ -246,4 +246,4 @@ def _statistics(study: Study) -> np.ndarray:
 def _recurs(column: pd.Series) -> bool:
     """False for a column such as a batch number, where a new value is nothing unusual."""
     cut = 3 * len(column) // 4
-    return column[cut:].isin(column[:cut]).mean() > 0.5
+    return column[cut:].isin(column[:cut].unique()).mean() > 0.5

@@ -9,10 +9,10 @@ import pandas as pd
 from fabnb.config.settings import Selection
 from fabnb.models.head import MOST_RESULTS, Head
 from fabnb.study.encoding import MOST_CATEGORIES, Encoding, Outcome
-from fabnb.study.history import EARLIER, arrived_after, history_names, known_at, streams
+from fabnb.study.history import arrived_after, history_names, known_at, streams
 from fabnb.study.selection import follows_time, screen
 from fabnb.study.stored import Array, Stored
-from fabnb.study.study import Study
+from fabnb.study.study import EARLIER, Study
 
 MOST_COLUMNS = 80
 SELECTION = Selection(correlation=0.9, most=32)

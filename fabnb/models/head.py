@@ -13,6 +13,7 @@ MOST_RESULTS = 4000  # The newest, on which a head is fitted.
 PRIORS = (3e-4, 3e-3, 3e-2, 0.3)  # Of each weight at the start.
 LEVEL_STEPS = (0.0, 1e-3, 3e-2)  # Of a level's move from one result to the next.
 WEIGHT_STEPS = (0.0, 3e-3)  # Likewise for any other weight, as a share of its prior.
+BLOCK = 16
 KEPT = 3  # The best combinations, whose weights are averaged.
 # Fewer would favour some combination by luck, the more so as they also picked the columns. The
 # stillest is then taken, which learns little but the level.
@@ -68,15 +69,24 @@ class Head(Stored):
     def _filter(
         self, features: np.ndarray, base: np.ndarray, labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Updating the covariance is most of the work, so it is done once for a block of results.
+        Until then, what each result has taken from it is held in `explained`."""
         path, covariance = [self.weights], self.covariance.copy()
         variances = np.einsum("sdd->sd", covariance)  # A view of the diagonals.
-        for row, start, label in zip(features, base.tolist(), labels.tolist(), strict=True):
-            variances += self.steps
-            along, output = covariance @ row, start + path[-1] @ row
-            # For pass/fail, the logistic curve is replaced by its tangent: the extended filter.
-            output = sigmoid(output) if self.binary else output
-            slope = output * (1 - output) if self.binary else np.ones(len(output))
-            gain = along / (1 + slope * (along @ row))[:, None]
-            path.append(path[-1] + gain * (label - output)[:, None])
-            covariance -= (slope[:, None] * gain)[:, :, None] * along[:, None]
+        for first in range(0, len(labels), BLOCK):
+            rows = features[first : first + BLOCK]
+            walked = np.arange(1, len(rows) + 1)[:, None] * self.steps[:, None]
+            shared, explained = rows @ covariance + walked * rows, np.zeros(walked.shape)
+            for turn, row in enumerate(rows):
+                along = shared[:, turn] - ((explained @ row)[:, None] @ explained)[:, 0]
+                output, slope = base[first + turn] + path[-1] @ row, 1.0
+                if self.binary:  # The extended filter: the logistic curve becomes its tangent.
+                    output = sigmoid(output)
+                    slope = output * (1 - output)
+                variance = 1 + slope * (along @ row)
+                surprise = (labels[first + turn] - output) / variance
+                path.append(path[-1] + along * surprise[:, None])
+                explained[:, turn] = along * np.sqrt(slope / variance)[:, None]
+            covariance -= explained.swapaxes(1, 2) @ explained
+            variances += walked[:, -1]
         return np.array(path), covariance

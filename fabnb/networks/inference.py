@@ -38,11 +38,6 @@ def _packed(spec: Spec, weights: Weights) -> tuple[Tensor, Tensor]:
     return tensor(program.parameters.pack(weights)), tensor(program.statistics.pack(weights))
 
 
-def predict(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """`[n, targets]` logits or standardised measurements."""
-    return with_hidden(spec, weights, values, mask)[:, : spec.targets]
-
-
 def with_hidden(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """The outputs, followed by the last hidden layer."""
     spec.check(values, mask)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fabnb.networks.backend import jit, tensor
+from fabnb.networks.backend import TRACING, jit, tensor
 from fabnb.networks.inference import padded
 from fabnb.networks.jobs import Schedule
 from fabnb.networks.program import Program
@@ -79,7 +79,8 @@ def _over_steps(program: Program, stage: int, literal: bool, alone: bool) -> Cal
         def advance(state: Any, line: Any) -> Any:
             return every_job(state, rules, noise, line[0], gather(table, line[1]))
 
-        return jax.lax.scan(advance, state, (controls, _placed(*rows)))
+        with TRACING:
+            return jax.lax.scan(advance, state, (controls, _placed(*rows)))
 
     return jit(epoch, alone)
 
@@ -90,7 +91,8 @@ def _over_chunks(program: Program, alone: bool) -> Callable[..., Any]:
         def chunk(rows: Any) -> Any:
             return jax.vmap(program.forward)(*weights, *(column[rows] for column in table))
 
-        return jax.lax.map(chunk, _placed(rows, starts))
+        with TRACING:
+            return jax.lax.map(chunk, _placed(rows, starts))
 
     return jit(outputs, alone)
 

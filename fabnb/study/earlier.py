@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fabnb.study.history import EARLIER, streams
+from fabnb.study.history import streams
 from fabnb.study.splits import STAND_IN_LOTS
 from fabnb.study.stored import Array, Stored
-from fabnb.study.study import DEPARTURE, Columns, Study
+from fabnb.study.study import DEPARTURE, EARLIER, Columns, Study
 
 REACH = 32  # No input rests on a unit further back than this.
 # From the nearest to the furthest unit back. The first suits a tool whose state creeps, and the

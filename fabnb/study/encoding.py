@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fabnb.study.history import EARLIER, history_name, history_names
+from fabnb.study.history import history_name, history_names
 from fabnb.study.stored import Array, Stored
-from fabnb.study.study import Study
+from fabnb.study.study import EARLIER, Study
 
 MOST_CATEGORIES = 40
 LEAST_PER_CATEGORY = 3

@@ -11,7 +11,6 @@ SMOOTHING = 0.3  # The usual run-to-run EWMA weight.
 LONG_RUN = 30
 OWN_SIGNALS = ("moving average", "latest", "long average", "hours since", "latest change")
 SIGNALS = (*OWN_SIGNALS, "tool-wide surprise")
-EARLIER = "Earlier units: "  # Begins the names of the inputs that `Earlier` adds to `units`.
 
 
 def history_name(target: str, signal: str) -> str:

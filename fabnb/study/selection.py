@@ -8,6 +8,7 @@ from fabnb.study.encoding import SAMPLE_ROWS, Encoding, Outcome
 from fabnb.study.study import Study
 
 CLOCK = 0.97
+FEW_ROWS = 1000  # Trees this small are grown faster than threads can hand them out.
 PAPER_COLUMNS = 14  # The importance cut was set for this many columns; wider data shares it out.
 
 
@@ -28,7 +29,7 @@ def rank(study: Study, encoding: Encoding, seed: int) -> pd.DataFrame:
             max_features="sqrt",
             min_samples_leaf=5,
             max_samples=min(int(known.sum()), SAMPLE_ROWS // 4),
-            n_jobs=-1,
+            n_jobs=-1 if known.sum() > FEW_ROWS else 1,
             random_state=seed,
         )
         importances.append(forest.fit(inputs[known], labels[known]).feature_importances_)
@@ -64,12 +65,14 @@ def screen(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.
     inputs = (inputs - inputs.mean(axis=0)) / np.where(spread > 0, spread, 1)
     reasons = [""] * len(ranking)
     kept: list[int] = []
-    for column in np.argsort(-ranking["importance"].to_numpy(), kind="stable"):
-        if kept and ranking["follows time"].iat[column]:
+    names = "importance", "follows time", "target correlation"
+    importance, clock, correlation = (ranking[name].to_numpy() for name in names)
+    for column in np.argsort(-importance, kind="stable"):
+        if kept and clock[column]:
             reasons[column] = "only follows time"
-        elif kept and ranking["importance"].iat[column] <= cut:
+        elif kept and importance[column] <= cut:
             reasons[column] = "low importance"
-        elif kept and ranking["target correlation"].iat[column] < options.target_correlation:
+        elif kept and correlation[column] < options.target_correlation:
             reasons[column] = "weak correlation with the target"
         elif len(kept) == options.most:
             reasons[column] = "past the most features allowed"

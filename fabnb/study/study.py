@@ -16,7 +16,8 @@ from fabnb.errors import InputError
 from fabnb.study.maps import SiteMap
 
 UNIT_STEP = "unit"  # The step that holds a table's own columns.
-DEPARTURE = "Earlier units: {} above their median"  # A column of `units` that rests on a reading.
+EARLIER = "Earlier units: "  # Begins the names of the inputs that `Earlier` adds to `units`.
+DEPARTURE = EARLIER + "{} above their median"  # One of those, which rests on the unit's reading.
 MOST_VALUES = 10**9
 Columns = dict[str, np.ndarray]  # A table without a data frame's overhead.
 NO_SITES = pd.DataFrame(columns=["unit", "target", "site", "x", "y", "value"])
@@ -91,7 +92,8 @@ class Study:
     @property
     def sites(self) -> pd.DataFrame:
         """A row for each measured site of each unit and target."""
-        return self._sites[self._sites["unit"].isin(self.units["unit"])]
+        sites = self._sites
+        return sites if sites.empty else sites[sites["unit"].isin(self.units["unit"])]
 
     def with_sites(self, sites: pd.DataFrame) -> Study:
         """A unit that has sites takes their mean, and fails if any of them does."""

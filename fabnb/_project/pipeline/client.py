@@ -1,5 +1,6 @@
 """`fabnb stage`. It imports little, since under DVC on Linux a server does the work."""
 
+import gc
 import os
 import socket
 import sys
@@ -17,6 +18,7 @@ def run_stage(stage: str, study: str) -> None:
         (output := root / "results" / study / stage).mkdir(parents=True, exist_ok=True)
         (output / "skipped.txt").write_text("This stage does not apply to this study.\n")
         return
+    gc.set_threshold(100_000)  # Collecting at Python's usual pace takes a fifth of imports' time.
     if not _served(stage, study):
         from fabnb._project.pipeline.runner import run_notebook
 

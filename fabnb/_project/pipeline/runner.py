@@ -107,7 +107,7 @@ def _kernel(root: Path) -> Iterator[AsyncKernelManager]:
 
 def _be_kernel(connection_file: str, root: Path) -> None:
     os.chdir(root)
-    gc.set_threshold(100_000)  # Collecting at Python's usual pace takes a fifth of imports' time.
+    gc.set_threshold(100_000)  # A spawned kernel inherits no setting.
     runner: Any = multiprocessing.parent_process()
     IPKernelApp.launch_instance(
         ["-f", connection_file, "--HistoryManager.enabled=False"],

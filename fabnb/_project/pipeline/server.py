@@ -45,10 +45,13 @@ class Job:
         files = [file for dep in self.deps for file in (dep, *dep.rglob("*")) if file.is_file()]
         return {file: file.stat().st_mtime_ns for file in files}
 
-    def start(self, early: bool) -> None:
-        if self.stage in TRAINING_STAGES:
+    def preload(self) -> None:
+        if self.due and self.stage in TRAINING_STAGES:
             os.environ["KERAS_BACKEND"] = self.record["settings"]["backend"]
             _preload("keras")
+
+    def start(self, early: bool) -> None:
+        self.preload()
         self.seen = self.inputs()
         self.log.write_text("")
         self.process = PROCESSES.Process(target=self._run, args=(early,))
@@ -108,6 +111,9 @@ def _finish(wanted: Job, jobs: list[Job], client: socket.socket) -> int:
     if wanted.process.exitcode or wanted.seen != wanted.inputs():
         wanted.stop()
         wanted.start(early=False)
+    for job in jobs:
+        if (wanted.stage, wanted.study) == ("prepare", job.study):  # Until it ends, cores idle.
+            job.preload()
     with wanted.log.open(errors="replace", newline="") as log:
         while wanted.process.is_alive():
             if select.select([client], [], [], 0)[0]:

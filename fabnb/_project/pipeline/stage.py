@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 from pydantic import TypeAdapter
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from fabnb._project.pipeline.stages import RESULTS_VARIABLE, STAGES, applies, stage_settings
@@ -21,6 +22,7 @@ from fabnb.decisions.intake import Intake, LogPath
 from fabnb.decisions.log import study_log
 from fabnb.decisions.predictions import ceiling, load_models, save_models
 from fabnb.errors import InputError
+from fabnb.models.base import SMALL
 from fabnb.report.style import setup
 from fabnb.study.audit import Audit
 from fabnb.study.history import with_history
@@ -54,6 +56,8 @@ class Stage(Analysis):
     def study(self) -> Study:  # type: ignore[override]
         # On Windows, a mapped file in an open notebook would stop the pipeline from replacing it.
         study = Study.load(self.input("prepare") / "study", mapped=self._in_pipeline)
+        if self._in_pipeline and study.values.size <= SMALL:
+            threadpool_limits(1, "blas")  # Spare cores do more for the stages beside this one.
         return with_history(study, self.settings.feedback.every)
 
     @cached_property
