@@ -67,7 +67,8 @@ def as_text(column: Column) -> Column:
 def fits(column: Column, pattern: str) -> np.ndarray:
     """Which cells fit. Each distinct one is tried once, which is faster for traces."""
     cells = column.unique()
-    return pc.is_in(column, cells.filter(pc.match_substring_regex(cells, pattern))).to_numpy()
+    fitting = cells.filter(pc.match_substring_regex(cells, pattern))
+    return pc.is_in(column, fitting).to_numpy() if len(fitting) else np.zeros(len(column), bool)
 
 
 def spread(column: Column, most: int) -> Column:

@@ -14,7 +14,7 @@ from pydantic import Field
 from fabnb.config.settings import Conformer, HnTransformer, Selection, Training
 from fabnb.models.base import EncodedModel, sigmoid
 from fabnb.models.following import Follower
-from fabnb.networks.exported import export, forward
+from fabnb.networks.exported import export, forward, is_for
 from fabnb.networks.jobs import Examples, Job, Progress, Schedule
 from fabnb.networks.spec import Spec, Weights
 from fabnb.study.encoding import SAMPLE_ROWS, Encoding
@@ -80,7 +80,8 @@ class NetworkModel(EncodedModel):
     def finish(self, study: Study) -> None:
         """Balanced training leaves a logit's level to chance. Setting it to the failure rate
         keeps folds, refits and domains on one scale, so thresholds carry between them."""
-        self.graph, self.shifts = export(self.spec), [0.0] * len(self.outcomes)
+        self.graph = self.graph if is_for(self.spec, self.graph) else export(self.spec)
+        self.shifts = [0.0] * len(self.outcomes)
         if any(self.spec.binary):
             sample = study.measured().sample(SAMPLE_ROWS)
             outputs, labels = self._forward(sample)[0].T, sample.targets.to_numpy().T

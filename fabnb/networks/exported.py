@@ -51,16 +51,20 @@ def export(spec: Spec) -> str:
     return graph
 
 
+def is_for(spec: Spec, graph: str) -> bool:
+    return bool(graph) and _session(graph)[1]["spec"] == repr(spec)
+
+
 def forward(
     spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray, graph: str
 ) -> np.ndarray:
     """The outputs, then the last hidden layer. Keras runs unless `graph` is this `spec`'s."""
     spec.check(values, mask)
-    session, about = _session(graph) if graph and len(values) else (None, {})
-    if not session or about["spec"] != repr(spec):
+    if not (len(values) and is_for(spec, graph)):
         from fabnb.networks import inference
 
         return inference.with_hidden(spec, weights, values, mask)
+    session, about = _session(graph)
     # What the weights lack are the flags that only training sets.
     packed = [
         np.concatenate([[], *(weights.get(name, 0) for name in names)], None, dtype="float32")

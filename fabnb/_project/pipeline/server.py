@@ -24,6 +24,7 @@ from fabnb.networks import dedicate_process
 
 LIBRARIES = ("fabnb._project.pipeline.stage", "sklearn.ensemble", "lightgbm", "ipykernel.debugger")
 MOST_AT_ONCE = 4
+SIDE_STAGES = ("baselines", "pretrain", "monitor")  # They yield the cores to a longer chain.
 
 
 class Job:
@@ -60,6 +61,7 @@ class Job:
     def _run(self, early: bool) -> None:
         if early:  # Its progress bars wait for its turn.
             os.dup2(os.open(self.log, os.O_WRONLY), 2)
+        os.nice(5 * (self.stage in SIDE_STAGES))
         results = self.ahead if early else Path("results").resolve()
         run_notebook(Path.cwd(), self.stage, self.study, results)
 
