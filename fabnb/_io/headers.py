@@ -93,4 +93,6 @@ def is_second_header(rows: list[list[str]]) -> bool:
 
 
 def _is_number(cell: str) -> bool:
+    if cell.replace(".", "", 1).isdecimal():  # As most are, and the rest is ten times slower.
+        return True
     return bool(re.match(NUMBER, key(cell).replace(",", ".").rstrip("%").lstrip("<>")))

@@ -68,7 +68,7 @@ class Scorer(Policy):
             audit.count(
                 "results", "not fed back: no arrival time, and no log", (results & ~timed).sum()
             )
-        scores.attrs["audit"] = _in_words(audit)
+        scores.attrs["audit"] = audit.briefly()
         return scores
 
     def maps(self, scores: pd.DataFrame) -> pd.DataFrame:
@@ -101,7 +101,7 @@ class Scorer(Policy):
         passes = batch.units["unit"].str.count(PASS_MARK)
         for _, own in passes[resulted & placed].groupby(passes):
             service.record(self, batch.take(own.index), opened, audit)
-        return _in_words(audit)
+        return audit.briefly()
 
     def status(self, *, log: str | Path | None = None) -> Status:
         """How this version has done in `log`, by default the study's."""
@@ -150,11 +150,3 @@ load = Scorer.load
 
 def _listed(source: Source) -> pd.DataFrame | list[str] | None:
     return [str(source)] if isinstance(source, str | Path) else source
-
-
-def _in_words(audit: Audit) -> str:
-    counts: dict[str, list[str]] = {}
-    for source, what, count in audit.rows.to_numpy().tolist():
-        counts.setdefault(source, []).append(f"{count:,} {what}")
-    lines = [f"{source.capitalize()}: {'; '.join(parts)}." for source, parts in counts.items()]
-    return "\n".join([*lines, *audit.notes])

@@ -68,6 +68,13 @@ class Audit:
         counts = self._counts[source].items()
         return sorted(counts, key=lambda item: item[0] if item[0].startswith("dropped") else "")
 
+    def briefly(self) -> str:
+        lines = []
+        for source in self._counts:
+            counts = "; ".join(f"{count:,} {what}" for what, count in self._ordered(source))
+            lines.append(f"{source.capitalize()}: {counts}.")
+        return "\n".join([*lines, *self.notes])
+
     def text(self) -> str:
         lines = []
         for source in self._counts:
