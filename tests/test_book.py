@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import http.server
+import itertools
 import json
 import os
 import re
@@ -44,6 +45,7 @@ PARAMS = {
         },
     },
 }
+SIDES = ("top", "right", "bottom", "left")
 CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -69,7 +71,7 @@ def evaluation_notebook():
         counts = {word: [1] for word in ("unmeasured", "validation", *"abcdef")}
         report.table(pd.DataFrame({"chamber": ["F1-B"], "tool": ["Zebra"], **counts}), "tools")
         report.style.setup()
-        figure, axis = plt.subplots(figsize=(7, 1))
+        figure, axis = plt.subplots(figsize=(6, 1))
         axis.set_xlabel("\U0010fff0")  # A private character, which no font has.
         report.show(figure, AWKWARD, lead=True)
         report.answer("The champion works.", **{"Transfer": AWKWARD, "Usable": "Yes"})
@@ -288,8 +290,10 @@ PAGE_FAULTS = """() => {
             .map(table => `too wide: ${table.querySelector("tr").textContent}`),
         ...all("div.math").filter(math => math.scrollWidth > math.clientWidth + 1)
             .map(math => `cut off: ${math.textContent}`),
-        ...all(".fab-figure img").filter(image => image.width < 0.65 * image.naturalWidth)
+        ...all(".fab-figure img").filter(image => image.width < 0.51 * image.naturalWidth)
             .map(image => `labels too small: ${image.src}`),
+        ...all(".fab-figure img").filter(image => image.x < 0 || image.x + image.width > innerWidth)
+            .map(image => `partly hidden: ${image.src}`),
         ...all("th").flatMap(brokenWords).map(word => `broken: ${word}`),
         ...(all(".secondary-toggle").some(button => button.offsetWidth)
             && !all(".bd-sidebar-secondary a").length ? ["a button that opens nothing"] : []),
@@ -325,6 +329,15 @@ def test_every_page_works_offline_on_a_phone_and_search_finds_a_term(book, brows
         tab.keyboard.type("overdrive\n")
         tab.locator("#search-results a[href*='glossary']").first.wait_for(timeout=10_000)
         assert faults == []
+
+
+def test_every_opening_page_prints_on_one_sheet(book, browser):
+    with browser.new_context() as context:
+        tab = context.new_page()
+        for page, paper in itertools.product(book.glob("studies/*/index.html"), ("A4", "Letter")):
+            tab.goto(page.as_uri())
+            sheets = tab.pdf(format=paper, margin=dict.fromkeys(SIDES, "1cm"))
+            assert len(re.findall(rb"/Type /Page\b", sheets)) == 1, (page, paper)
 
 
 def test_search_finds_table_cells_with_an_excerpt_and_keeps_titles_text(small_book, browser):

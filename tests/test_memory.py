@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
+from studies import notebook_methods
 
 import fabnb
 from fabnb.models.head import Head
@@ -152,3 +153,18 @@ def test_a_head_picks_no_columns_by_a_few_failures():
     analysis = fabnb.analyse(table, **roles, delay_hours=1, split={"folds": 1})
     errors = regressions_errors(analysis, "held_out")
     assert errors["adaptive"] < 1.05 * errors["linear"]
+
+
+@pytest.mark.parametrize("cooling", [0, 1.5])
+def test_idle_time_is_named_as_a_cause_only_where_it_is_one(cooling):
+    table, rng = wafers(1400), np.random.default_rng(1)
+    waits = np.where(rng.random(len(table)) < 0.2, 600, 30)
+    table["Time"] = table["Time"][0] + pd.to_timedelta(waits.cumsum(), "min")
+    idle = table.groupby("Chamber")["Time"].diff() > pd.Timedelta(hours=2)
+    analysis = analysed(table.assign(Depth=table["Depth"] - cooling * idle))
+    model, study = trial_of(analysis, "constant", "linear").model, analysis.study
+    fold, explain = study.folds()[-1], notebook_methods("explain")
+    groups = explain["nominate"](model.reasons, study.take(fold.fit), "Depth")
+    held = study.take(fold.held)
+    causes = explain["rank_causes"](model.champion, groups, held, study, "Depth", rng)
+    assert causes.set_index("feature").loc["idle time before the unit", "claimed"] == bool(cooling)

@@ -21,7 +21,7 @@ def setup() -> None:
         style="whitegrid",
         palette=COLORS,
         rc={
-            "figure.figsize": (7, 3.6),
+            "figure.figsize": (6, 3.4),  # Any wider, and its labels are too small on a phone.
             "figure.constrained_layout.use": True,
             "savefig.dpi": 120,
             "font.family": ["DejaVu Sans", *fallbacks],

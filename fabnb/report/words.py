@@ -1,6 +1,7 @@
 """Names and numbers as a reader sees them."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 
 import pandas as pd
@@ -63,10 +64,12 @@ def number(value: float) -> str:
     return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 1 else 3}f}"
 
 
-def shorten(name: object, most: int = 50) -> str:
-    """Keeps both ends: a long sensor name often differs from its neighbours only at the end."""
+def shorten(name: object, most: int = 50, line: int = 0) -> str:
+    """Keeps both ends: a long sensor name often differs from its neighbours only at the end.
+    With a `line`, the name is also wrapped to that many characters."""
     text = str(name)
-    return text if len(text) <= most else f"{text[: most // 2 - 2]}…{text[-most // 2 - 1 :]}"
+    text = text if len(text) <= most else f"{text[: most // 2 - 2]}…{text[-most // 2 - 1 :]}"
+    return textwrap.fill(text, line) if line else text
 
 
 def listed(names: Sequence[str], most: int) -> str:
