@@ -37,7 +37,7 @@ from fabnb.models.simple import Constant
 from fabnb.models.transfer import Transferred, pretrain
 from fabnb.study.encoding import Encoding
 from fabnb.study.history import with_history
-from fabnb.study.selection import rank, screen, select
+from fabnb.study.selection import drop_reasons, rank, select
 from fabnb.study.splits import folds
 
 rng = np.random.default_rng(0)
@@ -104,7 +104,9 @@ def test_selection_keeps_the_signal_and_says_why_it_drops_the_rest():
     study.values[:, 0, 2] = -study.values[:, 0, 0] + rng.normal(0, 0.3, 600)
     study.values[:, 0, 3] = np.arange(600)
     encoding = Encoding.fit(study)
-    reasons = screen(rank(study, encoding, 0), encoding.filled(study), Selection(importance=0.1))
+    reasons = drop_reasons(
+        rank(study, encoding, 0), encoding.filled(study), Selection(importance=0.1)
+    )
     assert reasons[["a", "b", "c", "d"]].tolist() == [
         "",
         "",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fabnb._io.columns import ID_JOIN, Columns
+from fabnb._io.columns import ID_JOIN, ColumnReader
 from fabnb._io.schema import Schema
 from fabnb._io.values import key
 from fabnb.errors import InputError
@@ -31,7 +31,7 @@ class Part:
     sites: pd.DataFrame | None = None  # As in a study, with the id as `unit`.
 
 
-def joined(labels: list[np.ndarray], size: int, separator: str = "/") -> np.ndarray:
+def joined_labels(labels: list[np.ndarray], size: int, separator: str = "/") -> np.ndarray:
     """Labels joined row by row; empty where all of them are."""
     if len(labels) < 2:
         return labels[0] if labels else np.full(size, "", object)
@@ -52,7 +52,7 @@ def places(parts: list[Part]) -> tuple[np.ndarray, list[np.ndarray]]:
     return ids[np.unique(codes, return_index=True)[1]], np.split(codes, ends[:-1])
 
 
-def assemble(parts: list[Part], layout: Layout, columns: Columns) -> Study:
+def assemble(parts: list[Part], layout: Layout, columns: ColumnReader) -> Study:
     data, (ids, rows) = columns.data, places(parts)
 
     def gathered(kind: str, name: str, pick: Callable[..., np.ndarray] = np.fmax) -> np.ndarray:
@@ -63,7 +63,7 @@ def assemble(parts: list[Part], layout: Layout, columns: Columns) -> Study:
         return whole
 
     def text(names: list[str]) -> np.ndarray:
-        return joined([gathered("labels", name, _first) for name in names], len(ids))
+        return joined_labels([gathered("labels", name, _first) for name in names], len(ids))
 
     time = end = gathered("facts", "time", np.fmin)
     if "start" in parts[-1].facts:

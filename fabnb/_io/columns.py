@@ -31,7 +31,7 @@ DAY = r"^(\d{8}|[^:]*\w[^\w:]+\w+[^\w:]+\d\d?\d?\d?[日일.]?)\s*$"
 HOUR = r"^\s*(\D{0,3}\d\d?[:.]\d\d([:.]\d\d([.,:]\d+)?)?\D*(\d\d:\d\d)?|\d{5,6})\s*$"
 
 
-class Columns:
+class ColumnReader:
     """A study's columns. It remembers only their names and the first spelling of each label."""
 
     def __init__(self, data: Data, audit: Audit, blank: frozenset[str] = values.BLANK) -> None:

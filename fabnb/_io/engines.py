@@ -12,7 +12,7 @@ from typing import Any
 from fabnb.errors import InputError
 
 WORKERS = min(os.cpu_count() or 1, 8)
-Split = Callable[[Any], Iterator[tuple[int, Any]]]  # A task's parts, each with its bucket.
+Splitter = Callable[[Any], Iterator[tuple[int, Any]]]  # A task's parts, each with its bucket.
 
 
 class Local:
@@ -20,7 +20,7 @@ class Local:
         with ThreadPoolExecutor(WORKERS) as pool:
             yield from pool.map(function, tasks)
 
-    def regroup(self, split: Split, tasks: list, reduce: Callable[[Iterable], Any]) -> list:
+    def regroup(self, split: Splitter, tasks: list, reduce: Callable[[Iterable], Any]) -> list:
         """`reduce` of each bucket's parts, which wait in the temporary folder."""
 
         def write(number: int) -> None:
@@ -66,6 +66,6 @@ class Spark:
                 raise result
             yield result
 
-    def regroup(self, split: Split, tasks: list, reduce: Callable[[Iterable], Any]) -> list:
+    def regroup(self, split: Splitter, tasks: list, reduce: Callable[[Iterable], Any]) -> list:
         parts = self.context.parallelize(tasks, len(tasks)).flatMap(split)
         return parts.groupByKey(len(tasks)).values().map(reduce).collect()

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from fabnb._io import numbers
 from fabnb._io.batch import Batch
-from fabnb._io.columns import Columns
+from fabnb._io.columns import ColumnReader
 from fabnb._io.schema import Schema
 from fabnb._io.times import AmbiguousDates, read_times
 from fabnb._io.values import TEXT, Column, blanked, fits, spread
@@ -19,7 +19,7 @@ WRITTEN = "|".join(numbers.WRITTEN.values())
 
 
 def infer_columns(
-    batches: list[Batch], columns: Columns, known: Schema, certain: list[str]
+    batches: list[Batch], columns: ColumnReader, known: Schema, certain: list[str]
 ) -> Schema:
     """Add the columns that `known` has yet to see. The `certain` ones hold numbers."""
     units, texts, written = dict(known.numbers), list(known.texts), []

@@ -10,7 +10,7 @@ import pandas as pd
 from fabnb._io import units
 from fabnb._io.arrays import read_arrays
 from fabnb._io.assembly import Part, assemble, places
-from fabnb._io.columns import ID_JOIN, Columns
+from fabnb._io.columns import ID_JOIN, ColumnReader
 from fabnb._io.files import expand
 from fabnb._io.inference import infer_columns, infer_times
 from fabnb._io.numbers import UNREAD
@@ -40,7 +40,7 @@ def read_study(
     if isinstance(rows, list) and rows[0].suffix.lower() == ".npy":
         study = read_arrays(rows, data.targets, audit)
     else:
-        columns = Columns(data, audit)
+        columns = ColumnReader(data, audit)
         parts, targets = _infer_and_read(rows, columns)
         if data.traces:
             samples = _source(data.traces.files if traces is None else traces, root)
@@ -76,7 +76,7 @@ def read_units(
         raise InputError("This model was trained without traces. Give it the table alone.")
     rows = _source(table, Path())
     # A model that was saved without a schema learnt categories such as `None` as blank.
-    columns, parts = Columns(data, audit or Audit(), BLANK if layout.schemas else MISSING), []
+    columns, parts = ColumnReader(data, audit or Audit(), BLANK if layout.schemas else MISSING), []
     if isinstance(rows, list) and rows[0].suffix.lower() == ".npy":
         return read_arrays(rows, layout.targets, columns.audit, layout)
     if rows is not None:
@@ -139,7 +139,7 @@ def _saved_schema(layout: Layout, data: Data, kind: str) -> Schema:
     return saved.model_copy(update=own)
 
 
-def _infer_and_read(source: Source, columns: Columns) -> tuple[list[Part], dict[str, Target]]:
+def _infer_and_read(source: Source, columns: ColumnReader) -> tuple[list[Part], dict[str, Target]]:
     """The tables, and the targets with their passing words."""
     data, schema = columns.data, _schema(columns.data, "table")
     batches = list(columns.batches(source, schema, "table"))
@@ -172,7 +172,7 @@ def _infer_and_read(source: Source, columns: Columns) -> tuple[list[Part], dict[
     return [one_per_unit(part, columns) for part in parts], targets
 
 
-def _layout(parts: list[Part], columns: Columns, targets: dict[str, Target]) -> Layout:
+def _layout(parts: list[Part], columns: ColumnReader, targets: dict[str, Target]) -> Layout:
     data, files = columns.data, ", ".join(columns.data.files)
     wide = parts[0].schema.sites
     exempt = [*data.site, *wide.values()] * bool(wide)
@@ -204,7 +204,7 @@ def _layout(parts: list[Part], columns: Columns, targets: dict[str, Target]) -> 
     )
 
 
-def _note_roles(layout: Layout, columns: Columns) -> None:
+def _note_roles(layout: Layout, columns: ColumnReader) -> None:
     roles = {key(feature.sensor): "sensor" for feature in layout.features}
     roles |= {key(name): "context" for name in layout.context} | columns.roles
     texts = {name for schema in layout.schemas.values() for name in schema.texts}
@@ -222,7 +222,7 @@ def _note_roles(layout: Layout, columns: Columns) -> None:
         columns.audit.note(f"Read the {kind} with {schema}.")
 
 
-def _usable(study: Study, parts: list[Part], columns: Columns) -> Study:
+def _usable(study: Study, parts: list[Part], columns: ColumnReader) -> Study:
     """The units that can be learnt from, in time order."""
     audit, time = columns.audit, study.units["time"].to_numpy()
     timed, traced = ~np.isnan(time), bool(columns.data.traces)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabnb._io.columns import Columns
+from fabnb._io.columns import ColumnReader
 from fabnb._io.engines import Local, Spark
 from fabnb._io.groups import Groups, Samples, joined, taken
 from fabnb._io.mending import respelt_steps
@@ -121,7 +121,7 @@ def _read(sampler: bytes, summarise: Summariser, task: Source) -> Reduction:
             part.add(rows)
     # The spelling of every id in the study would travel back with it.
     used = part.sampler.columns
-    part.sampler.columns = Columns(used.data, used.audit)
+    part.sampler.columns = ColumnReader(used.data, used.audit)
     part.sampler.columns.seen = used.seen
     return part
 

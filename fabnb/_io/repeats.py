@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb._io.assembly import Part
-from fabnb._io.columns import ID_JOIN, Columns
+from fabnb._io.columns import ID_JOIN, ColumnReader
 from fabnb._io.sites import site_labels, site_rows
 from fabnb._io.units import PASS_MARK
 from fabnb.errors import InputError
@@ -14,7 +14,7 @@ from fabnb.errors import InputError
 SITE, UNIT = [0, 1], 0  # Levels of the rows' index.
 
 
-def one_per_unit(rows: Part, columns: Columns, passes: bool = False) -> Part:
+def one_per_unit(rows: Part, columns: ColumnReader, passes: bool = False) -> Part:
     """At each site the latest value counts. The unit has the sites' mean, and fails if any does."""
     data, audit, named = columns.data, columns.audit, rows.ids != ""
     wide = {name: rows.schema.sites[name] for name in rows.targets if name in rows.schema.sites}

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb._io.batch import Batch
-from fabnb._io.columns import ID_JOIN, Columns
+from fabnb._io.columns import ID_JOIN, ColumnReader
 from fabnb._io.groups import Groups, Samples, taken
 from fabnb._io.inference import infer_columns, infer_times
 from fabnb._io.schema import Schema
@@ -26,7 +26,7 @@ MOST_STEPS, MOST_SENSORS = 256, 5_000
 class Sampler:
     """Remembers names, sizes and labels, and no readings."""
 
-    def __init__(self, columns: Columns, schema: Schema, known: list[str]) -> None:
+    def __init__(self, columns: ColumnReader, schema: Schema, known: list[str]) -> None:
         """`known` are a saved model's sensors. Without any, the schema is inferred."""
         assert columns.data.traces
         self.columns, self.schema = columns, schema
@@ -61,7 +61,7 @@ class Sampler:
             certain = [self.options.value] if self.options.value else []
             self.schema = infer_columns([batch], self.columns, self.schema, certain)
         if self.time and not self.schema.clock:
-            again = Columns(self.columns.data, Audit()).batches(source, self.schema, "traces")
+            again = ColumnReader(self.columns.data, Audit()).batches(source, self.schema, "traces")
             self.schema = infer_times(chain([batch], again), [self.time], self.schema)
         self.settled = True
 

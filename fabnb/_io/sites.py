@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb._io.assembly import Part
-from fabnb._io.columns import Columns
+from fabnb._io.columns import ColumnReader
 from fabnb._io.values import key
 from fabnb.config.options import Data, Target
 from fabnb.errors import InputError
@@ -17,7 +17,7 @@ from fabnb.study.maps import SiteMap
 from fabnb.study.study import Study
 
 
-def site_columns(columns: Columns, required: bool = True) -> dict[str, str]:
+def site_columns(columns: ColumnReader, required: bool = True) -> dict[str, str]:
     """Where sites are columns, the target that each one measures. `CD` stands for CD1 and CD_2."""
     data, seen, found = columns.data, columns.seen, {}
     if len(data.site) == 1 and key(data.site[0]) in seen:

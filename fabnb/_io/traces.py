@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb._io.assembly import Part
-from fabnb._io.columns import ID_JOIN, Columns
+from fabnb._io.columns import ID_JOIN, ColumnReader
 from fabnb._io.groups import Samples, joined, signals, taken
 from fabnb._io.mending import note_mending
 from fabnb._io.reduction import reduce
@@ -20,7 +20,7 @@ MOST_FAILED, MOST_OTHERS = 100, 200  # Units whose samples are drawn.
 
 
 def read_traces(
-    source: Source, columns: Columns, schema: Schema, saved: Layout | None, tables: list[Part]
+    source: Source, columns: ColumnReader, schema: Schema, saved: Layout | None, tables: list[Part]
 ) -> Part:
     """The samples of some units that `tables` has results for go to the audit, to be drawn."""
     known = [f.sensor for f in saved.features if f.statistic] if saved else []

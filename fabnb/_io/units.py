@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from fabnb._io.assembly import Part, joined
+from fabnb._io.assembly import Part, joined_labels
 from fabnb._io.batch import Batch
-from fabnb._io.columns import ID_JOIN, Columns
+from fabnb._io.columns import ID_JOIN, ColumnReader
 from fabnb._io.schema import Schema
 from fabnb._io.values import key, label
 from fabnb.config.options import Target
@@ -17,7 +17,7 @@ PASS_MARK = "\x1e"  # Ends the id of a unit's later pass through the tool.
 
 
 def read_tables(
-    batches: list[Batch], columns: Columns, schema: Schema, kinds: dict[str, Target]
+    batches: list[Batch], columns: ColumnReader, schema: Schema, kinds: dict[str, Target]
 ) -> list[Part]:
     """Files that share most of their readings continue one table. Others are joined to it."""
     shared = {name for name, role in columns.roles.items() if role != "target"}
@@ -31,7 +31,7 @@ def read_tables(
 
 
 def _read_table(
-    batches: list[Batch], columns: Columns, schema: Schema, kinds: dict[str, Target]
+    batches: list[Batch], columns: ColumnReader, schema: Schema, kinds: dict[str, Target]
 ) -> Part:
     """A row for each of the files' rows. Its id is empty if any part of it is."""
     data, size = columns.data, sum(batch.size for batch in batches)
@@ -50,7 +50,7 @@ def _read_table(
     ids = np.arange(1, size + 1).astype(str).astype(object)
     if data.id and present.issuperset(map(key, data.id)):
         whole = np.all([labels[name] != "" for name in data.id], axis=0)
-        ids = np.where(whole, joined([labels[name] for name in data.id], size, ID_JOIN), "")
+        ids = np.where(whole, joined_labels([labels[name] for name in data.id], size, ID_JOIN), "")
     targets = {
         name: _failures(batches, columns, name, kind) if kind.binary else stacked([name])[0]
         for name, kind in kinds.items()
@@ -73,7 +73,7 @@ def _read_table(
     return part
 
 
-def words(batches: list[Batch], columns: Columns, name: str) -> np.ndarray:
+def words(batches: list[Batch], columns: ColumnReader, name: str) -> np.ndarray:
     return np.concatenate([columns.labels(batch, name) for batch in batches])
 
 
@@ -83,7 +83,7 @@ def seen(cells: np.ndarray) -> str:
     return shown + ", ..." * (len(counts) > 8) or "no value"
 
 
-def with_passing(batches: list[Batch], columns: Columns, name: str, target: Target) -> Target:
+def with_passing(batches: list[Batch], columns: ColumnReader, name: str, target: Target) -> Target:
     """The target, with the one word that passes filled in."""
     if not target.binary or target.passing:
         return target
@@ -100,12 +100,12 @@ def with_passing(batches: list[Batch], columns: Columns, name: str, target: Targ
     raise InputError(f"{batches[0].where(name)} holds {seen(cells)}: {remedy}.")
 
 
-def _meanings(target: Target, columns: Columns) -> dict[str, float]:
+def _meanings(target: Target, columns: ColumnReader) -> dict[str, float]:
     words = {np.nan: [*columns.missing, *columns.data.missing], 0: target.passing, 1: target.fail}
     return {key(label(word)): meaning for meaning in words for word in words[meaning]}
 
 
-def _failures(batches: list[Batch], columns: Columns, name: str, target: Target) -> np.ndarray:
+def _failures(batches: list[Batch], columns: ColumnReader, name: str, target: Target) -> np.ndarray:
     cells, meanings = words(batches, columns, name), _meanings(target, columns)
     if others := [word for word in dict.fromkeys(cells) if key(word) not in meanings]:
         columns.audit.note(f"In '{name}', neither pass nor fail, so unmeasured: {others[:8]}.")

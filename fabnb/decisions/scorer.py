@@ -27,7 +27,7 @@ from fabnb.study.study import Study
 COLUMNS = ["unit", "target", "predicted", "low", "high", "risk", "trusted", "doubts", "action"]
 COLUMNS += ["basis", "reasons", "advice", "chamber", "actual", "chance_measured"]
 COLUMNS += ["model", "scored_at"]
-Source: TypeAlias = pd.DataFrame | str | Path | list[str] | None
+Given: TypeAlias = pd.DataFrame | str | Path | list[str] | None
 
 
 class Scorer(Policy):
@@ -40,7 +40,7 @@ class Scorer(Policy):
         return self.provenance.get("study", "study")
 
     def predict(
-        self, frame: Source, traces: Source = None, *, log: str | Path | None = None
+        self, frame: Given, traces: Given = None, *, log: str | Path | None = None
     ) -> pd.DataFrame:
         """One row per unit and target; `attrs["audit"]` says what was read and used.
 
@@ -82,7 +82,7 @@ class Scorer(Policy):
         long = {n: m.melt(value_name="predicted", ignore_index=False) for n, m in maps.items()}
         return pd.concat(long, names=["target"]).swaplevel().reset_index()
 
-    def record(self, frame: Source, *, log: str | Path | None = None) -> str:
+    def record(self, frame: Given, *, log: str | Path | None = None) -> str:
         """Add results to `log`, by default the study's, and say what became of them."""
         if self.normal:
             raise InputError("This study has no target, so there are no results to record.")
@@ -111,7 +111,7 @@ class Scorer(Policy):
         return status(self, Log(path if path.is_file() else None, self.study))
 
     def _read(
-        self, frame: Source, traces: Source, audit: Audit, passes: bool = False
+        self, frame: Given, traces: Given, audit: Audit, passes: bool = False
     ) -> Study | None:
         try:
             sources = _listed(frame), _listed(traces)
@@ -148,5 +148,5 @@ class Scorer(Policy):
 load = Scorer.load
 
 
-def _listed(source: Source) -> pd.DataFrame | list[str] | None:
+def _listed(source: Given) -> pd.DataFrame | list[str] | None:
     return [str(source)] if isinstance(source, str | Path) else source

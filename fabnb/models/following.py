@@ -10,7 +10,7 @@ from fabnb.config.settings import Selection
 from fabnb.models.head import MOST_RESULTS, Head
 from fabnb.study.encoding import MOST_CATEGORIES, Encoding, Outcome
 from fabnb.study.history import arrived_after, history_names, known_at, streams
-from fabnb.study.selection import follows_time, screen
+from fabnb.study.selection import drop_reasons, follows_time
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import EARLIER, Study
 
@@ -88,7 +88,7 @@ def _closest(study: Study, labels: np.ndarray) -> Encoding:
     fits = np.abs(centred.T @ inputs).max(axis=0)
     ranking = pd.DataFrame({"importance": fits, "target correlation": 1}, encoding.names)
     ranking["follows time"] = follows_time(study, inputs)
-    kept = screen(ranking, inputs, SELECTION) == ""
+    kept = drop_reasons(ranking, inputs, SELECTION) == ""
     return encoding.keep(np.flatnonzero(kept | ranking.index.isin(history_names(study))))
 
 

@@ -12,7 +12,7 @@ from fabnb.models.base import Model
 from fabnb.models.kernel import Kernel, Points
 from fabnb.study.encoding import Encoding, Outcome
 from fabnb.study.history import arrived_after, known_at, streams
-from fabnb.study.selection import rank, screen
+from fabnb.study.selection import drop_reasons, rank
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
@@ -45,7 +45,7 @@ class Track(Stored):
         encoding = Encoding.fit(study)
         encoding = encoding.keep(np.arange(len(encoding.sensors)))
         if encoding.names:
-            reasons = screen(rank(study, encoding, seed), encoding.filled(study), INPUTS)
+            reasons = drop_reasons(rank(study, encoding, seed), encoding.filled(study), INPUTS)
             encoding = encoding.keep(np.flatnonzero(reasons == ""))
         points, labels = _points(study, encoding, outcome), outcome.learnt(study)
         kernel = Kernel.fit(points, labels, len(outcome.domain_means) + 1)

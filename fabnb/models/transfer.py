@@ -21,9 +21,9 @@ from fabnb.study.study import Study
 ANCHOR = 0.01  # The `anchored` arm's pull toward the source weights.
 CONTRADICTED = 3  # Other domains that multiply the source's squared error by this are left out.
 INHERITING = ("transfer", "unchanged", "head_only", "full", "anchored")  # A ConFormer's weights.
-Part = ConFormerModel | Trees | Adaptive | Constant
+DomainModel = ConFormerModel | Trees | Adaptive | Constant
 # The arms that take nothing from the source, other than a ConFormer from scratch.
-LOCAL: dict[str, Part] = {
+LOCAL: dict[str, DomainModel] = {
     "trees": Trees(style="boosted"),
     "linear": Adaptive(),
     "mean": Constant(moving=True),
@@ -107,7 +107,7 @@ class Transferred(Model):
     options: Transfer
     sources: dict[str, str]  # By target domain.
     brought: ConFormerModel | None = None  # A source model from another site.
-    members: dict[str, Annotated[Part, Field(discriminator="kind")]] = {}
+    members: dict[str, Annotated[DomainModel, Field(discriminator="kind")]] = {}
 
     def fit(self, study: Study) -> Self:
         return self.fit_many([study])[0]
@@ -125,7 +125,7 @@ class Transferred(Model):
             pretrained = [dict.fromkeys(names, self.brought)] * len(studies)
         elif self.arm in INHERITING:
             pretrained = pretrained or pretrain(recipe, studies, names)
-        members: list[dict[str, Part]] = [{} for _ in studies]
+        members: list[dict[str, DomainModel]] = [{} for _ in studies]
         regressions: dict[int, Linear] = {}
         waiting, parts, starts = [], [], []
         for turn, (target, source) in product(range(len(studies)), self.sources.items()):
@@ -187,7 +187,7 @@ def _regression(source: Study, fitted: dict[int, Linear]) -> Linear:
     return fitted[key]
 
 
-def _open_minded(model: Part) -> Part:
+def _open_minded(model: DomainModel) -> DomainModel:
     """A copy whose heads know nothing of their level, and take in every result of the target."""
     model = model.model_copy(deep=True)
     if follower := getattr(model, "follower", None):

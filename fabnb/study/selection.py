@@ -55,7 +55,7 @@ def _correlations(inputs: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.abs(centred @ inputs) / np.maximum(scale, 1e-12)
 
 
-def screen(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.Series:
+def drop_reasons(ranking: pd.DataFrame, inputs: np.ndarray, options: Selection) -> pd.Series:
     """Why each column is dropped, in order of importance; empty for a kept one."""
     cut = options.importance * min(1, PAPER_COLUMNS / len(ranking))
     inputs = inputs[:: len(inputs) // SAMPLE_ROWS + 1].astype(float)
@@ -90,7 +90,7 @@ def rank_and_select(study: Study, options: Selection, seed: int) -> tuple[pd.Dat
     study = study.measured()
     encoding = Encoding.fit(study)
     ranking = rank(study, encoding, seed).rename_axis("feature")
-    ranking["dropped because"] = screen(ranking, encoding.filled(study), options)
+    ranking["dropped because"] = drop_reasons(ranking, encoding.filled(study), options)
     kept = encoding.keep(np.flatnonzero(ranking["dropped because"] == ""))
     return ranking.sort_values("importance", ascending=False, kind="stable"), kept
 

@@ -13,7 +13,6 @@ from dvc.scm import resolve_rev
 from fabnb._project.pipeline.stages import settings_file
 from fabnb._project.site import markup
 from fabnb.config.params import read_params
-from fabnb.decisions.takeover import compare
 from fabnb.decisions.versions import TESTED
 from fabnb.errors import InputError
 from fabnb.models.files import MODEL_FILE
@@ -68,6 +67,8 @@ def _of(study: str, root: Path, then: DVCFileSystem) -> list[str]:
         names = sorted(dict(_sources(Path(folder)) ^ _sources(records[0].parent)))
         lines = [f"**the data changed** in {', '.join(map(_code, names[:8]))}."] * bool(names)
         if Path(folder, MODEL_FILE).read_bytes() != model.read_bytes():
+            from fabnb.decisions.takeover import compare  # It brings in pandas.
+
             lines += [f"{_code(c.target)}: {c.text}" for c in compare(Path(folder), results)]
     return lines
 

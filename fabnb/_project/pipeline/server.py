@@ -27,7 +27,7 @@ MOST_AT_ONCE = 4
 SIDE_STAGES = ("baselines", "pretrain", "monitor")  # They yield the cores to a longer chain.
 
 
-class Job:
+class StageRun:
     """A study's stage, as `dvc.yaml` declares it."""
 
     def __init__(self, stage: str, study: str, declared: dict, scratch: Path) -> None:
@@ -73,7 +73,7 @@ class Job:
 
 
 def serve(listener: socket.socket, scratch: Path, dvc: psutil.Process) -> NoReturn:
-    jobs: dict[tuple[str, ...], Job] = {}
+    jobs: dict[tuple[str, ...], StageRun] = {}
     try:
         dedicate_process()
         os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
@@ -85,7 +85,7 @@ def serve(listener: socket.socket, scratch: Path, dvc: psutil.Process) -> NoRetu
             for stage in STAGES:
                 own = declared.get(stage, {}).get("do", {})
                 if own.get("cmd") == f"python -m fabnb stage {stage} ${{item}}":
-                    jobs[stage, study] = Job(stage, study, own, scratch)
+                    jobs[stage, study] = StageRun(stage, study, own, scratch)
         while dvc.status() != psutil.STATUS_ZOMBIE:
             if select.select([listener], [], [], 0.05)[0]:
                 with listener.accept()[0] as client:
@@ -109,7 +109,7 @@ def _preload(*modules: str) -> None:
     gc.freeze()  # Or each fork would copy the memory that its collector walks.
 
 
-def _finish(wanted: Job, jobs: list[Job], client: socket.socket) -> int:
+def _finish(wanted: StageRun, jobs: list[StageRun], client: socket.socket) -> int:
     if wanted.process.exitcode or wanted.seen != wanted.inputs():
         wanted.stop()
         wanted.start(early=False)
@@ -129,14 +129,14 @@ def _finish(wanted: Job, jobs: list[Job], client: socket.socket) -> int:
     return wanted.process.exitcode
 
 
-def _look_ahead(wanted: Job, jobs: list[Job]) -> None:
+def _look_ahead(wanted: StageRun, jobs: list[StageRun]) -> None:
     running = sum(job.process.is_alive() for job in jobs)
     spare = min(len(os.sched_getaffinity(0)), MOST_AT_ONCE) - running
     if spare > 0 and psutil.virtual_memory().percent < 50 and (job := _next(wanted, jobs)):
         job.start(early=True)
 
 
-def _next(wanted: Job, jobs: list[Job]) -> Job | None:
+def _next(wanted: StageRun, jobs: list[StageRun]) -> StageRun | None:
     """The first stage that seems out of date while the stages that it reads from do not."""
     unsettled = {wanted.output}
     for job in (job for job in jobs if job.due and job is not wanted):
