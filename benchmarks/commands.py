@@ -7,6 +7,7 @@ Memory is the most that the machine's free memory fell by, so run nothing else m
 """
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -57,6 +58,7 @@ def export_traces(path: Path, table: Path) -> None:
 
 class Project:
     def __init__(self, root: Path, package: Path) -> None:
+        compileall.compile_dir(package / "fabnb", quiet=1)  # As installing it would.
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.root, self.environment = root, os.environ | {"PATH": path, "PYTHONPATH": str(package)}
 
