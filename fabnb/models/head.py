@@ -8,12 +8,12 @@ import numpy as np
 from fabnb.models.base import sigmoid
 from fabnb.study.stored import Array, Stored
 
+BLOCK = 16  # Results between updates of the covariance. It changes the speed alone.
 MOST_RESULTS = 4000  # The newest, on which a head is fitted.
 # Variances, in units of a result's noise. Every combination is tried on the fitted results.
 PRIORS = (3e-4, 3e-3, 3e-2, 0.3)  # Of each weight at the start.
 LEVEL_STEPS = (0.0, 1e-3, 3e-2)  # Of a level's move from one result to the next.
 WEIGHT_STEPS = (0.0, 3e-3)  # Likewise for any other weight, as a share of its prior.
-BLOCK = 16
 KEPT = 3  # The best combinations, whose weights are averaged.
 # Fewer would favour some combination by luck, the more so as they also picked the columns. The
 # stillest is then taken, which learns little but the level.
