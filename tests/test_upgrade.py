@@ -252,4 +252,4 @@ def test_a_saved_source_model_starts_every_domain_of_another_study(built):
 def test_trees_alone_claim_no_transfer(built):
     ((answer, note),) = shown(built, "trees", "transfer", "answer").items()
     assert dict(note["headline"])["Transfer"].startswith("Not checked")
-    assert "LightGBM against the best local model" in answer and "transfer " not in answer
+    assert "against the best local model, LightGBM" in answer and "transfer " not in answer

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from secrets import token_hex
 from types import SimpleNamespace
 from typing import Any
 
@@ -93,6 +94,8 @@ def _kernel(root: Path) -> Iterator[AsyncKernelManager]:
 
     public, secret = zmq.curve_keypair()
     manager: Any = AsyncKernelManager(curve_publickey=public, curve_secretkey=secret)
+    if sys.platform == "linux":  # Kernels that start side by side could pick the same free port.
+        manager.transport, manager.ip = "ipc", f"@fabnb-{token_hex(8)}"
     manager.provisioner = SimpleNamespace(has_process=True, poll=poll)  # So it starts none itself.
     manager.write_connection_file()
     process = PROCESSES.Process(target=_be_kernel, args=(manager.connection_file, root))

@@ -14,7 +14,13 @@ from pydantic import TypeAdapter
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from fabnb._project.pipeline.stages import RESULTS_VARIABLE, STAGES, applies, stage_settings
+from fabnb._project.pipeline.stages import (
+    RESULTS_VARIABLE,
+    STAGES,
+    TRAINING_STAGES,
+    applies,
+    stage_settings,
+)
 from fabnb.analysis import Analysis
 from fabnb.config.params import project_root, read_params
 from fabnb.config.settings import Settings
@@ -99,7 +105,8 @@ class Stage(Analysis):
                 bar.update(done - bar.n)
 
             yield advance
-        if training := sys.modules.get("fabnb.networks.training"):
+        training = sys.modules.get("fabnb.networks.training")
+        if training and self.output.name in TRAINING_STAGES:
             (self.output / "device.txt").write_text(training.device())  # For the provenance page.
 
 
