@@ -6,8 +6,6 @@ DATA holds `plants/die_casting.parquet`. `--keep` names a folder in which to lea
 """
 
 import argparse
-import json
-import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -23,9 +21,8 @@ def build(project: Project, book: str, data: Path) -> Figures:
         shutil.copyfile(data / "plants/die_casting.parquet", project.root / "castings.parquet")
         project.time(f"fabnb add castings castings.parquet {DIE_CASTING}")
     yield project.time("dvc repro", f"`dvc repro`, {book}")
-    for path in sorted(project.root.glob("results/*/*/run.json"), key=os.path.getmtime):
-        stage = f"... {path.parent.name}@{path.parents[1].name}"
-        yield stage, json.loads(path.read_bytes())["seconds"], float("nan")
+    for study, stage, seconds in project.stages():
+        yield f"... {stage}@{study}", seconds, float("nan")
 
 
 def main() -> None:

@@ -78,6 +78,11 @@ class Project:
     def time(self, line: str, label: str = "") -> tuple[str, float, float]:
         return label or f"`{' '.join(line.split()[:2])}`", *self.run("-m", *line.split())
 
+    def stages(self) -> Iterable[tuple[str, str, float]]:
+        """The study, name and seconds of each stage that has run, as they ended."""
+        for path in sorted(self.root.glob("results/*/*/run.json"), key=os.path.getmtime):
+            yield path.parents[1].name, path.parent.name, json.loads(path.read_bytes())["seconds"]
+
     def calls(self, *arguments: str) -> Figures:
         self.run(os.path.abspath(__file__), "calls", *arguments)
         for label, seconds in json.loads((self.root / "calls.json").read_bytes()).items():
@@ -113,8 +118,8 @@ def on_a_table(project: Project, size: argparse.Namespace, is_release: bool) -> 
     yield project.time(f"fabnb add line line.csv {ROLES}")
     yield project.time("fabnb check line")
     yield project.time("dvc repro", f"`dvc repro`, {size.units:,} units to the book")
-    for path in sorted(root.glob("results/line/*/run.json"), key=os.path.getmtime):
-        yield f"... {path.parent.name}", json.loads(path.read_bytes())["seconds"], np.nan
+    for _, stage, seconds in project.stages():
+        yield f"... {stage}", seconds, np.nan
     yield project.time("dvc repro", "`dvc repro`, nothing changed")
     model = (root / "results/line/model/model.json").read_text(encoding="utf-8")
     kind = "with" if '_network"' in model else "without"
