@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from fabnb import Study
-from fabnb._io.reading import read_study
 from fabnb.config.options import Data
 from fabnb.config.settings import Split
-from fabnb.decisions.reasons import Reasons
 from fabnb.models.baselines import baselines
+from fabnb.policy.reasons import Reasons
+from fabnb.read.reading import read_study
 from fabnb.simulate import deposition
 from fabnb.study.history import with_history
 from fabnb.study.splits import folds, split

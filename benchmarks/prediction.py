@@ -27,7 +27,7 @@ from fabnb import Fold, Study
 from fabnb._project.commands.fetch import fetch
 from fabnb.analysis import Analysis
 from fabnb.config.params import read_params
-from fabnb.decisions.champion import choose_champion
+from fabnb.evaluation.champion import choose_champion
 from fabnb.study.history import with_history
 
 SEED = 0

@@ -102,7 +102,7 @@ def timed(tool: str, written: dict[str, Any], root: Path, release: str) -> tuple
         sys.path.insert(0, release)
         modules = ["fabnb.data.options", "fabnb.data.reading", "duckdb"]
     else:
-        modules = ["fabnb.config.options", "fabnb._io.reading", *{tool} & {"polars"}]
+        modules = ["fabnb.config.options", "fabnb.read.reading", *{tool} & {"polars"}]
     options, reading, *_ = map(importlib.import_module, modules)
     start, cpu = time.perf_counter(), time.process_time()
     PEERS.get(tool, reading.read_study)(options.Data(**written), root)

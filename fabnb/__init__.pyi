@@ -1,8 +1,6 @@
 from . import metrics, report, simulate
-from ._io.stdf import read_stdf
 from ._project.pipeline.stage import open_stage
 from .analysis import analyse
-from .decisions.scorer import load
 from .errors import InputError
 from .models.estimators import (
     ConFormerClassifier,
@@ -14,6 +12,8 @@ from .models.estimators import (
 from .models.network import ConFormerModel, HNSparseTransformerModel
 from .models.transfer import Transferred, pretrain
 from .networks import keras_model
+from .read.stdf import read_stdf
+from .serving.scorer import load
 from .study.encoding import Encoding, Outcome
 from .study.splits import Fold
 from .study.study import Study

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabnb._io.reading import read_study
 from fabnb.config.options import Data
 from fabnb.config.params import validate
-from fabnb.decisions.champion import Choice, calibrate, choose_champion, fit_calibrations
-from fabnb.decisions.intake import Intake, LogPath, screen
-from fabnb.decisions.log import study_log
-from fabnb.decisions.predictions import predict_forward, validation_rows
-from fabnb.decisions.retraining import with_logged
-from fabnb.decisions.trial import Trial, learn_normal, run_trial
+from fabnb.evaluation.champion import Choice, calibrate, choose_champion, fit_calibrations
+from fabnb.evaluation.predictions import predict_forward, validation_rows
+from fabnb.evaluation.trial import Trial, learn_normal, run_trial
 from fabnb.models.baselines import as_model, baselines
 from fabnb.models.normal import Normal
 from fabnb.models.probe import choose_earlier
+from fabnb.policy.intake import Intake, LogPath, screen
+from fabnb.read.reading import read_study
+from fabnb.serving.log import study_log
+from fabnb.serving.retraining import with_logged
 from fabnb.study.audit import Audit
 from fabnb.study.encoding import Encoding
 from fabnb.study.history import with_history

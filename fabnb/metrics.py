@@ -1,6 +1,6 @@
 """Scores of rows of the predictions table, with a paired bootstrap over lots."""
 
-from fabnb.decisions.metrics import (
+from fabnb.evaluation.metrics import (
     clearly,
     gain,
     interval,
@@ -10,4 +10,16 @@ from fabnb.decisions.metrics import (
     scores,
     with_intervals,
 )
-from fabnb.decisions.uncertainty import failed
+from fabnb.policy.uncertainty import failed
+
+__all__ = [
+    "clearly",
+    "failed",
+    "gain",
+    "interval",
+    "lot_weights",
+    "main_score",
+    "scoreboard",
+    "scores",
+    "with_intervals",
+]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fabnb._io.reading import read_study
 from fabnb.config.options import Data
+from fabnb.read.reading import read_study
 
 ROLES = {"id": "Wafer", "time": "Time", "lot": "Lot", "targets": {"Result": {"fail": "Fail"}}}
 

@@ -18,13 +18,13 @@ from fabnb.config.settings import (
     Split,
     Transfer,
 )
-from fabnb.decisions.champion import choose_champion
-from fabnb.decisions.intake import Intake
-from fabnb.decisions.predictions import predict_forward
-from fabnb.decisions.trial import run_trial
+from fabnb.evaluation.champion import choose_champion
+from fabnb.evaluation.predictions import predict_forward
+from fabnb.evaluation.trial import run_trial
 from fabnb.models.baselines import baselines
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.models.transfer import Transferred
+from fabnb.policy.intake import Intake
 from fabnb.study.history import with_history
 from fabnb.study.splits import folds, split
 from fabnb.study.study import UNIT_STEP, Feature, Layout, Study

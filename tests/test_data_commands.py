@@ -22,12 +22,12 @@ import pytest
 from exports import public_data, samples, wafers
 from typer.testing import CliRunner
 
-from fabnb._io.reading import read_study
 from fabnb._project.cli import app
 from fabnb._project.public import DATA_SETS
 from fabnb.config.params import read_params
-from fabnb.decisions.intake import screen
 from fabnb.errors import InputError
+from fabnb.policy.intake import screen
+from fabnb.read.reading import read_study
 from fabnb.study.splits import split
 
 ROOT = Path(__file__).parents[1]

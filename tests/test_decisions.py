@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 
 from fabnb._project.cli import app
 from fabnb.config.settings import Advice, Plan
-from fabnb.decisions.advice import Adviser
-from fabnb.decisions.trust import Trust
-from fabnb.decisions.uncertainty import Uncertainty
 from fabnb.errors import InputError
 from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
+from fabnb.policy.advice import Adviser
+from fabnb.policy.trust import Trust
+from fabnb.policy.uncertainty import Uncertainty
 from fabnb.study.history import with_history
 
 rng = np.random.default_rng(0)

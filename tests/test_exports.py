@@ -12,8 +12,8 @@ from exports import assert_holds, counts, options, read, seconds, wafers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fabnb._io.reading import read_study, read_units
 from fabnb.errors import InputError
+from fabnb.read.reading import read_study, read_units
 
 TABLE = wafers()
 CSV = TABLE.to_csv(index=False, lineterminator="\n")

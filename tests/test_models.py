@@ -23,14 +23,14 @@ from sklearn.svm import LinearSVC
 from studies import ROOT, line
 
 from fabnb.config.settings import Conformer, Selection, Transfer
-from fabnb.decisions.metrics import lot_weights
-from fabnb.decisions.predictions import load_models, predict_forward, save_models
 from fabnb.errors import InputError
+from fabnb.evaluation.metrics import lot_weights
+from fabnb.evaluation.predictions import load_models, predict_forward, save_models
+from fabnb.formats.model_file import read_model, write_model
 from fabnb.models import tracker
 from fabnb.models.base import logit, sigmoid
 from fabnb.models.baselines import as_model
 from fabnb.models.blend import Calibration, stack
-from fabnb.models.files import read_model, write_model
 from fabnb.models.forest import Grove
 from fabnb.models.network import ConFormerModel
 from fabnb.models.simple import Constant

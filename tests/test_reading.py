@@ -11,9 +11,9 @@ from exports import assert_holds, counts, options, public_data, read, seconds, w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fabnb._io.files import expand
-from fabnb._io.reading import read_study, read_units
 from fabnb.errors import InputError
+from fabnb.files import expand
+from fabnb.read.reading import read_study, read_units
 
 TABLE = wafers()
 CSV = TABLE.to_csv(index=False, lineterminator="\n")
@@ -347,9 +347,9 @@ def test_what_training_proved_settles_a_one_row_file(tmp_path):
 
 def test_imports_stay_light():
     probe = """
-import sys, fabnb._io.files
+import sys, fabnb.files
 assert not {"numpy", "pydantic"} & set(sys.modules)
-import fabnb._io.reading
+import fabnb.read.reading
 assert not {"sklearn", "duckdb", "keras"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", probe], check=True)

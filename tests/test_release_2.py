@@ -1,6 +1,7 @@
 """Models, logs and versions that the second release stored give what they gave then."""
 
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -42,7 +43,10 @@ def assert_same_table(found, expected_file, tmp_path):
 
 
 def assert_same_status(found, expected_file):
-    found, expected = json.loads(found), json.loads(expected_file.read_bytes())
+    # The advice to retrain names the time at which it is given.
+    advised_time = re.compile(r"`data.log_until` to '.*?'")
+    found = json.loads(advised_time.sub("", found))
+    expected = json.loads(advised_time.sub("", expected_file.read_text()))
     pd.testing.assert_frame_equal(
         pd.DataFrame(found.pop("figures")), pd.DataFrame(expected.pop("figures")), atol=1e-5
     )

@@ -8,7 +8,7 @@ from testers import X, Y, metrology, sorted_dies, write_sort
 
 import fabnb
 from fabnb import InputError
-from fabnb._io.reading import read_units
+from fabnb.read.reading import read_units
 
 LOG, SITES = metrology()
 TABLE = LOG.merge(SITES)

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import fabnb
 from fabnb._project.cli import app
-from fabnb.decisions.versions import Versions
+from fabnb.serving.versions import Versions
 
 OLD = wafers(640, per_day=16)
 NEW = wafers(480, seed=9, day=40, per_day=16)
@@ -378,7 +378,7 @@ KILLED = """
 import itertools, os, shutil, sys
 from pathlib import Path
 from fabnb._project.commands.service import use_version
-from fabnb.decisions.scorer import load
+from fabnb.serving.scorer import load
 
 history = Path("versions/study/history.json").read_bytes()
 newest = Path("versions/study", load("results/study/model").version)

@@ -10,10 +10,10 @@ import pytest
 from exports import counts, options, read, samples, seconds, wafers
 from studies import ROOT
 
-from fabnb._io import reduction, tables
-from fabnb._io.reading import read_units
-from fabnb._io.samples import Sampler
 from fabnb.errors import InputError
+from fabnb.read import reduction, tables
+from fabnb.read.reading import read_units
+from fabnb.read.samples import Sampler
 
 TABLE = wafers()
 SAMPLES = samples(TABLE)

@@ -8,10 +8,10 @@ import pytest
 from studies import evaluate, line, notebook_methods
 
 from fabnb.config.settings import Selection
-from fabnb.decisions.advice import Adviser
-from fabnb.decisions.reasons import Reasons
-from fabnb.decisions.uncertainty import Uncertainty
 from fabnb.models.baselines import baselines
+from fabnb.policy.advice import Adviser
+from fabnb.policy.reasons import Reasons
+from fabnb.policy.uncertainty import Uncertainty
 from fabnb.study.history import with_history
 from fabnb.study.selection import select
 

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from fabnb.models.files import read_model, write_model
+from fabnb.formats.model_file import read_model, write_model
 from fabnb.study.encoding import Encoding, Outcome
 from fabnb.study.stored import Stored
 from fabnb.study.study import Study

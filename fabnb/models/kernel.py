@@ -40,10 +40,10 @@ class Points(Stored):
     def __len__(self) -> int:
         return len(self.hours)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Points":
+    def __getitem__(self, rows: np.ndarray | slice) -> Points:
         return Points(**{name: values[rows] for name, values in self})
 
-    def followed_by(self, later: "Points") -> "Points":
+    def followed_by(self, later: Points) -> Points:
         return Points(**{name: np.concatenate([a, getattr(later, name)]) for name, a in self})
 
 

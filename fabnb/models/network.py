@@ -210,7 +210,7 @@ class ConFormerModel(NetworkModel):
         schedule = Schedule(**self.options_for(Schedule))
         return train_together(self.shaped_for(studies), studies, schedule, progress)
 
-    def encode(self, study: Study, source: "ConFormerModel | None" = None) -> Encoding:
+    def encode(self, study: Study, source: ConFormerModel | None = None) -> Encoding:
         """Scale the columns on every unit, measured or not, and keep the most important.
 
         With a `source`, its choice stands, and only sensors that it never saw can join.
@@ -229,7 +229,7 @@ class ConFormerModel(NetworkModel):
         return encoding.keep(np.flatnonzero(np.isin(encoding.names, chosen)))
 
     def shaped_for(
-        self, studies: list[Study], sources: Sequence["ConFormerModel"] = (), adapter: bool = False
+        self, studies: list[Study], sources: Sequence[ConFormerModel] = (), adapter: bool = False
     ) -> list[Self]:
         """Untrained networks of one shape, each scaled to its own study."""
         encodings = [self.encode(*pair) for pair in zip_longest(studies, sources)]

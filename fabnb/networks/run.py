@@ -23,7 +23,7 @@ class EpochSteps(NamedTuple):
     controls: np.ndarray
 
     @classmethod
-    def idle(cls, steps: int) -> "EpochSteps":
+    def idle(cls, steps: int) -> EpochSteps:
         """Steps whose controls are all zero leave a job as it was."""
         return cls(np.full((steps, 1), -1, "int32"), np.zeros((steps, 4), "float32"))
 

@@ -1,7 +1,32 @@
 """What notebooks show results with."""
 
-from fabnb._io.spreadsheet import as_csv
 from fabnb.report.figures import heat_map, intervals, learning_curves, times
 from fabnb.report.outputs import answer, heading, say, show, table
+from fabnb.report.sentences import Sentence, sentences
 from fabnb.report.style import COLORS, FAIL, MUTED, PASS
 from fabnb.report.words import LABELS, listed, number, readable, shorten
+from fabnb.serving.spreadsheet import as_csv
+
+__all__ = [
+    "COLORS",
+    "FAIL",
+    "LABELS",
+    "MUTED",
+    "PASS",
+    "Sentence",
+    "answer",
+    "as_csv",
+    "heading",
+    "heat_map",
+    "intervals",
+    "learning_curves",
+    "listed",
+    "number",
+    "readable",
+    "say",
+    "sentences",
+    "shorten",
+    "show",
+    "table",
+    "times",
+]

@@ -4,7 +4,6 @@ Each output says in its metadata what it is, which is how the book builder finds
 """
 
 import base64
-import html
 import io
 import warnings
 from typing import Any
@@ -14,22 +13,25 @@ import pandas as pd
 from IPython.display import publish_display_data
 from matplotlib.figure import Figure
 
-from fabnb._io.spreadsheet import as_csv
+from fabnb.report.elements import element, text_as_html
+from fabnb.report.sentences import Sentence, to_record
 from fabnb.report.tables import as_html
+from fabnb.serving.spreadsheet import as_csv
 
 
-def say(text: str) -> None:
-    _publish("p", "say", html.escape(text), text)
+def say(text: Sentence | str) -> None:
+    _publish_text("say", text)
 
 
-def answer(text: str, **headline: str) -> None:
+def answer(text: Sentence | str, **headline: Sentence | str) -> None:
     """The chapter's answer, which the book moves to the top. `headline` goes on the front page."""
-    _publish("p", "answer", html.escape(text), text, headline=list(headline.items()))
+    lines = [(label, to_record(line)) for label, line in headline.items()]
+    _publish_text("answer", text, headline=lines)
 
 
-def heading(text: str) -> None:
+def heading(text: Sentence | str) -> None:
     """A section heading, for a section that only some studies have."""
-    _publish("h2", "heading", html.escape(text), text)
+    _publish_text("heading", text)
 
 
 def table(frame: pd.DataFrame, name: str, index: bool = False) -> None:
@@ -38,10 +40,10 @@ def table(frame: pd.DataFrame, name: str, index: bool = False) -> None:
     if index:
         names = [name or "" for name in frame.index.names]
         frame = frame.reset_index(names=names, allow_duplicates=True)
-    _publish("div", "table", as_html(frame, name), name, csv=as_csv(frame))
+    _publish("table", as_html(frame, name), name, csv=as_csv(frame))
 
 
-def show(figure: Figure, title: str, lead: bool = False) -> None:
+def show(figure: Figure, title: Sentence | str, lead: bool = False) -> None:
     """Show and close a figure. `title` states the finding; it is text, so it wraps on a phone.
 
     A `lead` figure is also on the study's opening page.
@@ -51,20 +53,23 @@ def show(figure: Figure, title: str, lead: bool = False) -> None:
         # An opaque white ground keeps one image legible on both themes.
         figure.savefig(image, format="png", facecolor="white", metadata={"Software": None})
     plt.close(figure)
-    _publish("p", "caption", f"<strong>{html.escape(title)}</strong>", title, lead=lead)
+    _publish_text("caption", title, lead=lead)
     publish_display_data(
-        {"image/png": base64.b64encode(image.getvalue()).decode(), "text/plain": title},
-        {"fabnb": {"kind": "figure", "lead": lead}},
+        {"image/png": base64.b64encode(image.getvalue()).decode(), "text/plain": str(title)},
+        {"fabnb": {"kind": "figure", "lead": lead, "words": to_record(title)}},
     )
     if any("missing from" in str(warning.message) for warning in warned):
         say("Boxes in this figure are characters that no installed font has. Try Noto Sans CJK.")
 
 
-def _publish(tag: str, kind: str, markup: str, text: str, **extra: Any) -> None:
-    # JupyterLab typesets $...$ in HTML outputs unless told not to.
-    element = f'<{tag} class="fab-{kind} mathjax_ignore tex2jax_ignore">{markup}</{tag}>'
+def _publish_text(kind: str, text: Sentence | str, **about: Any) -> None:
+    _publish(kind, text_as_html(kind, str(text)), str(text), words=to_record(text), **about)
+
+
+def _publish(kind: str, markup: str, plain: str, **about: Any) -> None:
     publish_display_data(
-        {"text/html": element, "text/plain": text}, {"fabnb": {"kind": kind, **extra}}
+        {"text/html": element(kind, markup), "text/plain": plain},
+        {"fabnb": {"kind": kind, **about}},
     )
 
 

@@ -2,3 +2,5 @@
 
 from fabnb.simulate import prober
 from fabnb.simulate.scenarios import write
+
+__all__ = ["prober", "write"]

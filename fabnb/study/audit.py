@@ -33,7 +33,7 @@ class Audit:
             self._cells.setdefault(what, Counter())[column] += int(count)
             self.odd_cells.setdefault((what, column), example)
 
-    def absorb(self, other: "Audit") -> None:
+    def absorb(self, other: Audit) -> None:
         """Add what another reader noted."""
         self._notes |= other._notes
         self.odd_cells = other.odd_cells | self.odd_cells

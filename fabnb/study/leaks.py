@@ -11,7 +11,7 @@ from math import lgamma, log
 import numpy as np
 import pandas as pd
 
-from fabnb._io.values import key
+from fabnb.spelling import key
 from fabnb.study.study import UNIT_STEP, Study
 
 MOST_CODES = 64  # A column with more distinct values is a reading.

@@ -8,19 +8,21 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
 
-def _to_text(array: np.ndarray) -> str:
+def array_to_text(array: np.ndarray) -> str:
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _to_array(value: Any) -> Any:
-    if isinstance(value, str):
-        return np.load(io.BytesIO(base64.b64decode(value)), allow_pickle=False)
-    return np.asarray(value)
+def array_from_text(text: str) -> np.ndarray:
+    return np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False)
 
 
-Array = Annotated[np.ndarray, BeforeValidator(_to_array), PlainSerializer(_to_text)]
+def _to_array(value: Any) -> np.ndarray:
+    return array_from_text(value) if isinstance(value, str) else np.asarray(value)
+
+
+Array = Annotated[np.ndarray, BeforeValidator(_to_array), PlainSerializer(array_to_text)]
 
 
 class Stored(BaseModel):

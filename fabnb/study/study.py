@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from fabnb._io.schema import Schema
 from fabnb.config.options import Target
 from fabnb.errors import InputError
 from fabnb.study.maps import SiteMap
+from fabnb.study.schema import Schema
 
 UNIT_STEP = "unit"  # The step that holds a table's own columns.
 EARLIER = "Earlier units: "  # Begins the names of the inputs that `Earlier` adds to `units`.

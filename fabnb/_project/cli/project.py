@@ -60,7 +60,7 @@ def book() -> None:
     from fabnb._project.commands.upgrade import fitting_project
     from fabnb._project.site.build import build_book
     from fabnb.config.params import read_params
-    from fabnb.decisions.versions import Versions
+    from fabnb.serving.versions import Versions
 
     print(f"The book is ready: {build_book(root := fitting_project()).as_uri()}")
     for note in filter(None, (Versions(root, study).waiting() for study in read_params(root).run)):

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fabnb._io.files import expand
-from fabnb._io.reading import read_study
-from fabnb._io.stdf import read_stdf
-from fabnb._io.values import key
 from fabnb._project.commands.check import rehearse
 from fabnb._project.commands.params_file import ParamsFile
 from fabnb.config.options import STDF, Data, Format, Target, Traces
 from fabnb.errors import InputError
+from fabnb.files import expand
+from fabnb.read.reading import read_study
+from fabnb.read.stdf import read_stdf
+from fabnb.spelling import key
 
 
 def add_study(root: Path, flags: dict[str, Any]) -> str:

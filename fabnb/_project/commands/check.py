@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from fabnb._io.files import expand
-from fabnb._io.reading import read_study
 from fabnb._project.commands.score import check_ending, write_table
 from fabnb.config.params import read_params
 from fabnb.config.settings import Settings
-from fabnb.decisions.intake import screen
-from fabnb.decisions.metrics import LEAST_FAILURES
 from fabnb.errors import InputError
+from fabnb.evaluation.metrics import LEAST_FAILURES
+from fabnb.files import expand
+from fabnb.policy.intake import screen
+from fabnb.read.reading import read_study
 from fabnb.study.audit import Audit
 from fabnb.study.splits import LEAST_LOTS, judged, sources_of, split
 from fabnb.study.study import Study

@@ -13,9 +13,9 @@ from dvc.scm import resolve_rev
 from fabnb._project.pipeline.stages import settings_file
 from fabnb._project.site import markup
 from fabnb.config.params import read_params
-from fabnb.decisions.versions import TESTED
 from fabnb.errors import InputError
-from fabnb.models.files import MODEL_FILE
+from fabnb.formats.model_file import MODEL_FILE
+from fabnb.serving.versions import TESTED
 
 
 def describe_changes(root: Path, revision: str) -> str:
@@ -62,12 +62,12 @@ def _of(study: str, root: Path, then: DVCFileSystem) -> list[str]:
         try:
             for file in filter(Path.exists, [model, results / "evaluate" / TESTED, *records]):
                 then.get_file(file.relative_to(root).as_posix(), str(Path(folder, file.name)))
-        except (DvcException, OSError):
+        except DvcException, OSError:
             return ["not compared, since DVC has no build of it for that commit. Try `dvc fetch`."]
         names = sorted(dict(_sources(Path(folder)) ^ _sources(records[0].parent)))
         lines = [f"**the data changed** in {', '.join(map(_code, names[:8]))}."] * bool(names)
         if Path(folder, MODEL_FILE).read_bytes() != model.read_bytes():
-            from fabnb.decisions.takeover import compare  # It brings in pandas.
+            from fabnb.evaluation.takeover import compare  # It brings in pandas.
 
             lines += [f"{_code(c.target)}: {c.text}" for c in compare(Path(folder), results)]
     return lines

@@ -77,7 +77,7 @@ def _members(folder: Path, data_set: DataSet) -> dict[str, bytes]:
             raise InputError(f"{path.name} is damaged ({error}). Get a fresh copy.") from None
     try:
         return as_published(found)
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         return {}
 
 

@@ -9,14 +9,13 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from fabnb._io.files import expand
-from fabnb._io.spreadsheet import as_csv
 from fabnb.config.options import Format
-from fabnb.decisions.log import study_log
-from fabnb.decisions.scorer import Scorer
 from fabnb.errors import InputError
-from fabnb.models.files import replacing
+from fabnb.files import expand, replacing
 from fabnb.networks import dedicate_process
+from fabnb.serving.log import study_log
+from fabnb.serving.scorer import Scorer
+from fabnb.serving.spreadsheet import as_csv
 
 SHEET_ROWS = 1_048_575
 

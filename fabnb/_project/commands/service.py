@@ -5,10 +5,10 @@ import json
 import pandas as pd
 
 from fabnb.config.params import project_root
-from fabnb.decisions.scorer import Scorer
-from fabnb.decisions.status import Status
-from fabnb.decisions.versions import Versions
 from fabnb.errors import InputError
+from fabnb.serving.scorer import Scorer
+from fabnb.serving.status import Status
+from fabnb.serving.versions import Versions
 
 
 def status_text(status: Status, as_json: bool) -> str:

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fabnb._io.reading import read_units
 from fabnb._project.pipeline.runner import execute
-from fabnb.decisions import service
-from fabnb.decisions.log import Log, study_log
-from fabnb.decisions.recent import TEXT, TIMES
-from fabnb.decisions.scorer import Scorer
-from fabnb.decisions.uncertainty import has_failed
 from fabnb.errors import InputError
+from fabnb.policy.recent import TEXT, TIMES
+from fabnb.policy.uncertainty import has_failed
+from fabnb.read.reading import read_units
+from fabnb.serving import service
+from fabnb.serving.log import Log, study_log
+from fabnb.serving.scorer import Scorer
 from fabnb.study.audit import Audit
 from fabnb.study.study import Study
 

@@ -24,7 +24,7 @@ def run_stage(stage: str, study: str) -> None:
 
         run_notebook(root, stage, study, root / "results")
     if stage == "evaluate":
-        from fabnb.decisions.versions import Versions
+        from fabnb.serving.versions import Versions
 
         Versions(root, study).offer()
 
@@ -59,5 +59,5 @@ def _connect() -> socket.socket | None:
                     serve(listener, folder.resolve(), dvc)
         (server := socket.socket(socket.AF_UNIX)).connect(str(folder / "socket"))
         return server
-    except (OSError, psutil.Error):
+    except OSError, psutil.Error:
         return None

@@ -21,7 +21,7 @@ def stage_hash(root: Path, notebook: str) -> str:
         return ""  # DVC says so, if the project has this stage.
     try:
         cells = json.loads(path.read_bytes())["cells"]
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         raise InputError(f"notebooks/{path.name} is not a valid notebook.") from None
     texts = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     for module in re.findall(r"(?m)^\s*(?:from|import) fabnb\.([\w.]+)", "\n".join(texts)):

@@ -9,7 +9,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fabnb._io.files import expand
 from fabnb._project import PACKAGE, PARAMETER_REFERENCE
 from fabnb._project.pipeline.code import stage_hash
 from fabnb._project.pipeline.stages import (
@@ -22,8 +21,9 @@ from fabnb._project.pipeline.stages import (
 )
 from fabnb.config.params import read_params
 from fabnb.config.settings import Settings
-from fabnb.decisions.versions import Versions
 from fabnb.errors import InputError
+from fabnb.files import expand
+from fabnb.serving.versions import Versions
 
 
 def write_settings(root: Path) -> None:
@@ -31,6 +31,7 @@ def write_settings(root: Path) -> None:
     if not params.run:
         raise InputError("`run` in params.yaml is empty. List a study there, or use `fabnb add`.")
     builder = [PARAMETER_REFERENCE, *sorted(PACKAGE.glob("_project/site/*.py"))]
+    builder += sorted(PACKAGE.glob("report/templates/*"))
     _write(root, "book", {"code": list(map(file_hash, builder))})
     code = {name: stage_hash(root, name) for name in (*STAGES, *UNLABELLED.values())}
     for study in params.run:
@@ -55,7 +56,7 @@ def _from_service(root: Path, stage: str, study: str, settings: Settings) -> dic
         switches = [event for event in Versions(root, study).history if event["by"] == "use"]
         return {"log": log.is_file() and file_hash(log), "switches": switches}
     if stage == "prepare" and settings.data.log_until:
-        from fabnb.decisions.retraining import extent  # It brings in pandas.
+        from fabnb.serving.retraining import extent  # It brings in pandas.
 
         return {"log": extent(log, settings.data.log_until)}
     return {}

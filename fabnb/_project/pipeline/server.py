@@ -91,7 +91,7 @@ def serve(listener: socket.socket, scratch: Path, dvc: psutil.Process) -> NoRetu
                 with listener.accept()[0] as client:
                     if wanted := jobs.get(tuple(client.recv(4096).decode().split(" ", 1))):
                         client.sendall(b"%d" % _finish(wanted, list(jobs.values()), client))
-    except (KeyboardInterrupt, ConnectionError, psutil.NoSuchProcess):
+    except KeyboardInterrupt, ConnectionError, psutil.NoSuchProcess:
         pass
     except Exception:
         sys.excepthook(*sys.exc_info())

@@ -24,12 +24,12 @@ from fabnb._project.pipeline.stages import (
 from fabnb.analysis import Analysis
 from fabnb.config.params import project_root, read_params
 from fabnb.config.settings import Settings
-from fabnb.decisions.intake import Intake, LogPath
-from fabnb.decisions.log import study_log
-from fabnb.decisions.predictions import ceiling, load_models, save_models
 from fabnb.errors import InputError
+from fabnb.evaluation.predictions import ceiling, load_models, save_models
 from fabnb.models.base import SMALL
+from fabnb.policy.intake import Intake, LogPath
 from fabnb.report.style import setup
+from fabnb.serving.log import study_log
 from fabnb.study.audit import Audit
 from fabnb.study.history import with_history
 from fabnb.study.study import Study

@@ -40,7 +40,7 @@ def log_file(root: Path, study: str) -> Path:
     return root / "logs" / f"{study}.sqlite"
 
 
-def applies(root: Path, stage: str, params: "Params", study: str) -> bool:
+def applies(root: Path, stage: str, params: Params, study: str) -> bool:
     settings = params.studies[study]
     domains = settings.domains
     if stage == "service":  # One simulated study shows the chapter without a log.
@@ -57,7 +57,7 @@ def applies(root: Path, stage: str, params: "Params", study: str) -> bool:
     }.get(stage, True)
 
 
-def stage_settings(stage: str, params: "Params", study: str) -> dict[str, Any]:
+def stage_settings(stage: str, params: Params, study: str) -> dict[str, Any]:
     """The part of `params.yaml` that a stage sees, with defaults filled in."""
     settings = params.studies[study].model_dump(mode="json", include=STAGES[stage])
     settings["seed"] = params.seed

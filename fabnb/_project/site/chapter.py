@@ -10,6 +10,8 @@ from typing import Any
 
 from fabnb._project.site import markup
 from fabnb.errors import InputError
+from fabnb.report.elements import element, text_as_html
+from fabnb.report.sentences import worded
 
 HIDDEN_TAGS = {"parameters", "injected-parameters", "remove-cell"}
 
@@ -39,7 +41,7 @@ def read_chapter(path: Path) -> Chapter:
     where = f"The {stage} notebook of {path.parents[1].name}"
     try:
         cells = json.loads(path.read_bytes())["cells"]
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         raise InputError(f"{where} is damaged. Run `dvc repro` to write it again.") from None
     cells = [cell for cell in cells if not HIDDEN_TAGS & set(cell["metadata"].get("tags", []))]
     opening = cells and cells[0]["cell_type"] == "markdown" and "".join(cells[0]["source"])
@@ -84,10 +86,14 @@ def _render(output: dict[str, Any], chapter: Chapter) -> str:
         if kind in ("text/plain", "text/html", "text/markdown", "image/png")
     }
     about = _about(output)
-    kind, text = about.get("kind"), data.get("text/plain", "")
+    kind = about.get("kind", "")
+    text = data.get("text/plain", "")
+    if "words" in about:  # Worded again, so that a new wording needs no new analysis.
+        text = worded(about["words"])
+        data["text/html"] = element(kind, text_as_html(kind, text))
     if kind == "answer":
         chapter.answers.append(data["text/html"])
-        chapter.headline += about["headline"]
+        chapter.headline += [(label, worded(line)) for label, line in about["headline"]]
         return ""
     if kind == "heading":
         return f"## {markup.escape(text)}"

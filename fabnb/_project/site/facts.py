@@ -14,8 +14,8 @@ from fabnb._project.pipeline.configure import file_hash
 from fabnb._project.pipeline.stages import STAGES, settings_file
 from fabnb._project.site.chapter import read_chapter
 from fabnb.config.settings import Params, Settings
-from fabnb.decisions.versions import Versions
 from fabnb.errors import InputError
+from fabnb.serving.versions import Versions
 
 PACKAGES = ["keras", "lightgbm", "scikit-learn", "pandas", "numpy", "pyarrow", "dvc"]
 PATH_KEYS = ("data.files", "data.traces.files", "domains.source_model")
@@ -80,7 +80,7 @@ def _commit(root: Path) -> str:
         commit = git("rev-parse", "--short=12", "HEAD").strip()
         # The run that builds the book rewrites the lock file and the metrics.
         edits = git("status", "--porcelain", "--", ".", ":!dvc.lock", ":!results")
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return "none"
     return f"{commit}, with uncommitted changes" if edits else commit
 

@@ -1,1 +1,0 @@
-"""Metrics, the champion, its decisions and the saved model."""

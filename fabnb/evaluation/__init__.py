@@ -1,0 +1,1 @@
+"""How good a model is, and the statistics behind each claim in the book."""

@@ -1,0 +1,52 @@
+"""Find files, and replace them safely. Runs on every `dvc repro`, so it imports nothing heavy."""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from secrets import token_hex
+
+from fabnb.errors import InputError
+
+
+def expand(patterns: list[str], root: Path) -> list[Path]:
+    """The files that the patterns name, sorted. A relative pattern starts at `root`."""
+    found: set[Path] = set()
+    for pattern in patterns:
+        literal = root / Path(pattern).expanduser()
+        if literal.is_file():  # Brackets in a real name are not a glob.
+            found.add(literal)
+            continue
+        names = glob.glob(str(Path(pattern).expanduser()), root_dir=root, recursive=True)
+        # Excel keeps a `~$` lock file beside an open workbook.
+        matches = {p for name in names if (p := root / name).is_file() and p.name[:2] != "~$"}
+        if not matches:
+            raise InputError(
+                f"No file matches '{pattern}' (looking from {root}). "
+                "Give a file, or a glob such as 'exports/*.csv'."
+            )
+        found |= matches
+    return sorted(found, key=Path.as_posix)  # The same order on every system.
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes `path`'s place in one step.
+
+    A failure spares the earlier file, and two writers cannot mix. The file is made beside `path`,
+    so it gets that folder's permissions. On Windows, one from a temporary folder would stay
+    readable only by its writer.
+    """
+    unfinished = path.with_name(f".partial-{token_hex(6)}{path.suffix.lower()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield unfinished
+        with unfinished.open("rb+") as stream:
+            os.fsync(stream.fileno())
+        unfinished.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Is it open elsewhere?") from None
+    finally:
+        with suppress(OSError):
+            unfinished.unlink()

@@ -1,0 +1,11 @@
+"""From a format 2 model to format 3. Each step changes the parsed JSON in place."""
+
+from typing import Any
+
+from fabnb.formats.model_2 import features, members, networks, policy, reading, safeguards
+
+
+def to_format_3(model: dict[str, Any]) -> None:
+    """`model` is a whole saved model, or one member that was saved alone."""
+    for part in (reading, features, members, networks, safeguards, policy):
+        part.migrate(model)

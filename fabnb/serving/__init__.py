@@ -1,0 +1,1 @@
+"""A saved model in daily use: scoring, the log, status and versions."""
