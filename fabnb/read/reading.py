@@ -283,3 +283,19 @@ def _check_target(study: Study, name: str, audit: Audit) -> None:
             f"Every measured unit has the same result for '{name}', so there is nothing to "
             f"learn. Export a period in which it varies, or check the target.\n{audit.text()}"
         )
+
+
+def read_results(
+    data: Data, layout: Layout, table: pd.DataFrame | list[str] | None, audit: Audit
+) -> list[Study]:
+    """A study for each pass through the tool, in which no id repeats."""
+    study = read_units(data, layout, table, None, audit, passes=True)
+    reworks = study.units["unit"].str.count(units.PASS_MARK)
+    passes = []
+    for rework in sorted(set(reworks)):
+        one = study.take(reworks == rework)
+        ids = one.units["unit"].str.rstrip(units.PASS_MARK)
+        sites = one.sites.assign(unit=one.sites["unit"].str.rstrip(units.PASS_MARK))
+        frame = one.units.assign(unit=ids, rework=rework)
+        passes.append(Study(frame, one.context, one.targets, one.values, one.layout, sites))
+    return passes
