@@ -5,12 +5,10 @@ from fabnb.evaluation.metrics import (
     gain,
     interval,
     lot_weights,
-    main_score,
     scoreboard,
-    scores,
     with_intervals,
 )
-from fabnb.policy.uncertainty import failed
+from fabnb.study.scores import failed, main_score, scores
 
 __all__ = [
     "clearly",

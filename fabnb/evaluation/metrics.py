@@ -1,118 +1,206 @@
-"""Scores computed from the predictions table, with a paired bootstrap over lots."""
+"""Scores of the predictions table, with intervals from a paired bootstrap over lots."""
 
 import numpy as np
 import pandas as pd
 
+from fabnb.study.scores import LEAST_FAILURES, main_score, scores  # noqa: F401  # SHIM
+
 DRAWS = 400
-CELLS_AT_ONCE = 1_000_000
-LEAST_FAILURES = 10  # With fewer, an interval says next to nothing.
 
 
 def lot_weights(lots: pd.Series, seed: int, draws: int = DRAWS) -> np.ndarray:
-    """`[1 + draws, unit]`: the sample itself, then resamples of whole lots.
+    """Resample whole lots, and say how often each unit was drawn.
 
+    Units of a lot are alike, so resampling single units would give intervals that are too narrow.
     The same lots and seed give the same resamples, which is what pairs two models.
+
+    Parameters
+    ----------
+    lots : pandas.Series
+        Each unit's lot.
+    seed : int
+        Seeds the draws.
+    draws : int, default 400
+        The number of resamples.
+
+    Returns
+    -------
+    numpy.ndarray
+        ``[1 + draws, unit]``. The first row is the sample itself, in which each unit counts once.
+
+    Examples
+    --------
+    >>> weights = fabnb.metrics.lot_weights(pd.Series(["A", "A", "B"]), seed=0)
+    >>> weights.shape
+    (401, 3)
+    >>> np.array_equal(weights[:, 0], weights[:, 1])  # Lot A is drawn whole.
+    True
     """
-    codes, names = pd.factorize(lots, sort=True)
-    chance = np.full(len(names), 1 / len(names))
-    counts = np.random.default_rng(seed).multinomial(len(names), chance, size=draws)
-    return np.vstack([np.ones(len(names)), counts]).astype(np.float32)[:, codes]
-
-
-def scores(
-    rows: pd.DataFrame, binary: bool, weights: np.ndarray | None = None, budget: float = 0.1
-) -> pd.DataFrame:
-    """One row of scores for each row of weights. NaN where a class is absent.
-
-    A unit also counts as often as its own `weight` says.
-    """
-    actual, predicted = rows["actual"].to_numpy(float), rows["predicted"].to_numpy(float)
-    weights = np.ones((1, len(rows))) if weights is None else weights
-    if len(weights) > 1 and weights.size > CELLS_AT_ONCE:
-        halves = [scores(rows, binary, half, budget) for half in np.array_split(weights, 2)]
-        return pd.concat(halves, ignore_index=True)
-    weights = weights * np.asarray(rows.get("weight", 1), float)
-    total = weights.sum(axis=1)
-    if not binary:
-        error = predicted - actual
-        rmse, mae = np.sqrt(weights @ error**2 / total), weights @ np.abs(error) / total
-        centred = actual - actual.mean()
-        variance = weights @ centred**2 / total - (weights @ centred / total) ** 2
-        explained = 1 - rmse**2 / np.where(variance > 1e-12 * rmse**2, variance, np.nan)
-        return pd.DataFrame({"rmse": rmse, "mae": mae, "r2": explained})
-
-    size, fails = _ranked_counts(actual, predicted, weights)
-    flagged, caught = size.cumsum(axis=1), fails.cumsum(axis=1)
-    failures = np.where((caught[:, -1] > 0) & (caught[:, -1] < total), caught[:, -1], np.nan)
-    # Tied units share the alarms that are left, as they would if picked at random.
-    alarmed = np.clip((budget * total[:, None] - flagged + size) / np.maximum(size, 1e-9), 0, 1)
-    outranked = ((size - fails) * (caught - fails / 2)).sum(axis=1)
-    return pd.DataFrame(
-        {
-            "recall": (fails * alarmed).sum(axis=1) / failures,
-            "pr_auc": (fails * caught / np.maximum(flagged, 1e-9)).sum(axis=1) / failures,
-            "roc_auc": outranked / (failures * (total - failures)),
-            "accuracy": weights @ ((predicted >= 0.5) == actual).astype(float) / total,
-            "rmse": np.sqrt(weights @ (predicted - actual) ** 2 / total),
-        }
-    )
-
-
-def _ranked_counts(
-    actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`[draw, rank]`: units and failures, the riskiest first. Ties share a rank, and so do the
-    passes between two failures, since their order changes no score."""
-    from scipy.sparse import csr_array
-
-    tie = np.unique(-predicted, return_inverse=True)[1]
-    failing = np.bincount(tie, actual) > 0
-    rank = np.append(0, np.cumsum(failing[1:] | failing[:-1]))[tie]
-    places = rank, np.arange(len(rank))
-    size, fails = (csr_array((count, places)) @ weights.T for count in (actual**0, actual))
-    return size.T, fails.T
+    lot_of_unit, names = pd.factorize(lots, sort=True)
+    lot_count = len(names)
+    chances = np.full(lot_count, 1 / lot_count)
+    times_drawn = np.random.default_rng(seed).multinomial(lot_count, chances, size=draws)
+    by_lot = np.vstack([np.ones(lot_count), times_drawn]).astype(np.float32)
+    return by_lot[:, lot_of_unit]
 
 
 def interval(draws: pd.Series) -> pd.Series:
-    """The score on the sample, and the 95% interval of its resamples."""
+    """Sum up a bootstrap as a value with its 95% interval.
+
+    Parameters
+    ----------
+    draws : pandas.Series
+        A figure for each row of `lot_weights`: first the sample's, then each resample's.
+
+    Returns
+    -------
+    pandas.Series
+        The sample's ``value``, and the ``low`` and ``high`` end of the resamples' middle 95%.
+
+    Examples
+    --------
+    >>> weights = fabnb.metrics.lot_weights(wafers["Lot"], seed=0)
+    >>> means = pd.Series(weights @ wafers["Thick"] / weights.sum(axis=1))
+    >>> fabnb.metrics.interval(means).round(1).to_dict()
+    {'value': 99.9, 'low': 99.8, 'high': 100.1}
+    """
     low, high = draws.iloc[1:].quantile([0.025, 0.975])
     return pd.Series({"value": draws.iloc[0], "low": low, "high": high})
 
 
-def main_score(binary: bool) -> str:
-    return "roc_auc" if binary else "rmse"
-
-
 def gain(rows: pd.DataFrame, rival: pd.DataFrame, binary: bool, seed: int) -> pd.Series:
-    """How much better one model's main score is than a rival's on the same units."""
+    """Measure how much better one model is than another on the same units.
+
+    Both are scored on the same resamples, so a lot that is hard for both does not widen the
+    interval.
+
+    Parameters
+    ----------
+    rows, rival : pandas.DataFrame
+        Each model's rows of the predictions table for one target, in the same order.
+    binary : bool
+        Whether the target is pass/fail.
+    seed : int
+        Seeds the bootstrap.
+
+    Returns
+    -------
+    pandas.Series
+        The `interval` of the ROC-AUC gained, or of the RMSE saved. Above zero is better.
+
+    Examples
+    --------
+    >>> truth = pd.DataFrame({"row": range(20), "lot": range(20), "actual": 0.0})
+    >>> near, far = truth.assign(predicted=1.0), truth.assign(predicted=3.0)
+    >>> fabnb.metrics.gain(near, far, binary=False, seed=0).to_dict()
+    {'value': 2.0, 'low': 2.0, 'high': 2.0}
+    """
     if not np.array_equal(rows["row"], rival["row"]):
         raise ValueError("Models can only be compared on the same units, in the same order.")
     weights = lot_weights(rows["lot"], seed)
-    ours, theirs = (scores(side, binary, weights)[main_score(binary)] for side in (rows, rival))
+    ours = scores(rows, binary, weights)[main_score(binary)]
+    theirs = scores(rival, binary, weights)[main_score(binary)]
     return interval(ours - theirs if binary else theirs - ours)
+
+
+def clearly[T](gain: pd.Series, better: T, worse: T, neither: T) -> T:
+    """Pick the word that an interval supports.
+
+    Parameters
+    ----------
+    gain : pandas.Series
+        An `interval`.
+    better, worse, neither : object
+        The answer if the interval lies above zero, if it lies below, and if it holds zero.
+
+    Returns
+    -------
+    object
+        One of the three.
+
+    Examples
+    --------
+    >>> gain = pd.Series({"value": 0.02, "low": -0.01, "high": 0.05})
+    >>> fabnb.metrics.clearly(gain, "helped", "hurt", "made no clear difference")
+    'made no clear difference'
+    """
+    if gain["low"] > 0:
+        return better
+    if gain["high"] < 0:
+        return worse
+    return neither
 
 
 def scoreboard(
     table: pd.DataFrame, binary: bool, by: str | list[str] = "model", budget: float = 0.1
 ) -> pd.DataFrame:
-    """Counts and scores, without intervals, for each group of one target's rows."""
+    """Count and score each group of rows, without intervals.
 
-    def line(rows: pd.DataFrame) -> pd.Series:
-        counts = {"units": len(rows)} | ({"failures": rows["actual"].sum()} if binary else {})
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        Rows of the predictions table for one target.
+    binary : bool
+        Whether the target is pass/fail.
+    by : str or list of str, default "model"
+        The columns to group by.
+    budget : float, default 0.1
+        The share of units that may raise an alarm, at which recall is given.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each group: its ``units``, a pass/fail target's ``failures``, and its `scores`.
+
+    Examples
+    --------
+    >>> rows = pd.DataFrame({"model": ["a", "a", "b", "b"], "actual": [1.0, 3.0, 1.0, 3.0]})
+    >>> rows["predicted"] = [1, 3, 2, 2]
+    >>> fabnb.metrics.scoreboard(rows, binary=False)["r2"].to_dict()
+    {'a': 1.0, 'b': 0.0}
+    """
+
+    def counts_and_scores(rows: pd.DataFrame) -> pd.Series:
+        counts = {"units": len(rows)}
+        if binary:
+            counts["failures"] = rows["actual"].sum()
         return pd.Series(counts | scores(rows, binary, budget=budget).iloc[0].to_dict())
 
-    return table.groupby(by, sort=False).apply(line)
+    return table.groupby(by, sort=False).apply(counts_and_scores)
 
 
 def with_intervals(table: pd.DataFrame, binary: bool, seed: int) -> pd.DataFrame:
-    """Each model's main score on one target's rows, with its interval; the best comes first."""
+    """Rank models by their main score, and give its interval.
 
-    def line(rows: pd.DataFrame) -> pd.Series:
-        return interval(scores(rows, binary, lot_weights(rows["lot"], seed))[main_score(binary)])
+    Two intervals can overlap where one model is clearly better: use `gain` to compare two.
 
-    board = table.groupby("model", sort=False).apply(line)
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        Rows of the predictions table for one target.
+    binary : bool
+        Whether the target is pass/fail.
+    seed : int
+        Seeds the bootstrap.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Each model's ``value``, ``low`` and ``high``, with the best first.
+
+    Examples
+    --------
+    >>> truth = pd.DataFrame({"lot": range(20), "actual": 0.0})
+    >>> far = truth.assign(model="far", predicted=3.0)
+    >>> near = truth.assign(model="near", predicted=1.0)
+    >>> board = fabnb.metrics.with_intervals(pd.concat([far, near]), binary=False, seed=0)
+    >>> board["value"].to_dict()
+    {'near': 1.0, 'far': 3.0}
+    """
+
+    def main_interval(rows: pd.DataFrame) -> pd.Series:
+        draws = scores(rows, binary, lot_weights(rows["lot"], seed))
+        return interval(draws[main_score(binary)])
+
+    board = table.groupby("model", sort=False).apply(main_interval)
     return board.sort_values("value", ascending=not binary, kind="stable")
-
-
-def clearly(gain: pd.Series, better: str, worse: str, neither: str) -> str:
-    return better if gain["low"] > 0 else worse if gain["high"] < 0 else neither
