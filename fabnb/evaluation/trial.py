@@ -212,7 +212,7 @@ def _beside(champion: Blend, study: Study, domains: list[str], advice: Advice) -
         "reasons": reasons,
         "trust": Trust.fit(judged, reasons.relied_on(judged)),
         "recent": recent,
-        "shelf": shelf,
+        "period": shelf,
         "adviser": Adviser.fit(study, advice.adjustable) if advice.adjustable else None,
     }
 

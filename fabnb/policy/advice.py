@@ -8,70 +8,65 @@ import numpy as np
 import pandas as pd
 
 from fabnb.errors import InputError
+from fabnb.policy.explanations import Advice, Change
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import UNIT_STEP, Study
 
-LEVELS = 13
-WORTH = 0.75  # Short of the threshold, a change must cut the risk to this share.
+LEVELS = 13  # Values to try for each setting.
+# Where no change reaches the threshold, one must come this near to the lowest risk on offer,
+NEAR_LOWEST = 1.1
+WORTHWHILE = 0.75  # and cut the unit's risk to this share.
 CELLS_AT_ONCE = 10_000_000
+CELLS_BESIDE_READINGS = 100  # Roughly what a unit's other columns take.
+
+# Given altered copies of units, and the row of the study that each is a copy of, their risks.
+type RiskOf = Callable[[Study, np.ndarray], np.ndarray]
 
 
 class Adviser(Stored):
+    """Tries other values for one or two of a unit's adjustable settings."""
+
     columns: dict[str, int]  # Each setting's position in `Study.table`.
     levels: Array  # [setting, level]: values that were really used, within the user's limits.
-    spreads: Array
+    spreads: Array  # A change is measured in these standard deviations.
 
     @classmethod
     def fit(cls, study: Study, adjustable: dict[str, tuple[float, float]]) -> Self:
-        own = study.columns[study.columns["step"] == UNIT_STEP]
-        positions = dict(zip(own["sensor"], own.index.tolist(), strict=True))
-        levels, spreads = [], []
+        table_columns = study.columns[study.columns["step"] == UNIT_STEP]
+        positions = dict(zip(table_columns["sensor"], table_columns.index.tolist(), strict=True))
+        levels = []
+        spreads = []
         for name, (low, high) in adjustable.items():
             values = study.table[:, positions[name]] if name in positions else np.empty(0)
-            seen = values[(values >= low) & (values <= high)]
-            if not len(seen):
+            allowed = values[(values >= low) & (values <= high)]
+            if not len(allowed):
                 raise InputError(
                     f"`advice.adjustable` names {name!r}, but the table of units has no such "
                     f"numeric column with values from {low:g} to {high:g}."
                 )
-            levels.append(np.quantile(seen, np.linspace(0.02, 0.98, LEVELS), method="nearest"))
+            levels.append(np.quantile(allowed, np.linspace(0.02, 0.98, LEVELS), method="nearest"))
             spreads.append(np.nanstd(values.astype(float)) or 1.0)
         columns = {name: positions[name] for name in adjustable}
         return cls(columns=columns, levels=np.array(levels), spreads=np.array(spreads))
 
-    def advise(
-        self, study: Study, risk_of: Callable[[Study], np.ndarray], threshold: float
-    ) -> pd.DataFrame:
-        """For each unit, its new settings (NaN where unchanged) and the `risk after` them.
-
-        One or two settings change. Where nothing reaches the threshold, the aim becomes the
-        lowest risk on offer; a unit that no change helps much is all NaN.
-        """
-        trials, columns = self._trials(), list(self.columns.values())
-        advised = np.full((len(study), len(columns) + 1), np.nan)
-        batch = max(CELLS_AT_ONCE // (len(trials) * (study.table.shape[1] + 100)), 1)
-        for first in range(0, len(study), batch):
-            rows = np.arange(first, min(first + batch, len(study)))
-            copies = study.take(rows.repeat(len(trials)))
-            table, tried = np.array(copies.table), np.tile(trials, (len(rows), 1))
-            now = table[:, columns]
-            table[:, columns] = np.where(np.isnan(tried), now, tried)
-            risk = risk_of(copies.with_table(table))
-            size = np.nansum(np.abs(tried - now) / self.spreads, axis=1)
-            by_unit = risk.reshape(len(rows), -1)
-            lowest, unchanged = by_unit.min(axis=1), by_unit[:, 0]
-            aim = np.where(
-                lowest < threshold, threshold, np.minimum(1.1 * lowest, WORTH * unchanged)
-            )
-            size = np.where(by_unit < aim[:, None], size.reshape(by_unit.shape), np.inf)
-            best = size.argmin(axis=1) + np.arange(len(rows)) * len(trials)
-            found = np.column_stack([np.where(tried == now, np.nan, tried), risk])[best]
-            advised[rows] = np.where(np.isfinite(size.min(axis=1))[:, None], found, np.nan)
-        return pd.DataFrame(advised, columns=[*self.columns, "risk after"])
+    def recommend(self, study: Study, risk_of: RiskOf, threshold: float) -> list[Advice]:
+        """Each unit's advice. Where nothing reaches the threshold, it aims at the lowest risk."""
+        trials = self._trials()
+        cells_per_unit = len(trials) * (study.table.shape[1] + CELLS_BESIDE_READINGS)
+        units_at_once = max(CELLS_AT_ONCE // cells_per_unit, 1)
+        advice = []
+        for first in range(0, len(study), units_at_once):
+            rows = np.arange(first, min(first + units_at_once, len(study)))
+            risks = self._risks(study, rows, trials, risk_of)
+            settings = study.table[rows][:, list(self.columns.values())]
+            for unit_settings, unit_risks in zip(settings, risks, strict=True):
+                advice.append(self._choose(unit_settings, trials, unit_risks, threshold))
+        return advice
 
     def _trials(self) -> np.ndarray:
+        """`[trial, setting]`, with NaN for a setting left alone. The first changes nothing."""
         count = len(self.columns)
-        trials = [np.full((1, count), np.nan, np.float32)]  # The first changes nothing.
+        trials = [np.full((1, count), np.nan, np.float32)]
         for changed in (*combinations(range(count), 1), *combinations(range(count), 2)):
             grid = np.meshgrid(*(np.unique(self.levels[setting]) for setting in changed))
             block = np.full((grid[0].size, count), np.nan, np.float32)
@@ -79,16 +74,51 @@ class Adviser(Stored):
             trials.append(block)
         return np.vstack(trials)
 
+    def _risks(
+        self, study: Study, rows: np.ndarray, trials: np.ndarray, risk_of: RiskOf
+    ) -> np.ndarray:
+        """`[unit, trial]`"""
+        originals = rows.repeat(len(trials))
+        copies = study.take(originals)
+        tried = np.tile(trials, (len(rows), 1))
+        columns = list(self.columns.values())
+        table = np.array(copies.table)
+        table[:, columns] = np.where(np.isnan(tried), table[:, columns], tried)
+        return risk_of(copies.with_table(table), originals).reshape(len(rows), len(trials))
 
-def in_words(advised: pd.DataFrame, threshold: float) -> list[str]:
-    def sentence(*settings: float, after: float) -> str:
-        short = f"No allowed change brings the risk under {threshold:.1%}. " * (
-            not after < threshold
+    def _choose(
+        self, settings: np.ndarray, trials: np.ndarray, risks: np.ndarray, threshold: float
+    ) -> Advice:
+        """The smallest of one unit's trials that lowers its risk enough."""
+        aim = threshold
+        if not risks.min() < threshold:
+            aim = min(NEAR_LOWEST * risks.min(), WORTHWHILE * risks[0])
+        enough = np.flatnonzero(risks < aim)
+        if not len(enough):
+            return Advice(threshold)
+        sizes = np.nansum(np.abs(trials[enough] - settings) / self.spreads, axis=1)
+        best = enough[sizes.argmin()]
+        changes = tuple(
+            Change(name, float(new))
+            for name, old, new in zip(self.columns, settings, trials[best], strict=True)
+            if not np.isnan(new) and new != old
         )
-        if np.isnan(after):
-            return short.strip()
-        pairs = zip(advised.columns, settings, strict=False)
-        changes = " and ".join(f"{name} to {value:g}" for name, value in pairs if value == value)
-        return f"{short}What-if, needs a trial: set {changes} (risk {after:.1%})."
+        return Advice(threshold, changes, risk_after=float(risks[best]))
 
-    return [sentence(*row[:-1], after=row[-1]) for row in advised.to_numpy().tolist()]
+    def advise(self, study: Study, risk_of: Callable, threshold: float) -> pd.DataFrame:  # SHIM
+        found = self.recommend(study, lambda copies, _: risk_of(copies), threshold)
+        rows = [
+            {c.setting: c.value for c in a.changes} | {"risk after": a.risk_after} for a in found
+        ]
+        return pd.DataFrame(rows, columns=[*self.columns, "risk after"], dtype=float)
+
+
+def in_words(advised: pd.DataFrame, threshold: float) -> list[str]:  # SHIM
+    from fabnb.serving.wording import describe_advice
+
+    found = []
+    for row in advised.to_dict("records"):
+        after = row.pop("risk after")
+        changes = tuple(Change(name, value) for name, value in row.items() if value == value)
+        found.append(describe_advice(Advice(threshold, changes, after if after == after else None)))
+    return found

@@ -1,5 +1,6 @@
 """Recalibration in service: remove a bias that the results fed back have made plain."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -7,77 +8,124 @@ import pandas as pd
 
 from fabnb.models.base import logit, sigmoid
 from fabnb.study.stored import Stored
-from fabnb.study.study import Columns, take
 
 WINDOWS = (5, 15, 45, 135)  # Newest results. A large shift shows in few, a small one in many.
 FAIL_WINDOWS = (50, 150, 450)
-STANDARD_ERRORS = 3.0
+STANDARD_ERRORS = 3.0  # A measurement's bias is left alone up to this size.
 PRIOR_PRECISION = 4.0  # Log odds are expected to be off by about a half.
+MEDIAN_TO_SIGMA = 1.48  # From a normal distribution's median absolute value.
+# The standard error of each window's median, in mean absolute errors, if errors are independent.
+INDEPENDENT_WANDER = [np.pi / 2 / size**0.5 for size in WINDOWS]
+
+
+@dataclass(frozen=True)
+class PastResults:
+    """One target's results beside the champion's `raw` answers. Any number may be NaN."""
+
+    arrival: np.ndarray
+    stream: np.ndarray
+    domain: np.ndarray
+    raw: np.ndarray
+    actual: np.ndarray
+
+    def take(self, rows: np.ndarray) -> PastResults:
+        return PastResults(
+            self.arrival[rows],
+            self.stream[rows],
+            self.domain[rows],
+            self.raw[rows],
+            self.actual[rows],
+        )
+
+    def as_they_arrived(self) -> PastResults:
+        """Those that have arrived and have an answer, in order."""
+        rows = np.flatnonzero(~np.isnan(self.actual - self.raw + self.arrival))
+        return self.take(rows[np.argsort(self.arrival[rows], kind="stable")])
 
 
 class Correction(Stored):
-    """A measurement is not corrected until its bias is beyond chance.
-
-    Tables of errors have `arrival`, `stream`, `raw` (the champion's answer) and `actual`.
-    """
+    """Shifts a pass/fail target's log odds, or a measurement's level in each chamber."""
 
     binary: bool
     spreads: dict[str, float] = {}  # A measurement's mean absolute errors, by domain.
-    wander: list[float] = [np.pi / 2 / size**0.5 for size in WINDOWS]  # Of medians, in spreads.
+    wander: list[float] = INDEPENDENT_WANDER  # How far each window's median strays by chance.
     follows: float = 0.0  # How far the champion follows feedback by itself, from 0 to 1.
 
     @classmethod
-    def fit(cls, errors: pd.DataFrame, spreads: dict[str, float], follows: float) -> Self:
-        """Errors of one lot are alike, so medians wander more than theory says."""
-        scaled = (errors["actual"] - errors["raw"]) / errors["domain"].map(spreads)
-        centred = scaled - scaled.groupby(errors["stream"]).transform("median")
+    def fit(cls, results: pd.DataFrame, spreads: dict[str, float], follows: float) -> Self:
+        """For a measurement, from validation rows with `domain`, `stream`, `raw` and `actual`."""
+        errors = (results["actual"] - results["raw"]) / results["domain"].map(spreads)
         # A bias during validation is no noise, and must not hide the next one.
-        noise = min(centred.abs().mean(), 1) or 1
-        spreads = {domain: noise * spread for domain, spread in spreads.items()}
-        fitted = cls(binary=False, spreads=spreads, follows=follows)
-        by_stream = (centred / noise).groupby(errors["stream"])
-        seen = [1.48 * by_stream.rolling(size).median().abs().median() for size in WINDOWS]
-        fitted.wander = np.fmax(fitted.wander, seen).tolist()
-        return fitted
+        unbiased = errors - errors.groupby(results["stream"]).transform("median")
+        noise_share = min(unbiased.abs().mean(), 1) or 1
+        # Errors of one lot are alike, so medians wander more than theory says.
+        by_stream = (unbiased / noise_share).groupby(results["stream"])
+        seen_wander = [
+            MEDIAN_TO_SIGMA * by_stream.rolling(size).median().abs().median() for size in WINDOWS
+        ]
+        return cls(
+            binary=False,
+            spreads={domain: noise_share * spread for domain, spread in spreads.items()},
+            wander=np.fmax(INDEPENDENT_WANDER, seen_wander).tolist(),
+            follows=follows,
+        )
 
-    def shifts(self, units: Columns, known: Columns) -> np.ndarray:
-        """For each unit, from the errors that arrived before it. In log odds for pass/fail."""
-        usable = np.flatnonzero(~np.isnan(known["actual"] - known["raw"] + known["arrival"]))
-        errors = take(known, usable[np.argsort(known["arrival"][usable], kind="stable")])
+    def shifts_at(self, time: np.ndarray, stream: np.ndarray, past: PastResults) -> np.ndarray:
+        """Each unit's shift, from the results that arrived before its time."""
+        past = past.as_they_arrived()
         if self.binary:
-            return _odds(errors)[np.searchsorted(errors["arrival"], units["time"])]
-        shifts = np.zeros(len(units["time"]))
-        for name in set(units["stream"]) & set(errors["stream"]):
-            own, rows = take(errors, errors["stream"] == name), units["stream"] == name
-            shifts[rows] = self._levels(own)[np.searchsorted(own["arrival"], units["time"][rows])]
+            return _log_odds_shifts(past)[np.searchsorted(past.arrival, time)]
+        shifts = np.zeros(len(time))
+        for name in set(stream) & set(past.stream):
+            stream_past = past.take(past.stream == name)
+            rows = stream == name
+            results_seen = np.searchsorted(stream_past.arrival, time[rows])
+            shifts[rows] = self._level_shifts(stream_past)[results_seen]
         return shifts
+
+    def shifts(self, units: dict, known: dict) -> np.ndarray:  # SHIM
+        past = PastResults(*(known[n] for n in ("arrival", "stream", "domain", "raw", "actual")))
+        return self.shifts_at(units["time"], units["stream"], past)
 
     def apply(self, raw: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         if not self.binary:
             return raw + shifts
         return np.where(shifts == 0, raw, sigmoid(logit(raw) + shifts))
 
-    def _levels(self, errors: Columns) -> np.ndarray:
-        """The bias after none, one, two... of the results, in medians that no typo can move."""
-        error = pd.Series(errors["actual"] - errors["raw"])
-        spread = self.spreads.get(errors["domain"][0], max(self.spreads.values()))
-        bias = np.nan_to_num([error.rolling(size).median() for size in WINDOWS])
-        evidence = np.abs(bias) / (spread * np.array(self.wander)[:, None])
-        best = evidence.argmax(axis=0), np.arange(len(error))
+    def _level_shifts(self, past: PastResults) -> np.ndarray:
+        """One stream's shift after none, one, two... of its results.
+
+        It is the median error, which no typo can move, in the window that shows it most clearly.
+        """
+        errors = pd.Series(past.actual - past.raw)
+        spread = self.spreads.get(past.domain[0], max(self.spreads.values()))
+        medians = np.nan_to_num([errors.rolling(size).median() for size in WINDOWS])
+        standard_errors = np.abs(medians) / (spread * np.array(self.wander)[:, None])
+        clearest_window = standard_errors.argmax(axis=0)
+        bias = medians[clearest_window, np.arange(len(errors))]
         # Fading in avoids a jump at the threshold.
-        fade = 1 - (STANDARD_ERRORS / np.maximum(evidence[best], STANDARD_ERRORS)) ** 4
+        evidence = np.maximum(standard_errors.max(axis=0), STANDARD_ERRORS)
+        fade = 1 - (STANDARD_ERRORS / evidence) ** 4
         # What a champion catches up with by itself must not be corrected twice.
-        return np.append(0, (1 - self.follows) * fade * bias[best])
+        return np.append(0, (1 - self.follows) * fade * bias)
 
 
-def _odds(errors: Columns) -> np.ndarray:
-    """The shift after none, one, two... of the results, shrunk by how little they say."""
-    raw = errors["raw"]
-    sums = np.cumsum(np.column_stack([errors["actual"], raw, raw * (1 - raw), raw**0]), axis=0)
-    within = [sums - np.pad(sums, [(size, 0), (0, 0)])[: len(raw)] for size in FAIL_WINDOWS]
-    seen, expected, variance, count = np.transpose(within, (2, 0, 1))
+def _log_odds_shifts(past: PastResults) -> np.ndarray:
+    """The shift after none, one, two... of the results, averaged over the windows."""
+    count = _window_sums(np.ones(len(past.raw)))
+    failures = _window_sums(past.actual)
+    expected = _window_sums(past.raw)
+    variance = _window_sums(past.raw * (1 - past.raw))
     rate = expected / count
-    moved = rate + (seen - expected) / count * variance / (variance + PRIOR_PRECISION)
+    # The rate moves towards the one that was seen, as far as the results are telling.
+    moved_rate = rate + (failures - expected) / count * variance / (variance + PRIOR_PRECISION)
     # Units that are nearly certain hardly move, so the others must move further.
     stretch = count * rate * (1 - rate) / np.maximum(variance, 1e-9)
-    return np.append(0, ((logit(moved) - logit(rate)) * stretch).mean(axis=0))
+    shifts = (logit(moved_rate) - logit(rate)) * stretch
+    return np.append(0, shifts.mean(axis=0))
+
+
+def _window_sums(values: np.ndarray) -> np.ndarray:
+    """`[window, result]`: the sum over each of `FAIL_WINDOWS`, ending at that result."""
+    totals = np.cumsum(values, dtype=float)
+    return np.array([totals - np.pad(totals, (size, 0))[: len(values)] for size in FAIL_WINDOWS])

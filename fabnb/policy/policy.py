@@ -12,9 +12,9 @@ from fabnb.models.normal import SCORE, Normal
 from fabnb.policy.advice import Adviser
 from fabnb.policy.correction import Correction
 from fabnb.policy.intake import Intake
+from fabnb.policy.period import TrustedPeriod
 from fabnb.policy.reasons import Reasons
 from fabnb.policy.recent import Recent
-from fabnb.policy.shelf import Shelf
 from fabnb.policy.trust import Trust
 from fabnb.policy.uncertainty import Uncertainty
 from fabnb.study.stored import Stored
@@ -48,9 +48,13 @@ class Policy(Stored):
     trust: Trust
     reasons: Reasons = Field(default_factory=Reasons)
     recent: Recent = Field(default_factory=Recent)
-    shelf: Shelf | None = None  # Without times there is none.
+    period: TrustedPeriod | None = None  # Without times there is none.
     adviser: Adviser | None = None
     version: str = Field(default_factory=unsaved, exclude=True)  # Or from the bytes of its file.
+
+    @property
+    def shelf(self) -> TrustedPeriod | None:  # SHIM
+        return self.period
 
     @property
     def normal(self) -> Normal | None:

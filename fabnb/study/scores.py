@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.options import Target
+from fabnb.study.study import Study
 
 # With fewer lots or failures than these, an interval says next to nothing.
 LEAST_LOTS = 5
@@ -48,6 +49,12 @@ def failed(actual: np.ndarray, target: Target) -> np.ndarray:
     lower = -np.inf if target.lower is None else target.lower
     upper = np.inf if target.upper is None else target.upper
     return (actual < lower) | (actual > upper)
+
+
+def has_failed(study: Study) -> np.ndarray:
+    """Which units fail on any target."""
+    results = zip(study.targets.to_numpy().T, study.layout.targets.values(), strict=True)
+    return np.any([failed(actual, target) for actual, target in results], axis=0)
 
 
 def main_score(binary: bool) -> str:

@@ -8,7 +8,7 @@ from fabnb.config.params import project_root
 from fabnb.errors import InputError
 from fabnb.serving.scorer import Scorer
 from fabnb.serving.status import Status
-from fabnb.serving.versions import Versions
+from fabnb.serving.versions import Cause, Versions
 
 
 def status_text(status: Status, as_json: bool) -> str:
@@ -50,6 +50,6 @@ def use_version(study: str, name: str) -> str:
     model = Scorer.load(versions.folder / version)
     if model.version != version:
         raise InputError(f"{versions.folder / version} was changed. Restore it from a backup.")
-    versions.note(version, True, "use", "Chosen with `fabnb use`.")
+    versions.add_event(version, serves=True, by=Cause.USE, why="Chosen with `fabnb use`.")
     usable = all(model.rules[name].usable for name in model.layout.deciding)
     return f"{version} is in service." + " It is not usable, so it skips nothing." * (not usable)

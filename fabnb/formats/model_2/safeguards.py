@@ -1,7 +1,25 @@
-"""Format 2's safeguards."""
+"""Format 2's safeguards: the usual readings, and the period of trust."""
 
 from typing import Any
 
+PERIOD_FIELDS = {
+    "since": "start",
+    "until": "trained_until",
+    "lasts": "lifetime",
+    "known": "assumed_result_time",
+}
+
 
 def migrate(model: dict[str, Any]) -> None:
-    pass
+    if "trust" not in model:
+        return
+    for usual in model["trust"]["domains"].values():
+        usual["recurring"] = usual.pop("islands")
+        # These held principal components, and were always empty.
+        usual.pop("axes", None)
+        usual.pop("variances", None)
+    period = model.pop("shelf", None)
+    model["period"] = period
+    if period:
+        for old_name, new_name in PERIOD_FIELDS.items():
+            period[new_name] = period.pop(old_name)

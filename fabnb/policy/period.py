@@ -1,0 +1,100 @@
+"""The period of time in which a model may be trusted."""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from fabnb.config.settings import Plan
+from fabnb.models.blend import Blend
+from fabnb.models.tracker import Tracker
+from fabnb.policy.doubts import Doubt, DoubtKind
+from fabnb.policy.recent import NEWEST, TIMES, Recent
+from fabnb.study.history import streams
+from fabnb.study.stored import Stored
+
+HOUR = 3600
+DAY = 24 * HOUR
+SHORTEST_LIFETIME = 365 * DAY
+PATIENCE = 21 * DAY  # A chamber may always go this long without a result,
+CLOSE_FOLLOWER_PATIENCE = 7 * DAY  # or this long if predictions rest mostly on feedback.
+USUAL_WAITS = 3  # It may also go this many of its usual waits, or of the plan's batches.
+LEAST_REMEMBERED = 100  # Results that a model with feedback needs behind a unit.
+
+
+class TrustedPeriod(Stored):
+    """Times and spans are in seconds."""
+
+    start: float
+    trained_until: float  # The time of the newest unit that the model learnt from.
+    lifetime: float  # Counted from `trained_until`.
+    stale_after: float  # The longest that a chamber may go without a result.
+    assumed_result_time: float  # A chamber with no later result counts as measured at this time.
+
+    @classmethod
+    def fit(cls, time: np.ndarray, recent: Recent, champion: Blend, follows: float | None) -> Self:
+        """`follows` says how far the champion follows feedback; it is None without any."""
+        trained_until = np.nanmax(time)
+        span = trained_until - np.nanmin(time)
+        remembered = pd.DataFrame(recent.times, columns=TIMES)
+        remembered["stream"] = streams(recent.results)
+        if follows is None:
+            start = np.nanmin(time)
+            assumed_result_time = trained_until
+            patience = max(PATIENCE, span)
+        else:
+            start = _start_of_memory(remembered["arrival"].to_numpy(), champion)
+            assumed_result_time = start
+            patience = CLOSE_FOLLOWER_PATIENCE if follows > 0.5 else PATIENCE
+        return cls(
+            start=start,
+            trained_until=trained_until,
+            lifetime=max(span, SHORTEST_LIFETIME),
+            stale_after=max(USUAL_WAITS * _usual_wait(remembered), patience),
+            assumed_result_time=assumed_result_time,
+        )
+
+    def find_doubts(
+        self, time: np.ndarray, newest_result: np.ndarray, plan: Plan
+    ) -> list[Doubt | None]:
+        """Each unit's doubt, from its time and when its chamber's newest result had arrived."""
+        if plan.stale_days:
+            stale_after = plan.stale_days * DAY
+        else:
+            stale_after = max(self.stale_after, USUAL_WAITS * HOUR * plan.batch_hours)
+        waited = time - np.fmax(newest_result, self.assumed_result_time)
+        too_late = time > self.trained_until + self.lifetime
+
+        # Of a unit's doubts, the last one here is kept.
+        doubts = np.full(len(time), None, object)
+        doubts[waited > stale_after] = Doubt(DoubtKind.NO_RECENT_RESULT, figure=stale_after / DAY)
+        doubts[too_late] = Doubt(DoubtKind.OLD_MODEL, figure=self.lifetime / DAY)
+        doubts[time < self.start] = Doubt(DoubtKind.BEFORE_MEMORY)
+        return doubts.tolist()
+
+    @property
+    def until(self) -> float:  # SHIM
+        return self.trained_until
+
+    def doubts(self, time: np.ndarray, newest_result: np.ndarray, plan: Plan) -> np.ndarray:  # SHIM
+        from fabnb.serving.wording import describe_doubt
+
+        found = self.find_doubts(time, newest_result, plan)
+        return np.array([describe_doubt(doubt) if doubt else "" for doubt in found], object)
+
+
+def _usual_wait(results: pd.DataFrame) -> float:
+    """A long gap between one chamber's results, plus the usual delay of a result."""
+    by_arrival = results.sort_values("arrival")
+    gaps = by_arrival.groupby("stream")["arrival"].diff().fillna(0)
+    delays = results["arrival"] - results["time"]
+    return gaps.quantile(0.99) + delays.median()
+
+
+def _start_of_memory(arrivals: np.ndarray, champion: Blend) -> float:
+    """The time from which everything that follows feedback has enough results behind a unit."""
+    memories = [np.sort(arrivals)[-NEWEST:]]
+    for member in champion.members.values():
+        if isinstance(member, Tracker):
+            memories += [track.arrived for track in member.tracks if track]
+    return max(memory[min(len(memory) // 10, LEAST_REMEMBERED)] for memory in memories)
