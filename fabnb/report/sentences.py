@@ -23,7 +23,16 @@ type Record = str | dict[str, str]  # Plain text, or a sentence's fields.
 
 @dataclass(frozen=True)
 class Sentence:
-    """A statement of a result, for `say`, `answer`, `heading` and `show`. `str` gives its text."""
+    """A statement of a result, for `say`, `answer`, `heading` and `show`.
+
+    The functions that `sentences` gives make them. `str` gives a sentence's text.
+
+    Examples
+    --------
+    >>> sentence = fabnb.report.sentences("common").missing_font()
+    >>> str(sentence).startswith("Boxes in this figure")
+    True
+    """
 
     chapter: str
     macro: str

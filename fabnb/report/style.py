@@ -8,24 +8,37 @@ from matplotlib import font_manager
 from matplotlib.ticker import LogFormatter, LogFormatterSciNotation
 
 # Okabe and Ito's colour-blind-safe set, with its faint yellow replaced and two more added.
-COLORS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#332288", "#8C6D31"]
-COLORS += ["#222222", "#882255"]
-PASS, FAIL, MUTED = COLORS[0], COLORS[3], "#8A8F98"
+COLORS = [
+    "#0072B2",  # Blue.
+    "#E69F00",  # Orange.
+    "#009E73",  # Green.
+    "#D55E00",  # Vermilion.
+    "#CC79A7",  # Pink.
+    "#56B4E9",  # Sky blue.
+    "#332288",  # Indigo.
+    "#8C6D31",  # Brown.
+    "#222222",  # Black.
+    "#882255",  # Wine.
+]
+PASS = COLORS[0]
+FAIL = COLORS[3]
+MUTED = "#8A8F98"
+WIDTH = 6  # Inches. Any wider, and a figure's labels are too small on a phone.
 CJK_FONTS = re.compile(r"Sans CJK|Han Sans|WenQuanYi|YaHei|Yu Gothic|Malgun|PingFang|Hiragino Sans")
 
 
 def setup() -> None:
     """Apply the book's one figure style."""
-    fallbacks = sorted(filter(CJK_FONTS.search, font_manager.get_font_names()))
+    cjk_fonts = sorted(filter(CJK_FONTS.search, font_manager.get_font_names()))
     sns.set_theme(
         style="whitegrid",
         palette=COLORS,
         rc={
-            "figure.figsize": (6, 3.4),  # Any wider, and its labels are too small on a phone.
+            "figure.figsize": (WIDTH, 3.4),
             "figure.constrained_layout.use": True,
             "savefig.dpi": 120,
-            "font.family": ["DejaVu Sans", *fallbacks],
-            "text.parse_math": False,
+            "font.family": ["DejaVu Sans", *cjk_fonts],
+            "text.parse_math": False,  # A column's name may hold dollar signs.
             "axes.spines.top": False,
             "axes.spines.right": False,
             "axes.labelsize": 11,
@@ -42,4 +55,5 @@ def setup() -> None:
 
 
 def _plain_log_label(formatter: Any, x: float, pos: int | None = None) -> str:
-    return f"{x:g}" if LogFormatter.__call__(formatter, abs(x), pos) else ""
+    is_labelled = LogFormatter.__call__(formatter, abs(x), pos) != ""
+    return f"{x:g}" if is_labelled else ""

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -11,26 +11,20 @@ import pandas as pd
 
 from fabnb.report.words import number
 
-DASH, UNBREAKABLE_HYPHEN = "–", "\u2011"
+MISSING = "–"
+UNBREAKABLE_HYPHEN = "\u2011"
 MOST_OPEN_ROWS = 20  # A longer table is folded.
-SHORT = 20  # Characters; text up to this long stays on one line.
+MOST_ON_ONE_LINE = 20  # Characters. Longer text may wrap.
 
 
 def as_html(frame: pd.DataFrame, name: str) -> str:
-    """A text column with nothing in it is left out."""
-    columns = [column for _, column in frame.items()]
-    columns = [column for column in columns if column.empty or column.ne("").any()]
-    texts = [_rounded(column) for column in columns]
-    kinds = [_kind(*pair) for pair in zip(columns, texts, strict=True)]
+    """The frame without its index. A text column with nothing in it is left out."""
+    columns = [column for _, column in frame.items() if column.empty or column.ne("").any()]
+    texts = [_column_texts(column) for column in columns]
+    classes = [_css_class(column, text) for column, text in zip(columns, texts, strict=True)]
 
-    def row(tag: str, cells: Iterable[Any]) -> str:
-        # A long name may break after an underscore, but not before its number.
-        cells = (re.sub(r"_(?=\D)", "_<wbr>", html.escape(cell)) for cell in cells)
-        tags = [f"<{tag} class={k!r}>{cell}</{tag}>" for k, cell in zip(kinds, cells, strict=True)]
-        return f"<tr>{' '.join(tags)} </tr>"  # Without spaces, search would glue cells together.
-
-    head = row("th", (column.name for column in columns))
-    body = "".join(row("td", cells) for cells in zip(*texts, strict=True))
+    head = _row("th", [column.name for column in columns], classes)
+    body = "".join(_row("td", cells, classes) for cells in zip(*texts, strict=True))
     table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
     if len(frame) <= MOST_OPEN_ROWS:
         return table
@@ -38,37 +32,57 @@ def as_html(frame: pd.DataFrame, name: str) -> str:
     return f"<details>{summary}{table}</details>"
 
 
-def _kind(column: pd.Series, texts: list[str]) -> str:
+def _row(tag: str, texts: Sequence[str], classes: list[str]) -> str:
+    cells = []
+    for text, css_class in zip(texts, classes, strict=True):
+        # A long name may break after an underscore, but not before its number.
+        markup = re.sub(r"_(?=\D)", "_<wbr>", html.escape(text))
+        cells.append(f"<{tag} class='{css_class}'>{markup}</{tag}>")
+    return f"<tr>{' '.join(cells)} </tr>"  # Without spaces, search would glue cells together.
+
+
+def _css_class(column: pd.Series, texts: list[str]) -> str:
     if pd.api.types.is_numeric_dtype(column):
         return "number"
-    return "text" if max(map(len, texts), default=0) > SHORT else "text short"
+    longest = max(map(len, texts), default=0)
+    return "text" if longest > MOST_ON_ONE_LINE else "text short"
 
 
-def _rounded(column: pd.Series) -> list[str]:
-    if not pd.api.types.is_float_dtype(column):
-        return [_cell(value) for value in column]
-    sizes = column.dropna().abs()
-    if ((sizes % 1 == 0) & (sizes < 1e9)).all():
-        return [DASH if pd.isna(value) else f"{value + 0:,.0f}" for value in column]
-    if not sizes.max() < 100:
-        return [_cell(value) for value in column]
-    # Decimal points line up, unless that would leave a small value under two digits.
-    decimals = 3 if sizes.max() <= 1 else 2
-    return [
-        f"{value + 0:.{decimals}f}"
-        if not value or abs(value) >= 10 ** (1 - decimals)
-        else _cell(value)
-        for value in column
-    ]
+def _column_texts(column: pd.Series) -> list[str]:
+    """The cells of a column. Small numbers share their decimals, so that the points line up."""
+    if pd.api.types.is_float_dtype(column):
+        sizes = column.dropna().abs()
+        is_count = (sizes % 1 == 0) & (sizes < 1e9)
+        if is_count.all():
+            return [_count_text(value) for value in column]
+        if sizes.max() < 100:
+            decimals = 3 if sizes.max() <= 1 else 2
+            return [_aligned_text(value, decimals) for value in column]
+    return [_cell_text(value) for value in column]
 
 
-def _cell(value: Any) -> str:
+def _count_text(value: float) -> str:
+    return MISSING if pd.isna(value) else f"{value + 0:,.0f}"  # Adding zero turns -0 into 0.
+
+
+def _aligned_text(value: float, decimals: int) -> str:
+    keeps_two_digits = abs(value) >= 10 ** (1 - decimals)
+    if value == 0 or keeps_two_digits:
+        return f"{value + 0:.{decimals}f}"
+    return _cell_text(value)
+
+
+def _cell_text(value: Any) -> str:
     if pd.api.types.is_scalar(value) and pd.isna(value):
-        return DASH
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    if isinstance(value, int | np.integer):
-        return f"{value:,}"
-    if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M}".removesuffix(" 00:00").replace("-", UNBREAKABLE_HYPHEN)
-    return number(float(value)) if isinstance(value, float | np.floating) else str(value)
+        return MISSING
+    match value:
+        case bool() | np.bool_():
+            return "yes" if value else "no"
+        case int() | np.integer():
+            return f"{value:,}"
+        case float() | np.floating():
+            return number(float(value))
+        case datetime():
+            text = f"{value:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+            return text.replace("-", UNBREAKABLE_HYPHEN)
+    return str(value)
