@@ -36,9 +36,16 @@ def example_analysis():
     return fabnb.analyse(example_wafers(), targets=targets, split={"folds": 1}, **roles)
 
 
+@pytest.fixture(scope="session")
+def example_evaluation(example_analysis):
+    predictions, trial = example_analysis.evaluate()
+    return {"predictions": predictions, "trial": trial, "model": trial.model}
+
+
 @pytest.fixture(autouse=True)
 def example_names(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
         doctest_namespace.update(fabnb=fabnb, np=np, pd=pd, wafers=example_wafers())
         doctest_namespace["analysis"] = request.getfixturevalue("example_analysis")
+        doctest_namespace.update(request.getfixturevalue("example_evaluation"))

@@ -43,7 +43,7 @@ def _no_results(targets: int) -> Json:
 
 
 def _start_budget(model: Json) -> None:
-    """The fixed cut below which units were skipped becomes the ranking that a budget starts from."""
+    """The fixed cut for skipping becomes the ranking that a budget starts from."""
     cuts = [rule.pop("skip_below") for rule in model["rules"].values()]
     budget = model["plan"]["budget"]
     model["skipping"] = None not in cuts and bool(budget or model["plan"]["measure_cost"])

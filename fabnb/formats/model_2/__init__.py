@@ -2,10 +2,18 @@
 
 from typing import Any
 
-from fabnb.formats.model_2 import features, members, networks, policy, reading, safeguards
+from fabnb.formats.model_2 import (
+    estimators,
+    features,
+    members,
+    networks,
+    policy,
+    reading,
+    safeguards,
+)
 
 
 def to_format_3(model: dict[str, Any]) -> None:
     """`model` is a whole saved model, or one member that was saved alone."""
-    for part in (reading, features, members, networks, safeguards, policy):
+    for part in (estimators, reading, features, members, networks, safeguards, policy):
         part.migrate(model)

@@ -1,0 +1,1 @@
+"""How a scikit-learn estimator of the user's own is saved: as a graph, or else as an archive."""
