@@ -67,7 +67,8 @@ def test_the_documented_line_adds_a_model_that_is_saved(tmp_path):
 def test_a_classifier_gives_chances_and_refits_alike_after_saving(estimator, tmp_path):
     model = as_model(estimator, 0).fit_many([STUDY])[0]
     fail, depth = model.predict(STUDY).T
-    assert model.predictors[0].kind == "graph"
+    # skl2onnx cannot convert a pipeline that ends in a LinearSVC.
+    assert model.predictors[0].kind == ("archived" if hasattr(estimator, "steps") else "graph")
     assert np.isnan(depth).all() and ((fail >= 0) & (fail <= 1)).all()
     assert roc_auc_score(STUDY.targets["fail"], fail) > 0.75
     np.testing.assert_array_equal(reloaded(model, tmp_path).fit(STUDY).predict(STUDY)[:, 0], fail)

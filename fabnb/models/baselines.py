@@ -51,4 +51,4 @@ def as_model(recipe: Any, seed: int) -> Model:
         return recipe
     if not isinstance(recipe, BaseEstimator) or not (is_classifier(recipe) or is_regressor(recipe)):
         raise InputError(f"{recipe!r} must be a scikit-learn classifier or regressor instance.")
-    return Adapted(estimator=recipe, seed=seed)
+    return Adapted.of(recipe, seed)
