@@ -23,12 +23,35 @@ LEAST_REMEMBERED = 100  # Results that a model with feedback needs behind a unit
 
 
 class TrustedPeriod(Stored):
-    """Times and spans are in seconds."""
+    """The times between which a model's predictions are trusted.
+
+    A unit from outside this period is never skipped. Nor is one whose chamber has gone too long
+    without a result. Times and spans are in seconds, and dates are counted from 1970.
+
+    Attributes
+    ----------
+    start : float
+        The earliest time that the model can speak for.
+    trained_until : float
+        The time of the newest unit that the model learnt from.
+    lifetime : float
+        How long after `trained_until` the model is trusted: a year, or the span of its data.
+    stale_after : float
+        The longest that a chamber may go without a result, unless the plan says otherwise.
+
+    Examples
+    --------
+    >>> period = model.period
+    >>> pd.Timestamp(period.trained_until, unit="s") in set(wafers["Time"])
+    True
+    >>> pd.Timedelta(seconds=period.lifetime).days
+    365
+    """
 
     start: float
-    trained_until: float  # The time of the newest unit that the model learnt from.
-    lifetime: float  # Counted from `trained_until`.
-    stale_after: float  # The longest that a chamber may go without a result.
+    trained_until: float
+    lifetime: float
+    stale_after: float
     assumed_result_time: float  # A chamber with no later result counts as measured at this time.
 
     @classmethod
@@ -64,11 +87,12 @@ class TrustedPeriod(Stored):
             stale_after = max(self.stale_after, USUAL_WAITS * HOUR * plan.batch_hours)
         waited = time - np.fmax(newest_result, self.assumed_result_time)
         too_late = time > self.trained_until + self.lifetime
+        stale_days = float(f"{stale_after / DAY:.3g}")  # More digits would mean nothing.
 
         # Of a unit's doubts, the last one here is kept.
         doubts = np.full(len(time), None, object)
-        doubts[waited > stale_after] = Doubt(DoubtKind.NO_RECENT_RESULT, figure=stale_after / DAY)
-        doubts[too_late] = Doubt(DoubtKind.OLD_MODEL, figure=self.lifetime / DAY)
+        doubts[waited > stale_after] = Doubt(DoubtKind.NO_RECENT_RESULT, figure=stale_days)
+        doubts[too_late] = Doubt(DoubtKind.OLD_MODEL, figure=round(self.lifetime / DAY))
         doubts[time < self.start] = Doubt(DoubtKind.BEFORE_MEMORY)
         return doubts.tolist()
 

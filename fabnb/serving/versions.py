@@ -53,7 +53,27 @@ class Event:
 
 
 class Versions:
-    """None is ever deleted or changed. A switch replaces one small file, the history."""
+    """The models that a study has had, and the history of which was in service.
+
+    No version is ever deleted or changed. A switch replaces one small file, the history, so a
+    process that is killed leaves one whole version in service.
+
+    Parameters
+    ----------
+    root : pathlib.Path
+        The project's folder.
+    study : str
+        The study's name.
+
+    Attributes
+    ----------
+    events : list of Event
+        The history, oldest first. It is empty until the project has built a model.
+    served : list of str
+        The versions that have gone into service, in order, so that the last one serves now.
+    folder : pathlib.Path
+        Holds a folder for each version, which `fabnb.load` opens.
+    """
 
     def __init__(self, root: Path, study: str) -> None:
         self.study = study
@@ -74,7 +94,6 @@ class Versions:
 
     @property
     def served(self) -> list[str]:
-        """The versions that have gone into service, in order, so that the last one serves now."""
         return [event.version for event in self.events if event.serves]
 
     @property

@@ -4,31 +4,43 @@ import numpy as np
 import pandas as pd
 
 from fabnb.study.history import streams
-from fabnb.study.study import Columns, Study
+from fabnb.study.study import Study
 
 GAP = 1.5  # A value this many ranges beyond all nearer ones is not of their kind.
 LEAST_RESULTS = 12  # With fewer, chance alone leaves such gaps.
-LEAST_ALIKE = 5  # This many far results may be a real way to fail.
+LEAST_ALIKE = 5  # This many far results may be a real way to fail,
+EXPLAINED_BY_CHANCE = 1e-3  # if some sensor is extreme on them with a p-value under this.
 NEIGHBOURS = 7  # The median of this many earlier results shows whether a shift persists.
-Ranges = dict[str, tuple[float, float]]  # By domain.
+NEW_DOMAIN_REACH = 20  # Median absolute deviations that a result may stray in a new domain.
+STRAY_MAGNITUDE = 5  # Beside a constant, a stray value is this many times further out than it.
+UNITS_PER_STRAY = 500
+
+type Ranges = dict[str, tuple[float, float]]  # By domain.
 
 
 def bulk(values: np.ndarray, core: float, gap: float = GAP) -> tuple[np.ndarray, np.ndarray]:
     """Each column's range, grown from its middle `core` share until it meets a wide `gap`."""
-    return -_top(-values, core, gap), _top(values, core, gap)
+    return -_top_of_bulk(-values, core, gap), _top_of_bulk(values, core, gap)
 
 
-def _top(values: np.ndarray, core: float, gap: float) -> np.ndarray:
+def _top_of_bulk(values: np.ndarray, core: float, gap: float) -> np.ndarray:
     ordered = np.sort(values, axis=0)  # NaN sorts last.
-    last = np.sum(~np.isnan(values), axis=0) - 1
-    place, columns = np.arange(len(values))[:, None], np.arange(values.shape[1])
-    width = ordered - ordered[((1 - core) / 2 * last).round().astype(int), columns]
-    step = np.diff(ordered, axis=0, append=np.nan)
+    columns = np.arange(values.shape[1])
+    rank = np.arange(len(values))[:, None]
+    last_rank = np.sum(~np.isnan(values), axis=0) - 1
+    core_start = ((1 - core) / 2 * last_rank).round().astype(int)
+    past_core = rank >= (1 + core) / 2 * last_rank - 0.5
+
+    width_so_far = ordered - ordered[core_start, columns]
+    step_to_next = np.diff(ordered, axis=0, append=np.nan)
     # Beside a constant every step is wide, so there only a stray of another magnitude is cut off.
-    stray = (last - place <= 1 + last // 500) & (step > 5 * np.abs(ordered)) & (ordered != 0)
-    telling = (width > 0) | stray
-    ends = (place >= (1 + core) / 2 * last - 0.5) & (step > gap * width) & telling
-    return ordered[np.where(ends.any(axis=0), ends.argmax(axis=0), last), columns]
+    before_stray = (
+        (last_rank - rank <= 1 + last_rank // UNITS_PER_STRAY)
+        & (step_to_next > STRAY_MAGNITUDE * np.abs(ordered))
+        & (ordered != 0)
+    )
+    ends = past_core & (step_to_next > gap * width_so_far) & ((width_so_far > 0) | before_stray)
+    return ordered[np.where(ends.any(axis=0), ends.argmax(axis=0), last_rank), columns]
 
 
 def result_ranges(labels: np.ndarray, domain: np.ndarray, inputs: np.ndarray) -> Ranges:
@@ -38,55 +50,80 @@ def result_ranges(labels: np.ndarray, domain: np.ndarray, inputs: np.ndarray) ->
         rows = np.flatnonzero((domain == name) & ~np.isnan(labels))
         if len(rows) < LEAST_RESULTS:
             continue
-        own = labels[rows]
-        (low,), (high,) = bulk(own[:, None], core=0.8)
-        for far in (own < low, own > high):
-            if far.sum() >= LEAST_ALIKE and _explained(inputs[rows], far):
-                (least,), (most,) = bulk(own[far, None], core=0.5)
-                low, high = min(low, least), max(high, most)
+        results = labels[rows]
+        low, high = _bulk_of_one(results, core=0.8)
+        for far in (results < low, results > high):
+            if far.sum() >= LEAST_ALIKE and _a_sensor_explains(inputs[rows], far):
+                far_low, far_high = _bulk_of_one(results[far], core=0.5)
+                low = min(low, far_low)
+                high = max(high, far_high)
         if high > low:
-            ranges[str(name)] = (low - GAP * (high - low), high + GAP * (high - low))
+            room = GAP * (high - low)
+            ranges[str(name)] = (low - room, high + room)
     return ranges
 
 
-def _explained(inputs: np.ndarray, far: np.ndarray) -> bool:
+def _bulk_of_one(values: np.ndarray, core: float) -> tuple[float, float]:
+    low, high = bulk(values[:, None], core)
+    return low[0], high[0]
+
+
+def _a_sensor_explains(inputs: np.ndarray, far: np.ndarray) -> bool:
     """Whether some sensor is extreme on these very units, by Fisher's method on its ranks."""
     from scipy.stats import gamma
 
-    columns = pd.DataFrame(inputs)
-    shares = [columns.rank(pct=True, method="max", ascending=way)[far] for way in (True, False)]
-    evidence = -np.log(pd.concat(shares, axis=1).fillna(1)).sum()
-    return bool(gamma.sf(evidence.max(), far.sum()) * len(evidence) < 1e-3)
+    readings = pd.DataFrame(inputs)
+    share_as_low = readings.rank(pct=True, method="max")
+    share_as_high = readings.rank(pct=True, method="max", ascending=False)
+    p_values = pd.concat([share_as_low[far], share_as_high[far]], axis=1).fillna(1)
+    evidence = -np.log(p_values).sum()
+    smallest_p_value = gamma.sf(evidence.max(), far.sum())
+    return bool(smallest_p_value * len(evidence) < EXPLAINED_BY_CHANCE)
 
 
-def gross(units: pd.DataFrame | Columns, labels: np.ndarray, ranges: Ranges) -> np.ndarray:
-    """Results outside their domain's range, unless the chamber's earlier ones had moved there."""
+def gross(units: pd.DataFrame, results: np.ndarray, ranges: Ranges) -> np.ndarray:
+    """Which results are outside their domain's range, unless earlier ones had moved there.
+
+    `units` has `domain`, `chamber`, `time` and `arrival`.
+    """
+    if not ranges:
+        return np.zeros(len(results), bool)
+    as_arrived = np.argsort(np.asarray(np.fmax(units["arrival"], units["time"])), kind="stable")
+    as_arrived = as_arrived[~np.isnan(results[as_arrived])]
+
     domains = np.asarray(units["domain"])
-    low, high = np.full(len(labels), -np.inf), np.full(len(labels), np.inf)
-    order = np.argsort(np.fmax(units["arrival"], units["time"]), kind="stable")
-    order = order[~np.isnan(labels[order])]
-    for name in set(domains[order]) if ranges else ():
-        own = order[domains[order] == name]
-        low[own], high[own] = ranges.get(name) or _borrowed(labels[own], ranges)
-    outside = (labels < low) | (labels > high)
+    low = np.full(len(results), -np.inf)
+    high = np.full(len(results), np.inf)
+    for name in set(domains[as_arrived]):
+        rows = as_arrived[domains[as_arrived] == name]
+        low[rows], high[rows] = ranges.get(name) or _running_range(results[rows], ranges)
+    outside = (results < low) | (results > high)
     if not outside.any():
         return outside
-    results = pd.Series(labels[order], order)
-    before = results.groupby(streams(units)[results.index])
-    level = before.transform(lambda own: own.shift().rolling(NEIGHBOURS).median())
-    distance = np.abs(labels - level.reindex(range(len(labels))).to_numpy())
+
+    by_stream = pd.Series(results[as_arrived]).groupby(streams(units)[as_arrived])
+    level = np.full(len(results), np.nan)
+    level[as_arrived] = by_stream.transform(_median_of_those_before)
+    distance = np.abs(results - level)
     # A sentinel repeats exactly, which a real level does not.
-    return outside & ~((distance > 0) & (distance < (high - low) / 3))
+    at_a_new_level = (distance > 0) & (distance < (high - low) / 3)
+    return outside & ~at_a_new_level
 
 
-def _borrowed(results: np.ndarray, ranges: Ranges) -> tuple[np.ndarray, np.ndarray]:
+def _median_of_those_before(results: pd.Series) -> pd.Series:
+    return results.shift().rolling(NEIGHBOURS).median()
+
+
+def _running_range(results: np.ndarray, ranges: Ranges) -> tuple[np.ndarray, np.ndarray]:
     """For a domain with no range, a wide one around the results that came before each."""
-    before = pd.Series(results).shift().expanding()
-    level = before.median()
-    # A typo among the first few must not widen the range for the next.
-    reach = 20 * (results - level).abs().shift().expanding(LEAST_ALIKE).median()
-    for low, high in ranges.values():  # A thicker film may vary more, in proportion.
-        reach = np.fmax(reach, (high - low) * (level.abs() / max(-low, high)).clip(lower=1))
+    level = pd.Series(results).shift().expanding().median()
+    # In medians, so that a typo among the first few does not widen the range for the next.
+    deviation = (results - level).abs().shift().expanding(LEAST_ALIKE).median()
+    reach = NEW_DOMAIN_REACH * deviation
+    for low, high in ranges.values():
+        # A thicker film may vary more, in proportion.
+        times_thicker = (level.abs() / max(-low, high)).clip(lower=1)
+        reach = np.fmax(reach, (high - low) * times_thicker)
     return (level - reach).to_numpy(), (level + reach).to_numpy()
 
 
@@ -95,9 +132,10 @@ def natural_limits(study: Study) -> dict[str, tuple[float, float]]:
     limits = {}
     for name, spec in study.layout.targets.items():
         results = study.targets[name]
-        if spec.binary or not results.min() >= 0 or (spec.lower or 0) < 0:
+        never_negative = results.min() >= 0 and (spec.lower or 0) >= 0
+        if spec.binary or not never_negative:
             continue
         top = max(results.max(), spec.upper or 0)
-        near = [full for full in (1, 100) if top <= full < results.max() + results.std()]
-        limits[name] = (0.0, min(near, default=np.inf))
+        ceilings = [full for full in (1, 100) if top <= full < results.max() + results.std()]
+        limits[name] = (0.0, min(ceilings, default=np.inf))
     return limits
