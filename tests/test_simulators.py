@@ -57,7 +57,8 @@ def test_every_target_line_has_failures_to_test_on(scenario, sensor_sets):
     assert (measured["Measured At"] > measured["Start Time"]).all()
     late = measured[measured["Start Time"] > measured["Start Time"].quantile(0.58)]
     failures = late[late["Result"] == "Fail"].value_counts(["Factory", "Recipe"])
-    targets = [line[:2] for line in deposition.LINES[scenario] if line.first_day]
+    new_lines = [line for line in deposition.LINES[scenario] if line.first_day]
+    targets = [(line.factory, line.recipe) for line in new_lines]
     assert failures[targets].min() >= 25
     assert len({tuple(traces.columns) for traces in fab.traces.values()}) == sensor_sets
 
