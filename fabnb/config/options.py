@@ -3,36 +3,59 @@
 import re
 from collections.abc import Iterable
 from datetime import date
+from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from fabnb.config.section import Names, Section, option
 
-def _listed(value: Any) -> list[Any]:
-    """YAML lets a user write one name without a list, and reads `true` as a boolean."""
-    items = value if isinstance(value, list) else [] if value is None else [value]
-    return [str(item) if isinstance(item, bool) else item for item in items]
-
-
-Names = Annotated[list[str], BeforeValidator(_listed)]
-Moment = Annotated[
-    str,
-    Field(pattern=r"^(latest|\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d)?)?)$"),
-    BeforeValidator(lambda value: value.isoformat()[:19] if isinstance(value, date) else value),
-]
-STDF = re.compile(r"(?i)\.(stdf|std)\*?(\.gz)?$")
+STDF = re.compile(r"(?i)\.(stdf|std)\*?(\.gz)?$")  # Finds a tester file's name, or a glob of them.
 TimeUnit = Literal["seconds", "milliseconds", "microseconds", "nanoseconds", "spreadsheet_days"]
 
 
-def option(default: Any, description: str, **bounds: Any) -> Any:
-    return Field(default, description=description, **bounds)
+def _date_as_text(written: Any) -> Any:
+    """YAML reads a date without quotes as a date. Its text is kept to the second."""
+    if isinstance(written, date):
+        return written.isoformat()[: len("2026-03-14T08:00:00")]
+    return written
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+Moment = Annotated[
+    str,
+    Field(pattern=r"^(latest|\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d)?)?)$"),
+    BeforeValidator(_date_as_text),
+]
+
+
+class Role(StrEnum):
+    """What a column is for. Each value is how the audit words it, and none is saved."""
+
+    # Roles that the `data` section gives.
+    IGNORED = "ignored"
+    GROUPED = "grouped by `derive`"
+    CONTEXT = "context"
+    STEP = "step"
+    SENSOR_NAME = "sensor name"
+    SENSOR_VALUE = "sensor value"
+    SITE = "site"
+    ID = "id"
+    LOT = "lot"
+    CHAMBER = "chamber"
+    DOMAIN = "domain"
+    TIME = "time"
+    MEASURED_AT = "measured at"
+    TARGET = "target"
+    # Roles that reading and screening find.
+    SENSOR = "sensor"
+    DROPPED = "dropped"
+    LEAK = "left out"
+    MEASURING_CHANCE = "chance of being measured"
 
 
 class Target(Section):
+    """A column to predict: pass/fail, or a measurement that may have spec limits."""
+
     fail: Names = option([], "Values that mean a failure. Makes this a pass/fail target.")
     passing: Names = option(
         [], "Values that mean a pass; any other is unmeasured. Needed when there are several."
@@ -45,6 +68,7 @@ class Target(Section):
 
     @property
     def binary(self) -> bool:
+        """Whether the target is pass/fail, rather than a measurement."""
         return bool(self.fail)
 
     @property
@@ -52,7 +76,7 @@ class Target(Section):
         return self.lower is not None or self.upper is not None
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _is_pass_fail_or_measured(self) -> Self:
         if self.fail and self.has_limits:
             raise ValueError("give either `fail` or spec limits, not both")
         if self.passing and not self.fail:
@@ -63,6 +87,8 @@ class Target(Section):
 
 
 class Format(Section):
+    """How files are written, where the reader should not work that out."""
+
     encoding: str | None = option(None, "Text encoding, such as `cp932`. Detected when unset.")
     delimiter: str | None = option(None, "Field separator. Detected when unset.")
     decimal: Literal[".", ","] | None = option(None, "Settles numbers such as 1,234.")
@@ -76,11 +102,15 @@ class Format(Section):
 
 
 class Derived(Section):
+    """A new text column that groups the values of another."""
+
     source: str = option(..., "The column to group.")
     groups: dict[str, Names] = option(..., "Each new value, with the source values it stands for.")
 
 
 class Traces(Section):
+    """Files of samples that a tool took while it processed each unit."""
+
     files: Names = option(..., "Trace files: a path, a glob or a list of them.")
     time: str | None = option(None, "Sample time column. Defaults to the study's `time`.")
     step: str | None = option(None, "Recipe step column. Without it, traces are cut in segments.")
@@ -96,13 +126,15 @@ class Traces(Section):
     )
 
     @model_validator(mode="after")
-    def _long_layout_is_whole(self) -> Self:
+    def _long_layout_has_both_columns(self) -> Self:
         if (self.sensor is None) != (self.value is None):
             raise ValueError("the long layout needs both `sensor` and `value`")
         return self
 
 
 class Data(Section):
+    """A study's files, and the role of each of their columns."""
+
     files: Names = option(
         ..., "The table of units: paths or globs. Several tables are joined by `id`.", min_length=1
     )
@@ -139,52 +171,67 @@ class Data(Section):
     traces: Traces | None = option(None, "Tool traces, joined to the table by `id`.")
 
     @model_validator(mode="after")
-    def _roles_fit(self) -> Self:
+    def _roles_come_together(self) -> Self:
         if not self.id and (self.traces or self.site or self.x):
             raise ValueError("`traces`, `site` and `x` need `id`, which says whose rows they are")
         if (self.x is None) != (self.y is None):
             raise ValueError("give both `x` and `y`, or neither")
+        return self
+
+    @model_validator(mode="after")
+    def _valid_ranges_are_in_order(self) -> Self:
         for name, (low, high) in self.valid.items():
             if low is not None and high is not None and low > high:
                 raise ValueError(f"`valid` for {name!r} must be [low, high]")
         return self
 
     @property
-    def roles(self) -> dict[str, str]:
+    def roles(self) -> dict[str, Role]:
         """The role of each column that is named. Of several, the one further down counts."""
         traces = self.traces or Traces(files=[])
-        named: dict[str, Iterable[str | None]] = {
-            "ignored": self.ignore,
-            "grouped by `derive`": [derived.source for derived in self.derive.values()],
-            "context": [*self.derive, *self.context],
-            "step": [traces.step],
-            "sensor name": [traces.sensor],
-            "sensor value": [traces.value],
-            "site": [*self.site, self.x, self.y, self.test_site, self.bin],
-            "id": self.id,
-            "lot": [self.lot],
-            "chamber": self.chamber,
-            "domain": self.domain,
-            "time": [self.time, traces.time],
-            "measured at": [self.measured_at],
-            "target": self.targets,
+        columns_by_role: dict[Role, Iterable[str | None]] = {
+            Role.IGNORED: self.ignore,
+            Role.GROUPED: [derived.source for derived in self.derive.values()],
+            Role.CONTEXT: [*self.derive, *self.context],
+            Role.STEP: [traces.step],
+            Role.SENSOR_NAME: [traces.sensor],
+            Role.SENSOR_VALUE: [traces.value],
+            Role.SITE: [*self.site, self.x, self.y, self.test_site, self.bin],
+            Role.ID: self.id,
+            Role.LOT: [self.lot],
+            Role.CHAMBER: self.chamber,
+            Role.DOMAIN: self.domain,
+            Role.TIME: [self.time, traces.time],
+            Role.MEASURED_AT: [self.measured_at],
+            Role.TARGET: self.targets,
         }
-        return {name: role for role, names in named.items() for name in names if name}
+        return {name: role for role, names in columns_by_role.items() for name in names if name}
 
     @property
     def labels(self) -> list[str]:
-        """The columns that are named as text."""
-        names = [*self.id, self.lot, *self.site[:1], self.test_site, self.bin, *self.domain]
-        names += [*self.chamber, *self.context, *self.derive]
+        """The named columns that are read as text, even if they hold numbers."""
+        names = [
+            *self.id,
+            self.lot,
+            *self.site[:1],  # Several names are the sites' own columns, which hold measurements.
+            self.test_site,
+            self.bin,
+            *self.domain,
+            *self.chamber,
+            *self.context,
+            *self.derive,
+        ]
         return [name for name in dict.fromkeys(names) if name]
 
     @property
     def has_sites(self) -> bool:
-        return "site" in self.roles.values() or any(map(STDF.search, self.files))
+        """Whether a unit may have several sites. The dies of a tester file are sites."""
+        has_tester_files = any(STDF.search(file) for file in self.files)
+        return has_tester_files or Role.SITE in self.roles.values()
 
     @property
     def never_leaks(self) -> list[str]:
-        """A chamber that all failures share is a finding, not a leak."""
+        """Columns exempt from the leak check. A chamber that all failures share is a finding."""
         return [*self.keep, *self.domain, *self.chamber]
 
     @property

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from fabnb.config.options import Data, Names, Section, option
+from fabnb.config.options import Data
+from fabnb.config.section import Names, Section, option
 
 Rival = Literal[
     "dcn", "dnn", "stacked_autoencoder", "xlnet", "autoencoder", "transformer", "sparse_transformer"
@@ -17,12 +18,16 @@ StudyName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,
 
 
 class About(Section):
+    """How the book names a study, and the units of its columns."""
+
     title: str = option("", "The study's heading in the book. Defaults to its name.")
     note: str = option("", "Where the data comes from, shown with the data.")
     units: dict[str, str] = option({}, "Units of targets and sensors, such as `{Thickness: nm}`.")
 
 
 class Simulator(Section):
+    """The simulator that writes a study's exports."""
+
     scenario: Literal["prober_room", "prober_hot", "cross_factory", "cross_recipe"] = option(
         ..., "Which simulated exports to write."
     )
@@ -30,6 +35,8 @@ class Simulator(Section):
 
 
 class Split(Section):
+    """Which units train, validate and test."""
+
     test_share: float = option(0.3, "Newest share of measured units kept for testing.", gt=0, lt=1)
     test_start: float | str | None = option(None, "A date or time that overrides `test_share`.")
     validation_share: float = option(0.25, "Share of the rest that validates.", gt=0, le=0.5)
@@ -47,6 +54,8 @@ class Split(Section):
 
 
 class Feedback(Section):
+    """What models are told of earlier units and their measurements."""
+
     every: int = option(1, "Use every Nth measurement as history.", ge=1)
     earlier_units: bool = option(
         True, "Give models the units that ran before, if validation shows that they help."
@@ -54,6 +63,8 @@ class Feedback(Section):
 
 
 class Selection(Section):
+    """Which columns the networks read."""
+
     importance: float = option(0.01, "Least forest importance; scaled on wide data.", ge=0, lt=1)
     correlation: float = option(0.8, "Drop a feature this correlated with a kept one.", gt=0, le=1)
     method: Literal["pearson", "spearman"] = option("pearson", "The correlation to use.")
@@ -62,16 +73,20 @@ class Selection(Section):
 
 
 class Tuned(Section):
+    """A section with a `learning_rate`, which the profile sets if it is null."""
+
     @model_validator(mode="before")
     @classmethod
     def _null_rate_is_the_default(cls, written: Any) -> Any:
         """`dvc exp run -S` needs the key to be in the file, even while the profile sets it."""
-        if isinstance(written, dict) and written.get("learning_rate", 0) is None:
-            return {key: value for key, value in written.items() if key != "learning_rate"}
-        return written
+        if not isinstance(written, dict) or written.get("learning_rate") is not None:
+            return written
+        return {key: value for key, value in written.items() if key != "learning_rate"}
 
 
 class Training(Tuned):
+    """The keys that both networks have."""
+
     enabled: bool = option(True, "Whether to train this network.")
     width: int = option(16, "Size of a token.", ge=2, le=1024)
     heads: int = option(4, "Attention heads; must divide `width`.", ge=1)
@@ -98,6 +113,8 @@ class Training(Tuned):
 
 
 class HnTransformer(Training):
+    """The HN Sparse Transformer, and the experiments of its paper."""
+
     blocks: int = option(1, "Encoder blocks, and as many decoder blocks.", ge=1, le=24)
     bins: int = option(1, "Pieces of each feature's piecewise-linear embedding.", ge=1, le=64)
     top_k: int = option(4, "Tokens that each token may attend to.", ge=1)
@@ -113,13 +130,15 @@ class HnTransformer(Training):
 
     @field_validator("cross_validation")
     @classmethod
-    def _a_fold_needs_others(cls, folds: int) -> int:
+    def _folds_are_not_one(cls, folds: int) -> int:
         if folds == 1:
             raise ValueError("cross-validation needs at least 2 folds, or 0 for none")
         return folds
 
 
 class Conformer(Training):
+    """The ConFormer."""
+
     width: int = option(32, "Size of a token.", ge=2, le=1024)
     l2: float = option(1e-4, "L2 penalty on kernels.", ge=0)
     blocks: int = option(3, "Convolution blocks.", ge=1, le=24)
@@ -128,6 +147,8 @@ class Conformer(Training):
 
 
 class Domains(Section):
+    """The target domains, and the source that each one starts from."""
+
     new: Names = option([], "Target domains whose source is the most similar other domain.")
     sources: dict[str, str] = option({}, "Each target domain, with its source domain.")
     source_model: str | None = option(None, "A saved source model to start from, for all domains.")
@@ -139,6 +160,8 @@ class Domains(Section):
 
 
 class Transfer(Tuned):
+    """How a source's model is carried to a target domain."""
+
     arms: list[Arm] = option(["transfer", "prior"], "Ways to use the source.", min_length=1)
     frozen_blocks: int = option(3, "Blocks that the `transfer` arm freezes.", ge=0)
     learning_rate: float = option(
@@ -154,6 +177,8 @@ class Transfer(Tuned):
 
 
 class Evaluation(Section):
+    """The rates at which models are judged."""
+
     alarm_budget: float = option(0.1, "Share of units that may raise an alarm.", gt=0, lt=1)
     coverage: float = option(0.9, "Coverage of prediction intervals.", gt=0.5, lt=1)
     false_alarms: float = option(
@@ -162,6 +187,8 @@ class Evaluation(Section):
 
 
 class Plan(Section):
+    """How units are chosen to be skipped, measured or held."""
+
     budget: float | None = option(None, "Share of units that can be measured.", gt=0, le=1)
     measure_cost: float | None = option(None, "Cost of one measurement.", gt=0)
     escape_cost: float | None = option(None, "Cost of one failure that is not measured.", gt=0)
@@ -197,6 +224,8 @@ class Plan(Section):
 
 
 class Advice(Section):
+    """The settings that advice may turn."""
+
     adjustable: dict[str, tuple[float, float]] = option(
         {}, "Settings that can be turned, each with its `[low, high]` limits."
     )
@@ -235,6 +264,8 @@ class Settings(Section):
 
 
 class Params(Section):
+    """The whole file."""
+
     seed: int = option(0, "Seeds every random choice.", ge=0, lt=2**31)
     backend: Literal["tensorflow", "jax"] = option("tensorflow", "What Keras runs on.")
     profile: Literal["quick", "paper"] = option("quick", "Laptop-sized, or the papers' settings.")
@@ -243,10 +274,15 @@ class Params(Section):
     studies: dict[StudyName, Settings] = option({}, "The studies, by name.")
 
     @model_validator(mode="after")
-    def _run_names_studies(self) -> Self:
+    def _studies_can_be_folders(self) -> Self:
+        """Each has one beside `results/settings`, and Windows ignores case."""
         folders = [name.lower() for name in ("settings", *self.studies)]
         if len(set(folders)) < len(folders):
             raise ValueError("study names must differ in more than case, and not be `settings`")
+        return self
+
+    @model_validator(mode="after")
+    def _run_names_studies(self) -> Self:
         if len(set(self.run)) < len(self.run):
             raise ValueError("`run` names a study twice")
         for name in self.run:
