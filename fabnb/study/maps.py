@@ -1,123 +1,229 @@
 """A measurement at many sites, as a few numbers for each unit that any model can learn."""
 
-from typing import Self
+from enum import StrEnum, auto
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
-STATISTICS = {"spread": "std", "lowest site": "min", "highest site": "max"}
-MOST_PATTERNS = 3
-LEAST_SHARE = 0.05  # Of the variation in shape; a fainter pattern is not worth a model.
-PLACE = ["site", "x", "y"]
+from fabnb.study.patterns import find_patterns, pattern_amounts
+
+PLACE = ["site", "x", "y"]  # The columns of `Study.sites` that say where a site is.
+PLACES_PER_SITE = 3  # With more places than this for each site of a unit, sites do not repeat.
+MOST_POOLED_PLACES = 200
+
+type Place = tuple[str, float, float]
+
+
+class SiteStatistic(StrEnum):
+    """A number that sums up the sites of a unit, and is a target beside their mean."""
+
+    SPREAD = auto()
+    LOWEST = auto()
+    HIGHEST = auto()
+
+    def target_name(self, measurement: str) -> str:
+        """The name that a new study gives this target, such as `CD (spread)`."""
+        return f"{measurement} ({STATISTIC_LABELS[self]})"
+
+
+STATISTIC_LABELS = {
+    SiteStatistic.SPREAD: "spread",
+    SiteStatistic.LOWEST: "lowest site",
+    SiteStatistic.HIGHEST: "highest site",
+}
+AGGREGATIONS = {
+    SiteStatistic.SPREAD: "std",
+    SiteStatistic.LOWEST: "min",
+    SiteStatistic.HIGHEST: "max",
+}
 
 
 class SiteMap(BaseModel, ser_json_inf_nan="constants"):
-    """A unit's map is its mean, plus the `typical` shape, plus an amount of each pattern.
+    """How a measurement varies over a unit, and the targets through which models learn that.
 
-    The methods take rows of `Study.sites`.
+    A unit's map is its mean, plus the typical shape, plus an amount of each pattern. A study has
+    one for each measurement that is taken at several sites, under ``study.layout.maps``.
+
+    Attributes
+    ----------
+    target : str
+        The user's column, and the target that holds its mean.
+    lower, upper : float or None
+        The spec limits for every site.
+    places : list of tuple
+        The ``site``, ``x`` and ``y`` of each place on the map.
+    typical : list of float
+        How far each place usually lies from the unit's mean.
+    patterns : list of list of float
+        The ways in which shapes differ, each with a value for every place and a root mean square
+        of 1.
+    amounts : list of str
+        For each pattern, the target that says how much of it a unit has.
+    extremes : list of str
+        The targets that bear the limits for every site.
+    derived : list of str
+        All the targets that come from the sites, but for the mean.
+
+    Methods
+    -------
+    measured(sites)
+        The measured map of each unit.
+    predicted(targets)
+        The map that predicted targets stand for.
+
+    Examples
+    --------
+    >>> sites = pd.DataFrame({"Site": ["Centre", "Edge"], "Rise": [0.0, 2.0]})
+    >>> table = wafers.merge(sites, how="cross").eval("CD = Thick + Rise")
+    >>> table = table[["Wafer", "Time", "Temp", "Site", "CD"]]
+    >>> study = fabnb.analyse(table, id="Wafer", time="Time", site="Site", targets={"CD": {}}).study
+    >>> np.round(study.layout.maps["CD"].typical, 3).tolist()
+    [-1.0, 1.0]
     """
 
-    target: str  # The user's column, and the target that holds its mean.
-    statistics: list[str] = []
-    lower: float | None = None  # The limits for every site.
+    target: str
+    statistic_targets: dict[SiteStatistic, str] = {}
+    amounts: list[str] = []
+    lower: float | None = None
     upper: float | None = None
     whole: float | None = None  # Of a yield or another share: 1 or 100.
-    places: list[tuple[str, float, float]] = []
+    places: list[Place] = []
     typical: list[float] = []
-    patterns: list[list[float]] = []  # Each has a root mean square of 1.
+    patterns: list[list[float]] = []
 
-    @property
-    def amounts(self) -> list[str]:
-        """The targets that say how much of each pattern a unit has."""
-        return [f"{self.target} (pattern {i + 1})" for i in range(len(self.patterns))]
+    @property  # SHIM
+    def statistics(self) -> list[str]:
+        return [STATISTIC_LABELS[statistic] for statistic in self.statistic_targets]
+
+    @statistics.setter  # SHIM
+    def statistics(self, labels: list[str]) -> None:
+        codes = {label: code for code, label in STATISTIC_LABELS.items()}
+        self.statistic_targets = {codes[x]: codes[x].target_name(self.target) for x in labels}
+
+    @model_validator(mode="before")  # SHIM
+    @classmethod
+    def _old_results(cls, saved: Any) -> Any:
+        if "statistics" in saved:
+            codes = {label: code for code, label in STATISTIC_LABELS.items()}
+            name, count = saved["target"], len(saved["patterns"])
+            saved["statistic_targets"] = {codes[x]: f"{name} ({x})" for x in saved["statistics"]}
+            saved["amounts"] = [f"{name} (pattern {i + 1})" for i in range(count)]
+        return saved
 
     @property
     def extremes(self) -> list[str]:
-        """The targets that bear the limits for every site."""
-        return [f"{self.target} ({name})" for name in self.statistics if name != "spread"]
+        return [
+            name
+            for statistic, name in self.statistic_targets.items()
+            if statistic is not SiteStatistic.SPREAD
+        ]
 
     @property
     def derived(self) -> list[str]:
-        return [f"{self.target} ({statistic})" for statistic in self.statistics] + self.amounts
+        return [*self.statistic_targets.values(), *self.amounts]
 
     def fit(self, sites: pd.DataFrame) -> Self:
-        """Principal components of the units' shapes, with gaps filled from the components."""
-        fitted = self.model_copy(update={"places": _places(self._own(sites))})
-        values = fitted.measured(sites).to_numpy()
-        values = values[:: len(values) // 1000 + 1]
-        gaps, shapes = np.isnan(values), values - np.nanmean(values, axis=1, keepdims=True)
-        usual = pd.DataFrame(shapes).median().fillna(0).to_numpy()
-        reach = 3 * np.nanquantile(np.abs(shapes - usual), 0.99)  # A typo is no pattern.
-        shapes = shapes.clip(usual - reach, usual + reach)
-        estimate = usual
-        for _ in range(8 if gaps.any() else 1):
-            filled = np.where(gaps, estimate, shapes)
-            level = filled.mean(axis=1, keepdims=True)
-            typical = (filled - level).mean(axis=0)
-            units, sizes, patterns = np.linalg.svd(filled - level - typical, full_matrices=False)
-            # Gavish and Donoho's threshold for components that stand clear of the noise.
-            noise = np.polyval([0.56, -0.95, 1.82, 1.43], min(gaps.shape) / max(gaps.shape))
-            clear = (sizes > noise * np.median(sizes)) & (sizes**2 > LEAST_SHARE * sizes @ sizes)
-            count = min(int((clear & (sizes > 1e-9 * np.nanstd(values))).sum()), MOST_PATTERNS)
-            estimate = level + typical + (units * sizes)[:, :count] @ patterns[:count]
-        signs = np.where(patterns[:count] @ typical < 0, -1, 1)[:, None]  # More of the usual shape.
-        fitted.typical = typical.tolist()
-        fitted.patterns = (patterns[:count] * signs * np.sqrt(len(typical))).tolist()
-        return fitted
+        """A copy with the places, the typical shape and the patterns of these sites."""
+        placed = self.model_copy(update={"places": _places(self._measured_sites(sites))})
+        typical, patterns = find_patterns(placed.measured(sites).to_numpy())
+        amounts = [f"{self.target} (pattern {number})" for number in range(1, len(patterns) + 1)]
+        return placed.model_copy(
+            update={"typical": typical.tolist(), "patterns": patterns.tolist(), "amounts": amounts}
+        )
 
     def measured(self, sites: pd.DataFrame) -> pd.DataFrame:
-        """`[unit, place]`. A site counts for the place of its name, or else for the nearest."""
-        from scipy.spatial import KDTree
+        """The measured map of each unit.
 
-        sites, places = self._own(sites), self._index()
-        known, points = places.to_frame()[["x", "y"]].to_numpy(float), sites[["x", "y"]].to_numpy()
-        if np.isnan(known).any():
-            place = places.get_level_values("site").get_indexer(sites["site"])
-        else:
-            place = KDTree(known).query(np.nan_to_num(points))[1]
-            place[np.isnan(points).any(axis=1)] = -1
-        values = sites["value"].groupby([sites["unit"], place]).mean().unstack()
-        return values.reindex(columns=range(len(places))).set_axis(places, axis=1).dropna(how="all")
+        A site counts for the nearest place, or for the place of its name if the places have no
+        coordinates.
+
+        Parameters
+        ----------
+        sites : pandas.DataFrame
+            Rows of ``study.sites``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each unit and a column for each place, with NaN where nothing was measured.
+        """
+        sites = self._measured_sites(sites)
+        places = self.place_index()
+        values = sites["value"].groupby([sites["unit"], _place_numbers(sites, places)]).mean()
+        by_place = values.unstack().reindex(columns=range(len(places)))
+        return by_place.set_axis(places, axis=1).dropna(how="all")
 
     def predicted(self, targets: pd.DataFrame) -> pd.DataFrame:
-        """`[unit, place]`, from a frame of predictions with a column for each target."""
-        shapes = np.reshape([np.ones(len(self.places)), *self.patterns], (-1, len(self.places)))
+        """The map that predicted targets stand for.
+
+        Parameters
+        ----------
+        targets : pandas.DataFrame
+            Predictions, with a row for each unit and a column for each target.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The same rows, with a column for each place.
+        """
+        shapes = np.array([np.ones(len(self.places)), *self.patterns])
         values = targets[[self.target, *self.amounts]].to_numpy() @ shapes + self.typical
-        values = values.clip(0, self.whole) if self.whole else values
-        return pd.DataFrame(values, targets.index, self._index())
+        if self.whole:
+            values = values.clip(0, self.whole)
+        return pd.DataFrame(values, targets.index, self.place_index())
 
     def summarised(self, sites: pd.DataFrame) -> pd.DataFrame:
-        """The derived targets of each unit that has sites."""
+        """The derived targets of each unit that has rows in `sites`."""
         if sites.empty:
             return pd.DataFrame(columns=self.derived)
-        own = self._own(sites).groupby("unit")["value"]
-        found = {f"{self.target} ({name})": own.agg(STATISTICS[name]) for name in self.statistics}
-        if self.patterns and len(values := self.measured(sites) - self.typical):
-            shapes, seen = np.array([np.ones(len(self.places)), *self.patterns]), values.notna()
-            # The small ridge keeps an amount near zero where the sites that show it are missing.
-            normal = np.einsum("up,ip,jp->uij", seen, shapes, shapes, optimize=True)
-            normal += np.diag([0, *[0.05] * len(self.patterns)])
-            amounts = np.linalg.solve(normal, (values.fillna(0).to_numpy() @ shapes.T)[..., None])
-            found |= dict(pd.DataFrame(amounts[:, 1:, 0], values.index, self.amounts))
-        return pd.DataFrame(found).reindex(columns=self.derived)
+        by_unit = self._measured_sites(sites).groupby("unit")["value"]
+        columns = {
+            name: by_unit.agg(AGGREGATIONS[statistic])
+            for statistic, name in self.statistic_targets.items()
+        }
+        if self.patterns:
+            columns |= self._amounts_of_patterns(sites)
+        return pd.DataFrame(columns).reindex(columns=self.derived)
 
-    def _own(self, sites: pd.DataFrame) -> pd.DataFrame:
-        return sites[(sites["target"] == self.target) & sites["value"].notna()]
-
-    def _index(self) -> pd.MultiIndex:
+    def place_index(self) -> pd.MultiIndex:
         return pd.MultiIndex.from_tuples(self.places, names=PLACE)
 
+    def _amounts_of_patterns(self, sites: pd.DataFrame) -> dict[str, pd.Series]:
+        departures = self.measured(sites) - self.typical
+        if len(departures) == 0:
+            return {}
+        amounts = pattern_amounts(departures.to_numpy(), np.array(self.patterns))
+        return dict(pd.DataFrame(amounts, departures.index, self.amounts))
 
-def _places(sites: pd.DataFrame) -> list[tuple[str, float, float]]:
+    def _measured_sites(self, sites: pd.DataFrame) -> pd.DataFrame:
+        return sites[(sites["target"] == self.target) & sites["value"].notna()]
+
+
+def _places(sites: pd.DataFrame) -> list[Place]:
     """Where sites lie. Those that differ from unit to unit are pooled with their neighbours."""
-    placed = sites.dropna(subset=["x", "y"])
-    if 2 * len(placed) < len(sites):
+    located = sites.dropna(subset=["x", "y"])
+    if len(located) < len(sites) / 2:
         return [(name, np.nan, np.nan) for name in sites["site"].unique()]
-    spots, most = placed.drop_duplicates(["x", "y"]), placed["unit"].value_counts().max()
-    if len(spots) <= 3 * most:
-        return list(spots[PLACE].itertuples(index=False, name=None))
+    distinct = located.drop_duplicates(["x", "y"])
+    sites_per_unit = located["unit"].value_counts().max()
+    if len(distinct) <= PLACES_PER_SITE * sites_per_unit:
+        return list(distinct[PLACE].itertuples(index=False, name=None))
     from sklearn.cluster import KMeans
 
-    pooled = KMeans(min(most, 200), random_state=0).fit(spots[["x", "y"]])
-    return [("", x, y) for x, y in pooled.cluster_centers_.tolist()]
+    clusters = KMeans(min(sites_per_unit, MOST_POOLED_PLACES), random_state=0)
+    clusters.fit(distinct[["x", "y"]])
+    return [("", x, y) for x, y in clusters.cluster_centers_.tolist()]
+
+
+def _place_numbers(sites: pd.DataFrame, places: pd.MultiIndex) -> np.ndarray:
+    """Each site's position in `places`, or -1 if it has none."""
+    from scipy.spatial import KDTree
+
+    coordinates = places.to_frame()[["x", "y"]].to_numpy(float)
+    if np.isnan(coordinates).any():
+        return places.get_level_values("site").get_indexer(sites["site"])
+    points = sites[["x", "y"]].to_numpy()
+    _, nearest = KDTree(coordinates).query(np.nan_to_num(points))
+    return np.where(np.isnan(points).any(axis=1), -1, nearest)

@@ -10,10 +10,11 @@ from fabnb.formats.model_2 import (
     policy,
     reading,
     safeguards,
+    site_maps,
 )
 
 
 def to_format_3(model: dict[str, Any]) -> None:
     """`model` is a whole saved model, or one member that was saved alone."""
-    for part in (estimators, reading, features, members, networks, safeguards, policy):
+    for part in (estimators, reading, site_maps, features, members, networks, safeguards, policy):
         part.migrate(model)
