@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 from datetime import date
-from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from fabnb.config.roles import Role
 from fabnb.config.section import Names, Section, option
 
 STDF = re.compile(r"(?i)\.(stdf|std)\*?(\.gz)?$")  # Finds a tester file's name, or a glob of them.
@@ -26,31 +26,6 @@ Moment = Annotated[
     Field(pattern=r"^(latest|\d{4}-\d\d-\d\d(T\d\d:\d\d(:\d\d)?)?)$"),
     BeforeValidator(_date_as_text),
 ]
-
-
-class Role(StrEnum):
-    """What a column is for. Each value is how the audit words it, and none is saved."""
-
-    # Roles that the `data` section gives.
-    IGNORED = "ignored"
-    GROUPED = "grouped by `derive`"
-    CONTEXT = "context"
-    STEP = "step"
-    SENSOR_NAME = "sensor name"
-    SENSOR_VALUE = "sensor value"
-    SITE = "site"
-    ID = "id"
-    LOT = "lot"
-    CHAMBER = "chamber"
-    DOMAIN = "domain"
-    TIME = "time"
-    MEASURED_AT = "measured at"
-    TARGET = "target"
-    # Roles that reading and screening find.
-    SENSOR = "sensor"
-    DROPPED = "dropped"
-    LEAK = "left out"
-    MEASURING_CHANCE = "chance of being measured"
 
 
 class Target(Section):
