@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from studies import notebook_methods
 
 import fabnb
-from fabnb.models.head import Head
+from fabnb.models.online.head import Head
 
 ROLES = {"id": "Wafer", "time": "Time", "chamber": "Chamber", "targets": {"Depth": {}}}
 EARLIER = "Earlier units: "

@@ -1,6 +1,7 @@
 """The champion: a weighted mean of calibrated models, chosen on out-of-fold rows."""
 
-from typing import Self
+from collections.abc import Iterator
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from fabnb.study.study import Study
 
 LEAST_WEIGHT = 0.1  # A smaller share is not worth a second model's time and size.
 EVEN_UNITS = 10  # The pull toward even shares is worth this many units, which tells when few.
+SLOPES = (0.02, 20)  # Always positive, so that calibration keeps the order of units.
+LEAST_CHANCE = 0.002  # A forest can say exactly 0 or 1, whose log odds are infinite.
 
 
 class Calibration(Stored):
-    """Platt scaling. It never reorders units."""
+    """Platt scaling: a straight line in log odds. It never reorders units."""
 
     slope: float
     intercept: float
@@ -25,74 +28,134 @@ class Calibration(Stored):
     ) -> Self:
         from scipy.optimize import minimize
 
-        odds = _odds(predicted)
-        centre, fails = odds.mean(), actual.sum()
+        odds = _log_odds(predicted)
+        centre = odds.mean()
+        fails = actual.sum()
+        passes = len(actual) - fails
         # Platt's softened labels keep the slope finite when the classes separate.
-        soft = np.where(actual == 1, (fails + 1) / (fails + 2), 1 / (len(actual) - fails + 2))
+        labels = np.where(actual == 1, (fails + 1) / (fails + 2), 1 / (passes + 2))
 
         def loss(line: np.ndarray) -> float:
-            logits = line[0] * (odds - centre) + line[1]
-            losses = weights * (np.logaddexp(0, logits) - soft * logits)
-            return losses.sum() / np.mean(weights) + (line[0] - 1) ** 2 / 2
+            slope, level = line
+            logits = slope * (odds - centre) + level
+            log_losses = weights * (np.logaddexp(0, logits) - labels * logits)
+            pull_toward_no_change = (slope - 1) ** 2 / 2
+            return log_losses.sum() / np.mean(weights) + pull_toward_no_change
 
-        slope, level = minimize(loss, [1.0, centre], bounds=[(0.02, 20), (None, None)]).x
+        slope, level = minimize(loss, [1.0, centre], bounds=[SLOPES, (None, None)]).x
         return cls(slope=slope, intercept=level - slope * centre)
 
     def __call__(self, predicted: np.ndarray) -> np.ndarray:
-        return sigmoid(self.slope * _odds(predicted) + self.intercept)
+        return sigmoid(self.slope * _log_odds(predicted) + self.intercept)
 
 
-def _odds(chance: np.ndarray) -> np.ndarray:
-    return logit(0.002 + 0.996 * chance)  # A forest can say exactly 0.
+def _log_odds(chance: np.ndarray) -> np.ndarray:
+    return logit(LEAST_CHANCE + (1 - 2 * LEAST_CHANCE) * chance)
 
 
 def stack(predicted: np.ndarray, actual: np.ndarray, resamples: np.ndarray) -> np.ndarray:
     """Shares of the `[unit, model]` columns that give the least squared error.
 
-    Averaging the answer over resampled lots keeps a few failures from deciding it.
+    Each row of `resamples` weights the units as one resample of lots does. Averaging the answer
+    over them keeps a few failures from deciding it.
     """
     errors = predicted - actual[:, None]
-    sizes = np.sqrt(np.mean(errors**2, axis=0))
-    errors = errors / (max(sizes.min(), 1e-9 * sizes.max()) or 1)
-    shares = _least_squares(errors, resamples)
-    kept = shares >= min(LEAST_WEIGHT, shares.max())
+    rmse = np.sqrt(np.mean(errors**2, axis=0))
+    best_rmse = max(rmse.min(), 1e-9 * rmse.max()) or 1  # A model may make no error at all.
+    errors = errors / best_rmse
+
+    first_shares = _best_shares(errors, resamples)
+    kept = first_shares >= min(LEAST_WEIGHT, first_shares.max())
     # Without the models that they were balancing, the others' shares are no longer the best.
-    shares[kept], shares[~kept] = _least_squares(errors[:, kept], resamples), 0
+    shares = np.zeros(len(kept))
+    shares[kept] = _best_shares(errors[:, kept], resamples)
     return shares
 
 
-def _least_squares(errors: np.ndarray, resamples: np.ndarray) -> np.ndarray:
+def _best_shares(errors: np.ndarray, resamples: np.ndarray) -> np.ndarray:
+    """Shares that are not negative and sum to one, by non-negative least squares."""
     from scipy.optimize import nnls
 
     units, models = errors.shape
-    # The last row holds the shares' sum away from zero; rescaling then makes it one.
-    rules = np.vstack([np.sqrt(EVEN_UNITS / units) * np.eye(models), np.ones(models)])
+    toward_even = np.sqrt(EVEN_UNITS / units) * np.eye(models)
+    # Every row asks for zero but the last, which holds the shares' sum away from it.
+    wanted = np.append(np.zeros(units + models), 1)
     shares = np.zeros(models)
     for weights in resamples:
-        system = np.vstack([errors * np.sqrt(weights / weights.sum())[:, None], rules])
-        found = nnls(system, np.append(np.zeros(len(system) - 1), 1))[0]
+        weighted_errors = errors * np.sqrt(weights / weights.sum())[:, None]
+        found = nnls(np.vstack([weighted_errors, toward_even, np.ones(models)]), wanted)[0]
         shares += found / found.sum() / len(resamples)
     return shares
 
 
 class Blend(Model):
+    """A weighted mean of calibrated models. The champion is one, even with a single member.
+
+    Attributes
+    ----------
+    members : dict of Model
+        By name.
+    shares : dict
+        By target, each member's weight. A target's weights sum to one.
+    has_network : bool
+        Whether any member is or holds a neural network.
+
+    Methods
+    -------
+    fit(study)
+    predict(study, timeline=None)
+    """
+
     members: dict[str, Member]
-    shares: dict[str, dict[str, float]]  # By target, then by member.
-    calibrations: dict[str, dict[str, Calibration]]  # Likewise, for pass/fail targets.
+    shares: dict[str, dict[str, float]]
+    calibrations: dict[str, dict[str, Calibration]]  # By pass/fail target, then by member.
     limits: dict[str, tuple[float, float]] = {}  # Natural ones, such as a yield's 100.
 
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        yield "members", list(self.members)
+
+    @property
+    def has_network(self) -> bool:
+        return any(member.has_network for member in self.members.values())
+
     def fit(self, study: Study) -> Self:
-        """Refit the members. Shares and calibration stay as validation set them."""
+        """Fit the members again. Shares and calibration stay as validation set them.
+
+        Parameters
+        ----------
+        study : Study
+
+        Returns
+        -------
+        Blend
+            A copy with the new members.
+        """
         members = {name: member.fit(study) for name, member in self.members.items()}
         return self.model_copy(update={"members": members})
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
+        """Blend the members' predictions, and keep each target within its natural limits.
+
+        Parameters
+        ----------
+        study : Study
+        timeline : Study, optional
+            The other units, for members that go on learning from feedback.
+
+        Returns
+        -------
+        ndarray
+            `[unit, target]`: the chance of a fail, or the measurement.
+        """
         outputs = {name: member.predict(study, timeline) for name, member in self.members.items()}
         blended = np.zeros((len(study), len(study.layout.targets)))
         for column, target in enumerate(study.layout.targets):
+            calibrations = self.calibrations.get(target, {})
             for name, share in self.shares[target].items():
-                calibrate = self.calibrations.get(target, {}).get(name, np.asarray)
-                blended[:, column] += share * calibrate(outputs[name][:, column])
+                predicted = outputs[name][:, column]
+                if name in calibrations:
+                    predicted = calibrations[name](predicted)
+                blended[:, column] += share * predicted
             if target in self.limits:
                 blended[:, column] = blended[:, column].clip(*self.limits[target])
         return blended

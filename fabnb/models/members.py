@@ -8,8 +8,9 @@ from fabnb.models.adapter import Adapted
 from fabnb.models.forest import Forest
 from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.models.normal import Normal
-from fabnb.models.simple import Adaptive, Constant, Linear
-from fabnb.models.tracker import Tracker
+from fabnb.models.online.adaptive import Adaptive
+from fabnb.models.online.tracker import Tracker
+from fabnb.models.simple import Constant, Linear
 from fabnb.models.transfer import Transferred
 from fabnb.models.trees import Trees
 

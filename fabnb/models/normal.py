@@ -1,195 +1,214 @@
 """What normal units look like, learnt without labels, and how far a unit is from that."""
 
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from fabnb.models.base import Model
-from fabnb.models.pca import Pca
+from fabnb.models.control_chart import Chart
+from fabnb.models.levels import Level
 from fabnb.study.history import streams
-from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
 SCORE = "abnormality"  # What a study with no target predicts.
-SMOOTHING = 0.1  # The weight of a unit in its chamber's level.
-PATH = 50  # Levels that are saved for each chamber.
 NEWEST = 5000  # Units of a domain that are learnt from.
 LEAST_UNITS = 5  # For a domain or chamber to have its own level.
+LEAST_UNITS_TO_RANK = 2  # For a ranking, even a rough level is better than another domain's.
 FEW_UNITS = 100  # Smaller domains share one chart.
-FOLDS, SHOWN = 10, 3
-FENCE = 1.9  # Leaves out a few Gaussian units in 1,000, and about 2 in 100 of a power law.
-MOST_BAD = 0.07  # Where more units are far out, that is how the tool runs.
 WATCHED = ("", "mean", "std")  # A trace's other statistics mostly repeat these, with more noise.
+SHOWN = 3  # The most readings that are named for a unit,
+LEAST_SHOWN = 1 / 4  # each with at least this share of the first one's contribution.
+USUAL_SPREADS = 2  # Either side of the level.
+UNCHECKED = 0.5  # The abnormality at which a unit with no reading is ranked.
 
 
-class Chart(Pca):
-    """T² and Q, with their limits."""
+class Inspection(NamedTuple):
+    """How some units compare with normal ones. NaN means not checked.
 
-    limits: Array
+    Attributes
+    ----------
+    usual, spread : ndarray
+        `[unit, column]`: the level that each unit met, and normal units' spread around it.
+    shares : ndarray
+        `[T² or Q, unit, column]`: each column's contribution, as a share of that statistic's limit.
+    abnormality : ndarray
+        For each unit, the larger of T² and Q as a multiple of its limit.
+    """
 
-    @classmethod
-    def fit(cls, values: np.ndarray, deviations: np.ndarray, false_alarms: float) -> Self:
-        """Limits come from units that were left out of the fit, in stretches of time."""
-        from scipy.stats import chi2
+    usual: np.ndarray
+    spread: np.ndarray
+    shares: np.ndarray
 
-        # A spread is at least what rounding gives, or 1% of a setting that never moved.
-        steps = pd.DataFrame(np.diff(np.sort(values, axis=0), axis=0)).replace(0, np.nan).min()
-        least = (steps / 12**0.5).fillna(pd.DataFrame(np.abs(values)).max() / 100)
-        least = least.replace(0, np.nan).to_numpy(float)
-        good = deviations[~_outlying(deviations, least)]
-        pca, held_out = Pca.of(good, least), []
-        for rows in np.array_split(np.arange(len(good)), min(FOLDS, len(good))):
-            others = Pca.of(np.delete(good, rows, axis=0), least, len(pca.axes))
-            held_out.append(others.contributions(good[rows]).sum(axis=2))
-        scores, rate = np.hstack(held_out), false_alarms / (2 if len(pca.axes) else 1)
-        # Box's scaled chi-square reaches beyond few units. Many show their own tail.
-        mean, variance = scores.mean(axis=1) + 1e-6, scores.var(axis=1) + 1e-12
-        variance *= 1 + 15 / len(good)  # Few units leave the limit itself unsure.
-        box = chi2.isf(rate, 2 * mean**2 / variance) * variance / (2 * mean)
-        return cls(**dict(pca), limits=np.maximum(box, np.quantile(scores, 1 - rate, axis=1)))
-
-    def shares(self, deviations: np.ndarray) -> np.ndarray:
-        """Contributions, as shares of each limit."""
-        return (self.contributions(deviations).T / self.limits).T
+    @property
+    def abnormality(self) -> np.ndarray:
+        return self.shares.sum(axis=2).max(axis=0)
 
 
-def _outlying(deviations: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """Bad units hide each other, so they are judged by a model of winsorised readings."""
-    most = pd.DataFrame(np.abs(deviations)).quantile(0.85).to_numpy()
-    scores = Pca.of(deviations.clip(-most, most), least).contributions(deviations).sum(axis=2).T
-    outlying = (scores > np.quantile(scores, 0.995, axis=0, method="higher")).any(axis=1)
-    # The fence moves out with the tail, so it cuts off bad units and not a long tail. It is set
-    # several times, since the worst units widen it for the next worst.
-    for _ in range(5):
-        median, high = np.quantile(scores[~outlying], [0.5, 0.85], axis=0) + 1e-9
-        beyond = (scores > high * (high / median) ** FENCE).any(axis=1)
-        outlying = beyond if beyond.sum() <= 4 + MOST_BAD * len(beyond) else outlying
-    return outlying
+class UnusualReading(NamedTuple):
+    """A reading that put a unit over the limit, with the range that is usual for it."""
 
-
-class Level(Stored):
-    """A chamber's usual readings at some times in training, the last being its end."""
-
-    times: Array
-    path: Array
-
-    def followed(self, units: Study, earlier: Study | None, chart: Chart) -> np.ndarray:
-        """The level that each unit met: a moving average of the units before it.
-
-        A held unit leads only where the tool has been before, as after a change of parts. So a
-        lasting fault never becomes normal.
-        """
-        time, low, high = units.units["time"].to_numpy(), self.path.min(0), self.path.max(0)
-        start = max(int(np.searchsorted(self.times, time.min())) - 1, 0)
-        level, met = self.path[start], np.empty(units.table.shape)
-        table, held = units.table, np.zeros(len(units), bool)
-        if earlier:
-            same = streams(earlier.units) == streams(units.units[:1])
-            logged = earlier.take(same & (earlier.units["time"] > self.times[start]))
-            time, table = np.append(time, logged.units["time"]), np.vstack([table, logged.table])
-            held = np.append(held, logged.units["action"] == "hold")
-        in_training = True
-        for row in np.argsort(time, kind="stable"):
-            if in_training and time[row] > self.times[-1]:  # Whatever old units came with it.
-                level, in_training = self.path[-1], False
-            if row < len(units):
-                met[row] = level
-                held[row] = chart.shares(table[row] - level).sum(axis=1).max() > 1
-            values = table[row]
-            if held[row]:
-                values = values.clip(np.fmin(low, level), np.fmax(high, level))
-            level = np.where(np.isnan(values), level, level + SMOOTHING * (values - level))
-        return met
+    name: str  # As in `Study.columns`.
+    value: float
+    low: float
+    high: float
 
 
 class Normal(Model):
-    """A unit's abnormality is the larger of T² and Q, as a multiple of its limit."""
+    """A multivariate control chart: how far each unit's readings are from normal.
+
+    Each chamber has its own level, and each large domain its own principal components of the
+    deviations from it. A unit's abnormality is the larger of Hotelling's T² and the residual Q, as
+    a multiple of its limit. No result is needed, but units that failed are left out.
+
+    Attributes
+    ----------
+    false_alarms : float
+        The share of normal units that should be over the limit.
+    follows : bool
+        Whether levels follow drift.
+
+    Methods
+    -------
+    inspect(study, earlier=None)
+
+    Examples
+    --------
+    >>> unlabelled = fabnb.analyse(wafers[["Time", "Temp", "Pressure", "Flow"]], time="Time")
+    >>> normal = unlabelled.learn_normal()[1].normal
+    >>> last = unlabelled.study.take([239])
+    >>> hot = last.with_table(last.table + [40, 0, 0])
+    >>> [bool(normal.inspect(unit).abnormality[0] > 1) for unit in (last, hot)]
+    [False, True]
+    """
 
     kind: Literal["normal"] = "normal"
     false_alarms: float = 0.01
-    follows: bool = False  # Whether levels follow drift.
+    follows: bool = False
     levels: dict[str, Level] = {}  # By stream, and for a new chamber by domain.
     charts: list[Chart] = []
-    domains: dict[str, int] = {}  # Each one's chart.
+    domains: dict[str, int] = {}  # Each one's place in `charts`.
 
     def fit(self, study: Study) -> Self:
-        study = study.take(~(study.targets == 1).any(axis=1))
-        study = study.take(study.units["time"].notna()) if self.follows else study
-        by_domain = study.units.groupby("domain")["time"]
-        # For a ranking, even a rough level is better than another domain's.
-        least = 2 if study.targets.notna().any(axis=None) else LEAST_UNITS
-        enough = by_domain.transform("size") >= least
-        study = study.take(enough & (by_domain.cumcount(ascending=False) < NEWEST))
-        values = np.where(study.columns["statistic"].isin(WATCHED), study.table, np.nan)
-        domain, time, levels = study.units["domain"], study.units["time"].to_numpy(), {}
-        deviations = np.full(values.shape, np.nan)
-        for names in (domain, streams(study.units)):
-            for name, rows in domain.groupby(names).indices.items():
-                if len(rows) < (least if names is domain else LEAST_UNITS):
-                    continue
-                path = self._path(pd.DataFrame(values[rows], dtype=float))
-                deviations[rows] = values[rows] - path[:-1]
-                kept = np.unique(np.linspace(len(rows), 1, PATH if self.follows else 1, dtype=int))
-                levels[name] = Level(times=time[rows][kept - 1], path=path[kept])
-        small = domain.map(domain.value_counts()) < FEW_UNITS
-        chart, charts = pd.factorize(domain.mask(small), use_na_sentinel=False)[0], []
-        for number in range(chart.max(initial=-1) + 1):
-            rows = (chart == number) | (np.sum(chart == number) < FEW_UNITS / 2)
-            charts.append(Chart.fit(values[rows], deviations[rows], self.false_alarms))
-        domains = dict(zip(domain, chart.tolist(), strict=True))
+        study = self._units_to_learn_from(study)
+        readings = np.where(study.columns["statistic"].isin(WATCHED), study.table, np.nan)
+        levels, deviations = self._fit_levels(study.units, readings)
+
+        domain = study.units["domain"]
+        is_small = domain.map(domain.value_counts()) < FEW_UNITS
+        chart_of_unit, groups = pd.factorize(domain.mask(is_small), use_na_sentinel=False)
+        charts = []
+        for number in range(len(groups)):
+            rows = chart_of_unit == number
+            if rows.sum() < FEW_UNITS / 2:  # Too few even together, so they borrow every unit.
+                rows = np.ones(len(study), bool)
+            charts.append(Chart.fit(readings[rows], deviations[rows], self.false_alarms))
+        domains = dict(zip(domain, chart_of_unit.tolist(), strict=True))
         return self.model_copy(update={"levels": levels, "charts": charts, "domains": domains})
 
-    def _path(self, values: pd.DataFrame) -> np.ndarray:
-        """The level that each unit met, and the one after. Hampel's filter cuts spikes down."""
-        rises, falls = (values.diff() > 0).sum(), (values.diff() < 0).sum()
-        counters = rises > 10 * (falls + 1)  # Their jumps and resets are no fault.
-        values.loc[:, counters] = np.nan
-        typical = (values.rolling(11, 1, center=True) if self.follows else values).quantile(0.5)
-        reach = 4 * (values - typical).abs().mean()
-        tamed = values.clip(typical - reach, typical + reach, axis=None if self.follows else 1)
-        if not self.follows:  # A unit is compared with the mean of the others.
-            others = (tamed.sum() - tamed) / (tamed.count() - 1)
-            return np.vstack([others, tamed.mean()])
-        path = pd.DataFrame(np.vstack([tamed.bfill()[:10].mean(), tamed]))
-        return path.ewm(alpha=SMOOTHING, adjust=False, ignore_na=True).mean().to_numpy()
+    def _units_to_learn_from(self, study: Study) -> Study:
+        """The newest units that did not fail, of the domains that have enough."""
+        study = study.take(~(study.targets == 1).any(axis=1))
+        if self.follows:
+            study = study.take(study.units["time"].notna())
+        only_ranks = study.targets.notna().any(axis=None)
+        least = LEAST_UNITS_TO_RANK if only_ranks else LEAST_UNITS
+        by_domain = study.units.groupby("domain")["time"]
+        is_new = by_domain.cumcount(ascending=False) < NEWEST
+        return study.take((by_domain.transform("size") >= least) & is_new)
 
-    def inspect(self, study: Study, earlier: Study | None = None) -> tuple[np.ndarray, ...]:
-        """Each unit's usual readings, their spread, and its contributions `[T² or Q, unit, column]`
-        as shares of the limits. NaN means not checked. `earlier` units move the levels."""
-        usual, spread = np.full((2, *study.table.shape), np.nan)
-        shares, stream = np.array([usual] * 2), streams(study.units)
-        for (domain, name), rows in study.units.groupby(["domain", stream]).indices.items():
-            if domain in self.domains:
-                chart, level = self.charts[self.domains[domain]], self.levels[domain]
-                level = self.levels.get(name, level)
-                usual[rows], spread[rows] = level.path[-1], chart.spread
-                if self.follows:
-                    usual[rows] = level.followed(study.take(rows), earlier, chart)
-                shares[:, rows] = chart.shares(study.table[rows] - usual[rows])
+    def _fit_levels(
+        self, units: pd.DataFrame, readings: np.ndarray
+    ) -> tuple[dict[str, Level], np.ndarray]:
+        """The levels, and each unit's deviations: from its chamber's, or else its domain's."""
+        by_domain = units.groupby("domain").indices
+        by_stream = units.groupby(streams(units)).indices
+        large_streams = {name: rows for name, rows in by_stream.items() if len(rows) >= LEAST_UNITS}
+
+        time = units["time"].to_numpy()
+        levels = {}
+        deviations = np.full(readings.shape, np.nan)
+        for name, rows in [*by_domain.items(), *large_streams.items()]:
+            levels[name], met = Level.fit(readings[rows], time[rows], self.follows)
+            deviations[rows] = readings[rows] - met
+        return levels, deviations
+
+    def inspect(self, study: Study, earlier: Study | None = None) -> Inspection:
+        """Compare units with normal ones, column by column.
+
+        Parameters
+        ----------
+        study : Study
+        earlier : Study, optional
+            Units from the scoring log, which move the levels.
+
+        Returns
+        -------
+        Inspection
+            A unit of a new domain, or with no reading, is not checked.
+        """
+        usual = np.full(study.table.shape, np.nan)
+        spread = np.full(study.table.shape, np.nan)
+        shares = np.full((2, *study.table.shape), np.nan)
+        groups = study.units.groupby(["domain", streams(study.units)]).indices
+        for (domain, stream), rows in groups.items():
+            if domain not in self.domains:
+                continue
+            chart = self.charts[self.domains[domain]]
+            level = self.levels.get(stream, self.levels[domain])
+            if self.follows:
+                usual[rows] = level.followed(study.take(rows), earlier, chart)
+            else:
+                usual[rows] = level.path[-1]
+            spread[rows] = chart.spread
+            shares[:, rows] = chart.shares(study.table[rows] - usual[rows])
         shares[:, np.isnan(study.table - usual).all(axis=1)] = np.nan
-        return usual, spread, shares
+        return Inspection(usual, spread, shares)
 
-    def judge(self, study: Study, earlier: Study | None) -> tuple[np.ndarray, np.ndarray]:
+    def assess(
+        self, study: Study, earlier: Study | None
+    ) -> tuple[np.ndarray, list[list[UnusualReading]]]:
         """Each unit's abnormality and, if it is over the limit, the readings that put it there."""
-        usual, spread, shares = self.inspect(study, earlier)
-        totals, reasons = shares.sum(axis=2), np.full(len(study), "", object)
-        names, values = study.columns["name"].tolist(), study.table
-        for row in np.flatnonzero(totals.max(axis=0) > 1):
-            push = shares[totals[:, row].argmax(), row]
-            low, high = usual[row] - 2 * spread[row], usual[row] + 2 * spread[row]
-            top = np.argsort(-push, kind="stable")[:SHOWN]
-            reasons[row] = "; ".join(
-                f"{names[c]} = {values[row, c]:.5g} (usual {low[c]:.5g} to {high[c]:.5g})"
-                for c in top[push[top] >= push.max() / 4]
-            )
-        return totals.max(axis=0), reasons
+        inspection = self.inspect(study, earlier)
+        abnormality = inspection.abnormality
+        readings = [
+            _unusual_readings(study, inspection, row) if is_over else []
+            for row, is_over in enumerate(abnormality > 1)
+        ]
+        return abnormality, readings
+
+    def judge(self, study: Study, earlier: Study | None) -> tuple[np.ndarray, np.ndarray]:  # SHIM
+        abnormality, found = self.assess(study, earlier)
+        words = "{} = {:.5g} (usual {:.5g} to {:.5g})"
+        return abnormality, np.array(["; ".join(words.format(*r) for r in f) for f in found], "O")
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         """As a chance of failing, for calibration to refine: a half at the limit."""
-        domain = study.units["domain"]  # A new domain's units are ranked against the newest one's.
-        domain = domain.where(domain.isin(self.domains), ["", *self.domains][-1])
+        # A new domain's units are ranked against the newest one's.
+        newest = next(reversed(self.domains), "")
+        domain = study.units["domain"]
+        domain = domain.where(domain.isin(self.domains), newest)
         study = replace(study, units=study.units.assign(domain=domain))
-        odds = np.nan_to_num(self.inspect(study)[2].sum(axis=2).max(axis=0), nan=0.5) ** 3
-        return np.tile((odds / (1 + odds))[:, None], study.targets.shape[1])
+
+        odds = np.nan_to_num(self.inspect(study).abnormality, nan=UNCHECKED) ** 3
+        chance = odds / (1 + odds)
+        return np.tile(chance[:, None], study.targets.shape[1])
+
+
+def _unusual_readings(study: Study, inspection: Inspection, row: int) -> list[UnusualReading]:
+    """The largest contributions to whichever of T² and Q is further over its limit."""
+    by_statistic = inspection.shares[:, row]
+    shares = by_statistic[by_statistic.sum(axis=1).argmax()]
+    largest = np.argsort(-shares, kind="stable")[:SHOWN]
+    margin = USUAL_SPREADS * inspection.spread[row]
+    return [
+        UnusualReading(
+            name=study.columns["name"][column],
+            value=float(study.table[row, column]),
+            low=float(inspection.usual[row, column] - margin[column]),
+            high=float(inspection.usual[row, column] + margin[column]),
+        )
+        for column in largest
+        if shares[column] >= LEAST_SHOWN * shares.max()
+    ]

@@ -10,7 +10,7 @@ MOST_COMPONENTS = 20
 
 
 class Pca(Stored):
-    """It is given deviations from a centre, with NaN for a gap."""
+    """Principal components of deviations from a centre, which have NaN for a gap."""
 
     spread: Array  # NaN for a column that is not watched.
     axes: Array = np.empty(0)  # [component, column]
@@ -18,19 +18,32 @@ class Pca(Stored):
 
     @classmethod
     def of(cls, deviations: np.ndarray, least: np.ndarray, count: int | None = None) -> Self:
-        """Without a `count`, keep the components that noise could not make (Marchenko-Pastur)."""
+        """Fit `count` components, or else those that noise could not make.
+
+        Each column is scaled by its spread, or by `least` where that is larger.
+        """
         from sklearn.utils.extmath import randomized_svd
 
-        own = np.sqrt(np.nansum(deviations**2, axis=0) / np.isfinite(deviations).sum(0).clip(1))
-        z = np.nan_to_num(deviations / (spread := np.maximum(own, least)))
-        _, sizes, axes = randomized_svd(z, MOST_COMPONENTS, random_state=0)
-        variances, edge = sizes**2 / len(z), (1 + np.sqrt(np.sum(own > least / 10) / len(z))) ** 2
-        kept = slice(np.sum(variances > edge) if count is None else count)
-        return cls(spread=spread, axes=axes[kept], variances=variances[kept].clip(1))
+        readings = np.isfinite(deviations).sum(axis=0).clip(1)
+        observed_spread = np.sqrt(np.nansum(deviations**2, axis=0) / readings)
+        spread = np.maximum(observed_spread, least)
+        scaled = np.nan_to_num(deviations / spread)
+        _, singular_values, axes = randomized_svd(scaled, MOST_COMPONENTS, random_state=0)
+        variances = singular_values**2 / len(scaled)
+        if count is None:
+            moving_columns = np.sum(observed_spread > least / 10)
+            most_from_noise = (1 + np.sqrt(moving_columns / len(scaled))) ** 2  # Marchenko-Pastur.
+            count = np.sum(variances > most_from_noise)
+        return cls(spread=spread, axes=axes[:count], variances=variances[:count].clip(1))
 
     def contributions(self, deviations: np.ndarray) -> np.ndarray:
-        """`[T² or Q, ..., column]`. They add up to the statistic, and a column that did not move
-        has none (Alcala and Qin's partial decomposition)."""
-        z = np.nan_to_num(deviations / self.spread, posinf=0, neginf=0)
-        scores = z @ (axes := self.axes.reshape(-1, len(self.spread))).T
-        return z * np.array([scores / self.variances @ axes, z - scores @ axes])
+        """`[T² or Q, ..., column]`, by Alcala and Qin's partial decomposition.
+
+        They add up to the statistic, and a column that did not move has none.
+        """
+        scaled = np.nan_to_num(deviations / self.spread, posinf=0, neginf=0)
+        axes = self.axes.reshape(-1, len(self.spread))
+        scores = scaled @ axes.T
+        along_the_axes = scores / self.variances @ axes
+        residuals = scaled - scores @ axes
+        return scaled * np.array([along_the_axes, residuals])

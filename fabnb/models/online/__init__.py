@@ -1,0 +1,1 @@
+"""Models that go on learning from each result as it arrives."""

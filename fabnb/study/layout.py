@@ -1,0 +1,92 @@
+"""What the axes of a study mean."""
+
+from pydantic import BaseModel
+
+from fabnb.config.options import Target
+from fabnb.errors import InputError
+from fabnb.study.maps import SiteMap
+from fabnb.study.schema import Schema
+
+UNIT_STEP = "unit"  # The step that holds a table's own columns.
+MOST_VALUES = 10**9
+
+
+def check_size(units: int, steps: int, features: int) -> None:
+    """Refuse a study that would not fit in memory, before its array is made."""
+    if units * steps * features > MOST_VALUES:
+        raise InputError(
+            f"{units:,} units by {steps} steps by {features:,} features is over the limit of "
+            f"{MOST_VALUES:,} values. Use fewer files, columns (`ignore`) or steps (`derive`)."
+        )
+
+
+class Feature(BaseModel, frozen=True):
+    """One number that a unit may have at each step."""
+
+    sensor: str  # The user's column name.
+    statistic: str = ""  # How a trace was summarised; empty for a table column.
+
+    @property
+    def name(self) -> str:
+        return f"{self.sensor} ({self.statistic})" if self.statistic else self.sensor
+
+
+class Layout(BaseModel):
+    """What the axes of a study mean. A saved model keeps it, to read new units alike.
+
+    Attributes
+    ----------
+    steps : list of str
+        The recipe's steps. A table's own columns are in the step `unit`.
+    features : list
+        What is recorded at each step. Each has a `sensor`, a `statistic` and a `name`.
+    context : list of str
+        The text columns.
+    targets : dict
+        Each target's options by name: whether it is `binary`, and its `lower` and `upper` limit.
+    deciding : list of str
+        The targets that decide a unit's fate.
+    dated : bool
+        Whether times are seconds since 1970, rather than a tool's own clock.
+    maps : dict
+        The map of each measurement that is taken at several sites.
+
+    Examples
+    --------
+    >>> layout = analysis.study.layout
+    >>> [feature.name for feature in layout.features]
+    ['Temp', 'Pressure', 'Flow']
+    >>> layout.targets["Thick"].upper
+    102.5
+    """
+
+    steps: list[str]
+    features: list[Feature]
+    context: list[str]
+    targets: dict[str, Target]
+    dated: bool = False
+    schemas: dict[str, Schema] = {}  # Of the `table` and the `traces`.
+    maps: dict[str, SiteMap] = {}
+
+    @property
+    def deciding(self) -> list[str]:
+        """The targets that decide a unit's fate: of a map's, those with limits or else its mean."""
+        passed_over: set[str] = set()
+        for name, site_map in self.maps.items():
+            with_limits = [target for target in site_map.derived if self.targets[target].has_limits]
+            passed_over |= {name, *site_map.derived} - set(with_limits or [name])
+        return [name for name in self.targets if name not in passed_over]
+
+    def column(self, step: int, feature: int) -> str:
+        """The name of the feature and step at these positions."""
+        name = self.features[feature].name
+        return name if self.steps[step] == UNIT_STEP else f"{name} @ {self.steps[step]}"
+
+    @property
+    def column_names(self) -> list[str]:
+        """The name of each column of `Study.table`."""
+        return [
+            self.column(step, feature)
+            for step in range(len(self.steps))
+            for feature in range(len(self.features))
+        ]
