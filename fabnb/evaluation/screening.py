@@ -13,10 +13,11 @@ from fabnb.serving.log import Log, keyed
 from fabnb.serving.wording import describe_set_aside
 from fabnb.spelling import key
 from fabnb.study.audit import Audit
+from fabnb.study.layout import Layout
 from fabnb.study.leaks import find_leaks
 from fabnb.study.plausible import Ranges, gross, result_ranges
 from fabnb.study.scores import has_failed
-from fabnb.study.study import Layout, Study
+from fabnb.study.study import Study
 
 CHANCE_COLUMN = "chance_measured"  # `fabnb score` writes it, so an export may have it.
 INTAKE_FILE = "intake.json"
@@ -127,9 +128,7 @@ def _without_gross_results(study: Study, ranges: dict[str, Ranges], audit: Audit
             f"{named} No model learns from them. "
             "If they are real, give the target a `valid` range that holds them."
         )
-        aside = {f"{name}: set aside": np.where(is_gross, results, np.nan)}  # SHIM
-        targets = study.targets.assign(**{name: np.where(is_gross, np.nan, results)})  # SHIM
-        study = replace(study, units=study.units.assign(**aside), targets=targets)  # SHIM
+        study = study.with_results_set_aside(name, is_gross)
     return study
 
 

@@ -10,12 +10,11 @@ import pandas as pd
 
 from fabnb.errors import InputError
 from fabnb.evaluation import metrics
-from fabnb.serving.log import column_names
 from fabnb.serving.scorer import Scorer
 from fabnb.serving.versions import TESTED, Cause, Versions
 from fabnb.study.history import with_history
 from fabnb.study.scores import enough_to_judge, main_score, scores
-from fabnb.study.study import EARLIER, Study
+from fabnb.study.study import Study
 
 EXPERIMENT = "DVC_EXP_BASELINE_REV"  # `dvc exp run` sets it, in the workspace and outside.
 LEAST_LOSS = 0.02  # Of a score. With many units, a loss that nobody would feel is still clear.
@@ -144,9 +143,9 @@ def _predict_afresh(old: Scorer, study: Study, rows: pd.DataFrame) -> np.ndarray
 def _as_seen_by(model: Scorer, study: Study) -> Study:
     """The study in the model's layout, with the inputs that the model derives."""
     layout = model.layout
-    table = study.frame().reindex(columns=column_names(layout)).to_numpy(np.float32)
+    table = study.frame().reindex(columns=layout.column_names).to_numpy(np.float32)
     rearranged = Study(
-        study.units.filter(regex=f"^(?!{EARLIER})"),
+        study.units,
         study.context.reindex(columns=layout.context, fill_value=""),
         study.targets.reindex(columns=list(layout.targets)),
         table.reshape(len(study), len(layout.steps), -1),

@@ -9,8 +9,9 @@ import pandas as pd
 
 from fabnb.errors import InputError
 from fabnb.policy.explanations import Advice, Change
+from fabnb.study.layout import UNIT_STEP
 from fabnb.study.stored import Array, Stored
-from fabnb.study.study import UNIT_STEP, Study
+from fabnb.study.study import Study
 
 LEVELS = 13  # Values to try for each setting.
 # Where no change reaches the threshold, one must come this near to the lowest risk on offer,

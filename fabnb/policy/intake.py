@@ -9,9 +9,10 @@ from fabnb.config.options import Data
 from fabnb.policy.doubts import Doubt, DoubtKind
 from fabnb.spelling import key
 from fabnb.study.earlier import Earlier
+from fabnb.study.layout import Layout
 from fabnb.study.plausible import Ranges
 from fabnb.study.stored import Stored
-from fabnb.study.study import Layout, Study
+from fabnb.study.study import Study
 
 
 class Intake(Stored):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fabnb.config.settings import Plan
 from fabnb.models.blend import Blend
-from fabnb.models.tracker import Tracker
+from fabnb.models.online.tracker import Tracker
 from fabnb.policy.doubts import Doubt, DoubtKind
 from fabnb.policy.recent import NEWEST, TIMES, Recent
 from fabnb.study.history import streams

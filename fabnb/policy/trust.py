@@ -10,8 +10,9 @@ import pandas as pd
 from fabnb.policy.doubts import Doubt, DoubtKind
 from fabnb.policy.usual import LONGEST_RUN, ColumnKinds, UsualReadings
 from fabnb.spelling import key
+from fabnb.study.layout import Layout
 from fabnb.study.stored import Stored
-from fabnb.study.study import Layout, Study
+from fabnb.study.study import Study
 
 FEW_UNITS = 100  # A domain with fewer has not shown all that is normal for it.
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 from fabnb.config.options import Target
 from fabnb.policy.recent import NEWEST
-from fabnb.study.history import history_name, known_at
+from fabnb.study.features import Signal
+from fabnb.study.history import known_at
 from fabnb.study.scores import failed, has_failed  # noqa: F401  # SHIM
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
@@ -128,8 +129,13 @@ class Uncertainty(Stored):
 
 def _result_ages(study: Study, target: str, default: float) -> np.ndarray:
     """Log hours since the newest result of each unit's chamber."""
-    ages = _units(study).get(history_name(target, "hours since"), np.full(len(study), default))
-    return np.nan_to_num(np.asarray(ages, float), nan=default)
+    if isinstance(study, pd.DataFrame):  # SHIM
+        ages = study.get(f"{target}: hours since", np.full(len(study), default))  # SHIM
+        return np.nan_to_num(np.asarray(ages, float), nan=default)  # SHIM
+    ages = study.signal(target, Signal.HOURS_SINCE)
+    if ages is None:
+        return np.full(len(study), default)
+    return np.nan_to_num(ages, nan=default)
 
 
 def _units(study: Study) -> pd.DataFrame:  # SHIM

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from fabnb.study.encoding import SAMPLE_ROWS
+from fabnb.study.layout import Layout
 from fabnb.study.plausible import bulk
 from fabnb.study.stored import Array, Stored
-from fabnb.study.study import Layout, Study
+from fabnb.study.study import Study
 
 ALWAYS = 0.995  # What held for this share of training units is expected of every unit.
 LONGEST_RUN = 10  # Equal or blank readings in a row that mark any table's sensor as dead.
