@@ -4,35 +4,34 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fabnb.models.base import TableModel
+from fabnb.models.base import TableModel, TrainingSet
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
 ROWS_PER_TREE = 5000  # Bounds the time and the saved size on large studies.
-WALKS_AT_ONCE = 100_000
+MOST_INPUTS_TRIED = 100  # At each split.
+WALKS_AT_ONCE = 100_000  # Units times trees.
 
 
-class Grove(Stored):
-    """Every node of every tree. A leaf's `feature` is negative and its `number` is its answer."""
+class PackedTrees(Stored):
+    """Every node of every tree in a forest, so that predicting needs no scikit-learn."""
 
-    roots: Array
-    feature: Array
-    number: Array
+    roots: Array  # Each tree's first node.
+    feature: Array  # The input that a node tests; negative for a leaf.
+    number: Array  # A node's threshold, or a leaf's answer.
     children: Array  # [node, left or right]
 
     @classmethod
     def of(cls, forest: Any, magnitudes: np.ndarray) -> Self:
-        """`forest` was fitted on inputs divided by `magnitudes`."""
+        """Pack a scikit-learn forest that was fitted on inputs divided by `magnitudes`."""
         trees = [member.tree_ for member in forest.estimators_]
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
-        children = [
-            np.column_stack([tree.children_left, tree.children_right]) + root
-            for tree, root in zip(trees, roots, strict=True)
-        ]
-        numbers = [
-            np.where(t.feature < 0, t.value[:, 0, 0], t.threshold * magnitudes[t.feature.clip(0)])
-            for t in trees
-        ]
+        children = []
+        numbers = []
+        for tree, root in zip(trees, roots, strict=True):
+            children.append(np.column_stack([tree.children_left, tree.children_right]) + root)
+            thresholds = tree.threshold * magnitudes[tree.feature.clip(0)]
+            numbers.append(np.where(tree.feature < 0, tree.value[:, 0, 0], thresholds))
         return cls(
             roots=roots,
             feature=np.concatenate([tree.feature for tree in trees]).astype(np.int32),
@@ -42,53 +41,71 @@ class Grove(Stored):
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         parts = np.array_split(inputs, len(inputs) * len(self.roots) // WALKS_AT_ONCE + 1)
-        return np.concatenate([self._walk(part) for part in parts])
+        return np.concatenate([self._mean_leaf(part) for part in parts])
 
-    def _walk(self, inputs: np.ndarray) -> np.ndarray:
-        flat, children = inputs.ravel(), self.children.ravel()
-        row = np.tile(np.arange(len(inputs)), len(self.roots))
-        node, total = self.roots.repeat(len(inputs)), np.zeros(len(inputs))
+    def _mean_leaf(self, inputs: np.ndarray) -> np.ndarray:
+        """Walk every unit down every tree at once, one level at a time."""
+        units, width = inputs.shape
+        flat_inputs = inputs.ravel()
+        flat_children = self.children.ravel()
+        # Each walk that is still going has a unit and a node.
+        unit = np.tile(np.arange(units), len(self.roots))
+        node = self.roots.repeat(units)
+        totals = np.zeros(units)
         while len(node):
             feature = self.feature.take(node)
-            if (leaf := feature < 0).any():
-                total += np.bincount(row[leaf], self.number[node[leaf]], len(inputs))
-                row, node, feature = row[~leaf], node[~leaf], feature[~leaf]
-            right = flat.take(row * inputs.shape[1] + feature) > self.number.take(node)
-            node = children.take(2 * node + right)
-        return total / len(self.roots)
+            at_leaf = feature < 0
+            if at_leaf.any():
+                totals += np.bincount(unit[at_leaf], self.number[node[at_leaf]], units)
+                unit, node, feature = (values[~at_leaf] for values in (unit, node, feature))
+            goes_right = flat_inputs.take(unit * width + feature) > self.number.take(node)
+            node = flat_children.take(2 * node + goes_right)
+        return totals / len(self.roots)
 
 
 class Forest(TableModel):
+    """A random forest or, with `extra`, extremely randomised trees."""
+
     kind: Literal["forest"] = "forest"
     extra: bool = False
     feedback: bool = True  # Whether it may use earlier measurements.
-    groves: list[Grove] = []
+    forests: list[PackedTrees] = []  # By target.
 
     def inputs(self, study: Study) -> np.ndarray:
         return self.encoding.filled(study)
 
     def fit(self, study: Study) -> Self:
-        model, lessons = self.prepare(study if self.feedback else study.without_history())
-        model.groves = [model._grow(*lesson) for lesson in lessons]
+        model, training_sets = self.prepare(study if self.feedback else study.without_history())
+        magnitudes = model.encoding.magnitudes
+        model.forests = []
+        for training in training_sets:
+            forest = self._estimator(training).fit(training.inputs / magnitudes, training.labels)
+            model.forests.append(PackedTrees.of(forest, magnitudes))
         return model
 
-    def _grow(self, inputs: np.ndarray, labels: np.ndarray, binary: bool) -> Grove:
+    def _estimator(self, training: TrainingSet) -> Any:
+        """A regressor even for pass/fail, where variance and Gini impurity choose the same splits."""
         from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
-        sampled = not self.extra or len(labels) > ROWS_PER_TREE
-        fine = self.extra and not binary  # A measurement says more per unit than a rare fail does.
-        # On 0/1 labels, variance and Gini impurity choose the same splits.
-        forest = (ExtraTreesRegressor if self.extra else RandomForestRegressor)(
-            n_estimators=200 if self.extra and binary else 100,
-            max_features=min(inputs.shape[1] // 3 + 1, 100) if fine else "sqrt",
-            min_samples_leaf=2 if fine else 4,
-            bootstrap=sampled,
-            max_samples=min(len(labels), ROWS_PER_TREE) if sampled else None,
-            random_state=self.seed,
-        )
-        magnitudes = self.encoding.magnitudes
-        return Grove.of(forest.fit(inputs / magnitudes, labels), magnitudes)
+        rows, width = training.inputs.shape
+        options: dict[str, Any] = {
+            "n_estimators": 100,
+            "max_features": "sqrt",
+            "min_samples_leaf": 4,
+            "random_state": self.seed,
+        }
+        if not self.extra or rows > ROWS_PER_TREE:
+            options |= {"bootstrap": True, "max_samples": min(rows, ROWS_PER_TREE)}
+        if not self.extra:
+            return RandomForestRegressor(**options)
+
+        if training.binary:
+            options["n_estimators"] = 200
+        else:  # A measurement says more for each unit than a rare fail does, so trees can be finer.
+            options["max_features"] = min(width // 3 + 1, MOST_INPUTS_TRIED)
+            options["min_samples_leaf"] = 2
+        return ExtraTreesRegressor(**options)
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         inputs = self.inputs(study)
-        return self.restored(study, [grove.predict(inputs) for grove in self.groves])
+        return self.restored(study, [forest.predict(inputs) for forest in self.forests])

@@ -8,6 +8,7 @@ from fabnb.study.maps import SiteMap
 from fabnb.study.schema import Schema
 
 UNIT_STEP = "unit"  # The step that holds a table's own columns.
+DURATION = "duration"  # The feature that holds how long each step of a trace took.
 MOST_VALUES = 10**9
 
 
@@ -81,6 +82,10 @@ class Layout(BaseModel):
         """The name of the feature and step at these positions."""
         name = self.features[feature].name
         return name if self.steps[step] == UNIT_STEP else f"{name} @ {self.steps[step]}"
+
+    def is_step_duration(self, step: int, feature: int) -> bool:
+        """Whether these positions hold how long a step took, rather than a column of the user's."""
+        return self.steps[step] != UNIT_STEP and self.features[feature] == Feature(sensor=DURATION)
 
     @property
     def column_names(self) -> list[str]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
 
 def array_to_text(array: np.ndarray) -> str:
+    """The array's `.npy` file in base 64, which keeps its type, shape and every bit."""
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return base64.b64encode(buffer.getvalue()).decode()
@@ -26,6 +27,11 @@ Array = Annotated[np.ndarray, BeforeValidator(_to_array), PlainSerializer(array_
 
 
 class Stored(BaseModel):
+    """A record that may hold an `Array`, and that refuses a field that it does not know."""
+
     model_config = ConfigDict(
-        arbitrary_types_allowed=True, extra="forbid", ser_json_inf_nan="constants", defer_build=True
+        arbitrary_types_allowed=True,
+        extra="forbid",
+        ser_json_inf_nan="constants",
+        defer_build=True,  # Building every class's validator would slow each import.
     )
