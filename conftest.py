@@ -42,6 +42,25 @@ def example_evaluation(example_analysis):
     return {"predictions": predictions, "trial": trial, "model": trial.model}
 
 
+@pytest.fixture(scope="session")
+def example_die_study():
+    """The wafers at 29 dies each. Flow raises CD at the edge, and socket 3 makes poor contact."""
+    rng = np.random.default_rng(0)
+    places = [(x, y) for x in range(-3, 4) for y in range(-3, 4) if x * x + y * y <= 9]
+    wafers = example_wafers(120).drop(columns=["Thick", "Result"])
+    dies = wafers.merge(pd.DataFrame(places, columns=["X", "Y"]), how="cross")
+    dies["Socket"] = dies["X"] % 2 + 2 * (dies["Y"] % 2)
+    rim = (np.hypot(dies["X"], dies["Y"]) / 3) ** 4 * (1 + 0.3 * (dies["Flow"] - 50))
+    dies["CD"] = rng.normal(40 + rim, 0.1)
+    poor_contact = (dies["Socket"] == 3) & (rng.random(len(dies)) < 0.3)
+    dies["Bin"] = np.select([poor_contact, rng.random(len(dies)) < 0.05], ["Open", "Leak"], "Good")
+    dies = pd.concat([dies, dies[poor_contact].assign(Bin="Good")])
+    dies["Yield"] = 100.0 * (dies["Bin"] == "Good")
+    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "chamber": "Tool", "split": {"folds": 1}}
+    sites = {"x": "X", "y": "Y", "test_site": "Socket", "bin": "Bin"}
+    return fabnb.analyse(dies, targets={"CD": {"upper": 42}, "Yield": {}}, **roles, **sites).study
+
+
 @pytest.fixture(autouse=True)
 def example_names(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
@@ -49,3 +68,4 @@ def example_names(request, doctest_namespace):
         doctest_namespace.update(fabnb=fabnb, np=np, pd=pd, wafers=example_wafers())
         doctest_namespace["analysis"] = request.getfixturevalue("example_analysis")
         doctest_namespace.update(request.getfixturevalue("example_evaluation"))
+        doctest_namespace["die_study"] = request.getfixturevalue("example_die_study")

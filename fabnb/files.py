@@ -1,6 +1,7 @@
 """Find files, and replace them safely. Runs on every `dvc repro`, so it imports nothing heavy."""
 
 import glob
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,17 +11,24 @@ from secrets import token_hex
 from fabnb.errors import InputError
 
 
+def project_root() -> Path:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / "params.yaml").is_file():
+            return folder
+    raise InputError("No params.yaml here or above. Go to a project, or make one: fabnb init DIR")
+
+
 def expand(patterns: list[str], root: Path) -> list[Path]:
     """The files that the patterns name, sorted. A relative pattern starts at `root`."""
     found: set[Path] = set()
     for pattern in patterns:
-        literal = root / Path(pattern).expanduser()
-        if literal.is_file():  # Brackets in a real name are not a glob.
-            found.add(literal)
+        path = Path(pattern).expanduser()
+        if (root / path).is_file():  # Brackets in a real name are not a glob.
+            found.add(root / path)
             continue
-        names = glob.glob(str(Path(pattern).expanduser()), root_dir=root, recursive=True)
+        paths = [root / name for name in glob.glob(str(path), root_dir=root, recursive=True)]
         # Excel keeps a `~$` lock file beside an open workbook.
-        matches = {p for name in names if (p := root / name).is_file() and p.name[:2] != "~$"}
+        matches = {path for path in paths if path.is_file() and not path.name.startswith("~$")}
         if not matches:
             raise InputError(
                 f"No file matches '{pattern}' (looking from {root}). "
@@ -28,6 +36,11 @@ def expand(patterns: list[str], root: Path) -> list[Path]:
             )
         found |= matches
     return sorted(found, key=Path.as_posix)  # The same order on every system.
+
+
+def file_hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextmanager

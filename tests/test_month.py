@@ -1,24 +1,24 @@
 """The page "A month in service", command by command, in a fresh project."""
 
 import json
-import os
 import re
 import shlex
 import shutil
 import subprocess
-import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from projects import ROOT, environment
 from ruamel.yaml import YAML
-from studies import ROOT, THICK, wafers
+from studies import THICK, wafers
 from typer.testing import CliRunner
 
 import fabnb
 from fabnb._project.cli import app
 
+pytestmark = pytest.mark.slow
 PAGE = (ROOT / "docs" / "month.md").read_text(encoding="utf-8")
 DAILY, ALARM, RETRAIN, ROLL_BACK, BACK_UP, RESTORE = (
     block.splitlines() for block in re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
@@ -49,11 +49,8 @@ def edit(**data):
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_NAME", "Test")
-        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.com")
+    for name, value in environment().items():
+        monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
     run("fabnb init .")
     OLD.to_csv("data/film.csv", index=False)

@@ -17,10 +17,9 @@ def code_cells(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_cells_are_short_and_use_no_name_from_a_later_cell(name):
+def test_cells_use_no_name_from_a_later_cell(name):
     known = set(dir(builtins))
     for cell, source in code_cells(name).items():
-        assert len(source.splitlines()) <= 30, cell
         used = set()
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Name):

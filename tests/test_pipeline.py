@@ -1,24 +1,23 @@
 """The walk-through's own commands, in a fresh project, and how the pipeline then behaves."""
 
 import json
-import os
 import re
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from exports import samples, wafers
+from projects import ROOT, environment
 from ruamel.yaml import YAML
-from studies import ROOT
 
 import fabnb
 from fabnb._project.pipeline.stages import STAGES
 
+pytestmark = pytest.mark.slow
 # Notes every file that a stage's Python opens, in the runner and in its kernel.
 WATCHER = """
 import os, sys
@@ -39,13 +38,7 @@ HOSTILE = "<script>alert(1)</script> $x$ {ref}`y`"
 class Project:
     def __init__(self, folder: Path):
         self.folder, self.root = folder, folder / "my-fab"
-        self.environment = os.environ | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": f"{folder / 'watch'}{os.pathsep}{ROOT}",
-            "OMP_NUM_THREADS": "1",
-            **{f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")},
-            **{f"GIT_{who}_EMAIL": "test@example.com" for who in ("AUTHOR", "COMMITTER")},
-        }
+        self.environment = environment(folder / "watch") | {"OMP_NUM_THREADS": "1"}
 
     def run(self, command, check=True, cwd=None):
         done = subprocess.run(

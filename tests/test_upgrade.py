@@ -3,17 +3,15 @@
 import io
 import json
 import lzma
-import os
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from dvc.repo import Repo
+from projects import ROOT, environment
 from ruamel.yaml import YAML
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
@@ -22,7 +20,6 @@ import fabnb
 from fabnb._project.cli import app
 from fabnb.errors import InputError
 
-ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "stored"
 # The files that `fabnb init` copied in the first release.
 RELEASED = json.loads(lzma.decompress((STORED / "project_1.json.xz").read_bytes()))
@@ -152,13 +149,8 @@ def test_a_later_upgrade_starts_from_what_the_project_recorded(project):
 
 
 def run(root, *arguments):
-    environment = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(ROOT),
-        "DVC_NO_ANALYTICS": "1",
-    }
     done = subprocess.run(
-        arguments, cwd=root, env=environment, capture_output=True, errors="replace"
+        arguments, cwd=root, env=environment(), capture_output=True, errors="replace"
     )
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -225,6 +217,7 @@ def table(root, study, stage, name):
     return pd.read_csv(io.StringIO(shown(root, study, stage, "table")[name]["csv"]))
 
 
+@pytest.mark.slow
 def test_the_users_own_estimator_becomes_the_champion_and_scores(built):
     model = fabnb.load(built / "results/paper/model")
     assert model.champion.shares["result"]["quadratic"] > 0.5
@@ -233,6 +226,7 @@ def test_the_users_own_estimator_becomes_the_champion_and_scores(built):
     assert roc_auc_score(units["result"] == "Fail", scored["predicted"]) > 0.95
 
 
+@pytest.mark.slow
 def test_the_paper_profile_runs_cross_validation_ablations_and_the_label_curve(built):
     crossed = table(built, "paper", "hn_transformer", "cross-validation")
     assert crossed["model"].tolist() == ["HN Sparse Transformer", "DNN"]
@@ -242,6 +236,7 @@ def test_the_paper_profile_runs_cross_validation_ablations_and_the_label_curve(b
     assert curve.shape == (11, 2) and curve.stack().between(0, 1).all()
 
 
+@pytest.mark.slow
 def test_a_saved_source_model_starts_every_domain_of_another_study(built):
     arms = table(built, "site", "transfer", "arms")
     networks = {name for name in arms["model"] if name.startswith("ConFormer")}
@@ -249,6 +244,7 @@ def test_a_saved_source_model_starts_every_domain_of_another_study(built):
     assert arms[["ROC-AUC new", "ROC-AUC old"]].notna().all(axis=None)
 
 
+@pytest.mark.slow
 def test_trees_alone_claim_no_transfer(built):
     ((answer, note),) = shown(built, "trees", "transfer", "answer").items()
     assert dict(note["headline"])["Transfer"].startswith("Not checked")

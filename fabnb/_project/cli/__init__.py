@@ -1,18 +1,20 @@
 """The command line. Each command imports its work late, so that help is instant."""
 
-import gc
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fabnb import __version__
 from fabnb._project.cli import data, project, service
-from fabnb._project.cli.flags import flag
+from fabnb._project.process import prepare_process
 from fabnb.errors import InputError
 
+# Only training and building the book need these.
+PIPELINE_LIBRARIES = {"dvc", "jinja2", "jupyter_book", "keras", "papermill", "pooch", "psutil"}
+PIPELINE_LIBRARIES |= {"IPython", "matplotlib", "scipy", "seaborn", "sklearn", "tensorflow", "tqdm"}
+
 app = typer.Typer(
-    help="Predict wafer quality from fab tool logs.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -22,28 +24,22 @@ for commands in (project, data, service):
     app.add_typer(commands.app)
 
 
-@app.command()
-def show(
-    name: Annotated[str, typer.Argument(help="The study's name.")],
-    unit: Annotated[str, typer.Argument(help="The unit, as scores and the book name it.")],
-    output: Annotated[Path, flag("An .html file.", "OUT", "-o", "--output")],
-    file: Annotated[str | None, typer.Argument(help="A new unit's table.")] = None,
-    traces: Annotated[list[str] | None, flag("A new unit's traces. Repeatable.", "GLOB")] = None,
-    log: service.LogFile = None,
-) -> None:
-    """Draw one unit over the band of normal ones, with its map and reasons, as one page."""
-    from fabnb._project.commands.show import unit_page
-    from fabnb._project.commands.upgrade import fitting_project
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"fabnb {__version__}")
+        raise typer.Exit
 
-    if output.suffix.lower() != ".html" or not output.parent.is_dir():
-        raise InputError(f"{output} must end in .html, and be in a folder that exists.")
-    page = unit_page(fitting_project(), name, unit, file, traces or [], log)
-    output.write_text(page, encoding="utf-8")
-    typer.echo(f"Wrote {output}.")
+
+VERSION = typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+
+
+@app.callback()
+def fabnb(version: Annotated[bool, VERSION] = False) -> None:
+    """Predict wafer quality from fab tool logs."""
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # At Python's usual pace, collecting slows imports and long lists.
+    prepare_process()
     for stream in (sys.stdout, sys.stderr):  # Redirected on Windows, they lack most letters.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -51,3 +47,10 @@ def main() -> None:
         app(prog_name="fabnb", windows_expand_args=False)
     except InputError as error:
         sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in PIPELINE_LIBRARIES:
+            raise
+        sys.exit(
+            f"Error: This needs {error.name}, which an installation that only scores does not "
+            "have. Install the whole of fabnb for it."
+        )

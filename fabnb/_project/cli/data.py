@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from fabnb._project.cli.flags import flag, with_format_flags
+from fabnb.files import project_root
 
 app = typer.Typer()
 
@@ -19,7 +20,6 @@ def fetch(
 ) -> None:
     """Get a public data set, verify it and add its studies."""
     from fabnb._project.commands.fetch import fetch as fetch_data_set
-    from fabnb.config.params import project_root
 
     typer.echo(fetch_data_set(project_root(), name, source))
 
@@ -72,11 +72,10 @@ def add(
     **formats: Any,
 ) -> None:
     """Add a study of your own files to params.yaml, and print what was read."""
-    given = locals() | formats
+    flags = locals() | formats
     from fabnb._project.commands.add import add_study
-    from fabnb.config.params import project_root
 
-    typer.echo(add_study(project_root(), given))
+    typer.echo(add_study(project_root(), flags))
 
 
 @app.command()
@@ -89,6 +88,5 @@ def check(
 ) -> None:
     """Read a study's files without training, and print the audit."""
     from fabnb._project.commands.check import check_study
-    from fabnb.config.params import project_root
 
     typer.echo(check_study(project_root(), name, output))

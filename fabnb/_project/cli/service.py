@@ -6,6 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from fabnb._project.cli.flags import flag, with_format_flags
+from fabnb._project.template import fitting_project
+from fabnb.errors import InputError
+
+ALARM_EXIT_STATUS = 3
 
 app = typer.Typer()
 Name = Annotated[str, typer.Argument(help="A study, or the path of a saved model.")]
@@ -22,13 +26,15 @@ def score(
     maps: Annotated[Path | None, flag("Also write each site's prediction.", "FILE")] = None,
     log: LogFile = None,
     no_log: Annotated[bool, typer.Option("--no-log", help="Neither read nor write a log.")] = False,
-    **format: Any,
+    **formats: Any,
 ) -> None:
     """Predict new units, and say whether to skip, measure or hold each."""
-    given = locals() | format
-    from fabnb._project.commands.score import score_file
+    from fabnb._project.commands.score import chosen_log, model_for, score_files
 
-    typer.echo(score_file(name, file, traces or [], output, given))
+    model = model_for(name, formats)
+    tables = [file] if file else []
+    log = chosen_log(model, log, no_log)
+    typer.echo(score_files(model, tables, traces or [], log, output, maps))
 
 
 @app.command()
@@ -37,12 +43,12 @@ def record(
     name: Name,
     file: Annotated[str, typer.Argument(help="A table with the id and target columns.")],
     log: LogFile = None,
-    **format: Any,
+    **formats: Any,
 ) -> None:
     """Add results that have arrived to the log, for later scorings to learn from."""
     from fabnb._project.commands.score import model_for
 
-    typer.echo(model_for(name, format).record([file], log=log))
+    typer.echo(model_for(name, formats).record([file], log=log))
 
 
 @app.command()
@@ -56,7 +62,7 @@ def status(
 
     found = Scorer.load(name).status(log=log)
     typer.echo(status_text(found, as_json))
-    raise typer.Exit(3 if found.summary["alarms"] else 0)
+    raise typer.Exit(ALARM_EXIT_STATUS if found.summary["alarms"] else 0)
 
 
 @app.command()
@@ -73,3 +79,22 @@ def use(study: str, version: str) -> None:
     from fabnb._project.commands.service import use_version
 
     typer.echo(use_version(study, version))
+
+
+@app.command()
+def show(
+    name: Annotated[str, typer.Argument(help="The study's name.")],
+    unit: Annotated[str, typer.Argument(help="The unit, as scores and the book name it.")],
+    output: Annotated[Path, flag("An .html file.", "OUT", "-o", "--output")],
+    file: Annotated[str | None, typer.Argument(help="A new unit's table.")] = None,
+    traces: Annotated[list[str] | None, flag("A new unit's traces. Repeatable.", "GLOB")] = None,
+    log: LogFile = None,
+) -> None:
+    """Draw one unit over the band of normal ones, with its map and reasons, as one page."""
+    from fabnb._project.commands.show import unit_page
+
+    if output.suffix.lower() != ".html" or not output.parent.is_dir():
+        raise InputError(f"{output} must end in .html, and be in a folder that exists.")
+    page = unit_page(fitting_project(), name, unit, file, traces or [], log)
+    output.write_text(page, encoding="utf-8")
+    typer.echo(f"Wrote {output}.")

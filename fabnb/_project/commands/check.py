@@ -1,28 +1,46 @@
 """`fabnb check`: read, split and screen a study as the pipeline will, without training."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fabnb._project.commands.score import check_ending, write_table
+from fabnb._project.commands.tables import check_ending, write_table
 from fabnb.config.params import read_params
-from fabnb.config.settings import Settings
+from fabnb.config.settings import Settings, Split
 from fabnb.errors import InputError
-from fabnb.evaluation.metrics import LEAST_FAILURES
+from fabnb.evaluation.screening import screen
 from fabnb.files import expand
-from fabnb.policy.intake import screen
-from fabnb.read.reading import read_study
+from fabnb.read import read_study
 from fabnb.study.audit import Audit
-from fabnb.study.splits import LEAST_LOTS, judged, sources_of, split
+from fabnb.study.scores import LEAST_FAILURES, LEAST_LOTS
+from fabnb.study.sources import sources_of
+from fabnb.study.splits import split
 from fabnb.study.study import Study
 
-OTHER_SPLITS: dict[str, tuple[Any, ...]] = {
+OTHER_SPLITS: dict[str, tuple[Any, ...]] = {  # None leaves a key as it is.
     "test_share": (None, 0.2, 0.1, 0.05, 0.5),
     "validation_share": (None, 0.1, 0.05),
     "folds": (None, 1, 3),
 }
+
+
+@dataclass(frozen=True)
+class WorkingSplit:
+    study: Study
+    changes: dict[str, Any]  # To the study's `split` section. Empty if that works as it is.
+    cause: str  # Why it does not.
+
+    @property
+    def remedy(self) -> str:
+        keys = [f"`split.{name}: {value or 'null'}`" for name, value in self.changes.items()]
+        return " and ".join(keys)
+
+    def refusal(self) -> InputError:
+        return InputError(f"{self.cause} It works with {self.remedy}.")
 
 
 def check_study(root: Path, name: str, output: Path | None = None) -> str:
@@ -30,76 +48,92 @@ def check_study(root: Path, name: str, output: Path | None = None) -> str:
     if name not in params.studies:
         known = ", ".join(params.studies) or "none"
         raise InputError(f"params.yaml has no study '{name}'. It has: {known}.")
-    settings, data = params.studies[name], params.studies[name].data
+    settings = params.studies[name]
     if settings.simulator and not (root / "results" / name / "simulate").is_dir():
         raise InputError(f"'{name}' is simulated. `dvc repro` writes its files; run that first.")
-    exports = expand(data.files + (data.traces.files if data.traces else []), root)
-    if output and output.resolve() in map(Path.resolve, exports):
-        raise InputError(f"{output} is one of the study's files. Choose another name for -o.")
     if output:
-        check_ending(output)
-    study, audit = read_study(data, root)
+        _check_output(output, settings, root)
+
+    study, audit = read_study(settings.data, root)
     if output:  # Before the split is tried, since the file helps most when something is wrong.
         write_table(_as_read(study), output)
         audit.note(f"Wrote {len(study):,} units to {output}.")
-    rehearse(study, audit, settings, params.seed, adapt=False)
+    found = working_split(study, settings, params.seed)
+    if found.changes:
+        raise found.refusal()
+    note_what_a_build_finds(found.study, settings, audit)
     return audit.text()
 
 
-def rehearse(
-    study: Study, audit: Audit, settings: Settings, seed: int, *, adapt: bool
-) -> dict[str, Any]:
-    """Add what the build would find to the audit. With `adapt`, return any needed `split`."""
-    named = settings.domains.sources
-    # Other splits are tried, the least changed first, so that the advice is known to work.
-    choices = [dict(zip(OTHER_SPLITS, v, strict=True)) for v in product(*OTHER_SPLITS.values())]
-    causes = []
-    for changes in sorted(({k: v for k, v in c.items() if v} for c in choices), key=len):
-        if "test_share" in changes and settings.split.test_start is not None:
-            changes["test_start"] = None
+def _check_output(output: Path, settings: Settings, root: Path) -> None:
+    data = settings.data
+    exports = expand(data.files + (data.traces.files if data.traces else []), root)
+    if output.resolve() in map(Path.resolve, exports):
+        raise InputError(f"{output} is one of the study's files. Choose another name for -o.")
+    check_ending(output)
+
+
+def working_split(study: Study, settings: Settings, seed: int) -> WorkingSplit:
+    """The study's own split or, so that advice is known to work, the nearest that succeeds."""
+    sources = settings.domains.sources
+    first_cause = ""
+    for changes in _changes_to_try(settings.split):
         try:
-            parted = split(study, settings.split.model_copy(update=changes), seed, named)
-            sources_of(parted, named)
-            break
+            parted = split(study, settings.split.model_copy(update=changes), seed, sources)
+            sources_of(parted, sources)
         except InputError as cause:
-            causes.append(cause)
-    else:
-        raise InputError(f"{causes[0]} No other shares or folds under `split` help.")
-    if causes:
-        remedy = " and ".join(f"`split.{k}: {v or 'null'}`" for k, v in changes.items())
-        if not adapt:
-            raise InputError(f"{causes[0]} It works with {remedy}.")
-        audit.note(f"Set {remedy}, since the usual split fails: {causes[0]}")
+            first_cause = first_cause or str(cause)
+        else:
+            return WorkingSplit(parted, changes, first_cause)
+    raise InputError(f"{first_cause} No other shares or folds under `split` help.")
+
+
+def _changes_to_try(options: Split) -> Iterator[dict[str, Any]]:
+    """No change first, and then the fewest."""
+    choices = [
+        {name: value for name, value in zip(OTHER_SPLITS, values, strict=True) if value}
+        for values in product(*OTHER_SPLITS.values())
+    ]
+    for changes in sorted(choices, key=len):
+        overrules_date = "test_share" in changes and options.test_start is not None
+        yield changes | {"test_start": None} if overrules_date else changes
+
+
+def note_what_a_build_finds(study: Study, settings: Settings, audit: Audit) -> None:
+    """Add a split study's counts, and what screening it finds, to the audit."""
     for part in ("train", "validation", "test"):
-        audit.count("split", part, (parted.units["split"] == part).sum())
-    _note_small_test(screen(parted, settings.data, audit)[0], settings, audit)
-    return changes
+        audit.count("split", part, (study.units["split"] == part).sum())
+    screened, _ = screen(study, settings.data, audit)
+    _note_small_test(screened, settings, audit)
 
 
 def _note_small_test(study: Study, settings: Settings, audit: Audit) -> None:
-    tested = (study.units["split"] == "test") | (study.units["fold"] > 0) & bool(judged(study))
+    def note(what: str, target: str, count: float, least: int) -> None:
+        if count < least:
+            audit.note(
+                f"Too few {what} of '{target}' in the test period: {count:.0f}, and a verdict "
+                f"needs {least}. The book will call no model usable. Export a longer period."
+            )
+
+    tested = study.units["split"] == "test"
+    if study.judged_on_folds:
+        tested |= study.units["fold"] > 0
     if settings.domains.sources:
         tested &= study.units["domain"].isin(settings.domains.sources)
-    for name in study.layout.deciding:
-        results = study.targets[name][tested].dropna()
-        lots = ("lots", study.units["lot"][results.index].nunique(), LEAST_LOTS)
-        for what, count, least in [
-            lots,
-            ("failures", results.sum(), LEAST_FAILURES * study.layout.targets[name].binary),
-        ]:
-            if least and count < least:
-                audit.note(
-                    f"Too few {what} of '{name}' in the test period: {count:.0f}, and a verdict "
-                    f"needs {least}. The book will call no model usable. Export a longer period."
-                )
+    for target in study.layout.deciding:
+        results = study.targets[target][tested].dropna()
+        note("lots", target, study.units["lot"][results.index].nunique(), LEAST_LOTS)
+        if study.layout.targets[target].binary:
+            note("failures", target, results.sum(), LEAST_FAILURES)
 
 
 def _as_read(study: Study) -> pd.DataFrame:
     units = study.units[["unit", "time"]].copy()
     if study.layout.dated:
         units["time"] = pd.to_datetime((units["time"] * 1e6).round(), unit="us")
-    lots = study.units[["lot"] if (study.units["lot"] != "").any() else []]
+    if (study.units["lot"] != "").any():
+        units["lot"] = study.units["lot"]
     features = study.frame().dropna(axis=1, how="all")
-    table = pd.concat([units, lots, study.targets, study.context, features], axis=1)
-    again = table.columns.duplicated()  # A user's column may be called `unit` or `time`.
-    return table.set_axis(table.columns.where(~again, table.columns + " (column)"), axis=1)
+    table = pd.concat([units, study.targets, study.context, features], axis=1)
+    repeated = table.columns.duplicated()  # A user's column may be called `unit` or `time`.
+    return table.set_axis(table.columns.where(~repeated, table.columns + " (column)"), axis=1)

@@ -20,31 +20,42 @@ from fabnb.errors import InputError
 def fetch(root: Path, name: str, source: Path | None) -> str:
     if name not in DATA_SETS:
         raise InputError(f"There is no data set '{name}'. Choose {' or '.join(DATA_SETS)}.")
-    data_set, file = DATA_SETS[name], ParamsFile(root)
-    with tempfile.TemporaryDirectory() as scratch:
-        if source is None and not data_set.url.endswith(".zip"):
-            raise InputError(f"Download {data_set.url}, and give their folder with --from.")
-        if source is None:
-            _download(data_set.url, Path(scratch), f"{name}.zip")
-        folder = source or Path(scratch)
-        found = _members(folder / name if (folder / name).is_dir() else folder, data_set)
-    if digest(found) != data_set.digest:
-        raise InputError(
-            f"{source or data_set.url} does not hold the published {name} data: "
-            + (f"the checksum of its {len(found)} files differs" if found else "no file was found")
-            + f". Get a fresh copy from {data_set.url}, and give its folder with --from."
-        )
-    for relative, content in data_set.arrange(found).items():
+    data_set = DATA_SETS[name]
+    params_file = ParamsFile(root)
+    published = _published_files(name, data_set, source)
+    _verify(published, name, data_set, source)
+    for relative, content in data_set.arrange(published).items():
         path = root / "data" / name / relative
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
+
     for study, sections in data_set.studies.items():
-        if study not in file.params().studies:  # A second fetch keeps the user's edits.
-            file.set_study(study, copy.deepcopy(sections))
-    file.run(list(data_set.studies), only=False)
-    file.save()
+        if study not in params_file.params().studies:  # A second fetch keeps the user's edits.
+            params_file.set_study(study, copy.deepcopy(sections))
+    params_file.add_to_run(list(data_set.studies), only=False)
+    params_file.save()
     studies = " and ".join(data_set.studies)
     return f"Verified {name}, wrote data/{name} and added {studies} to `run`. Next: dvc repro"
+
+
+def _published_files(name: str, data_set: DataSet, source: Path | None) -> dict[str, bytes]:
+    if source:
+        return _members(source / name if (source / name).is_dir() else source, data_set)
+    if not data_set.url.endswith(".zip"):
+        raise InputError(f"Download {data_set.url}, and give their folder with --from.")
+    with tempfile.TemporaryDirectory() as folder:
+        _download(data_set.url, Path(folder), f"{name}.zip")
+        return _members(Path(folder), data_set)
+
+
+def _verify(files: dict[str, bytes], name: str, data_set: DataSet, source: Path | None) -> None:
+    if digest(files) == data_set.digest:
+        return
+    fault = f"the checksum of its {len(files)} files differs" if files else "no file was found"
+    raise InputError(
+        f"{source or data_set.url} does not hold the published {name} data: {fault}. "
+        f"Get a fresh copy from {data_set.url}, and give its folder with --from."
+    )
 
 
 def digest(files: dict[str, bytes]) -> str:
@@ -82,16 +93,18 @@ def _members(folder: Path, data_set: DataSet) -> dict[str, bytes]:
 
 
 def _contents(path: Path, data_set: DataSet) -> Iterator[tuple[str, bytes]]:
-    wanted = re.compile(f"(^|/)({data_set.members})$").search
-    if wanted(path.name):
+    """The name and bytes of the file itself, or of each wanted file that it is an archive of."""
+    is_wanted = re.compile(f"(^|/)({data_set.members})$").search
+    is_archive = re.search(data_set.archives, path.name, re.IGNORECASE)
+    if is_wanted(path.name):
         yield path.as_posix(), path.read_bytes()
-    elif not re.search(data_set.archives, path.name, re.IGNORECASE):
-        return
-    elif path.suffix.lower() == ".zip":
+    elif is_archive and path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as archive:
-            yield from ((name, archive.read(name)) for name in filter(wanted, archive.namelist()))
-    elif ".tar" in path.suffixes:
+            for name in filter(is_wanted, archive.namelist()):
+                yield name, archive.read(name)
+    elif is_archive and ".tar" in path.suffixes:
         with tarfile.open(path) as tar:
             for member in tar:
-                if member.isfile() and wanted(member.name) and (stream := tar.extractfile(member)):
+                stream = tar.extractfile(member) if member.isfile() else None
+                if stream and is_wanted(member.name):
                     yield member.name, stream.read()

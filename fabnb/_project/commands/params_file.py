@@ -9,6 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 from fabnb.config.params import validate
 from fabnb.config.settings import Params
 from fabnb.errors import InputError
+from fabnb.files import replacing
 
 
 class ParamsFile:
@@ -39,13 +40,16 @@ class ParamsFile:
         studies.setdefault(name, {}).update(sections)
         _block_style(studies)
 
-    def run(self, names: list[str], *, only: bool) -> None:
+    def add_to_run(self, names: list[str], *, only: bool) -> None:
+        """List these studies under `run`. With `only`, take the others out."""
         if not isinstance(self._content.get("run"), list):
             self._content["run"] = self.params().run
         listed = self._content["run"]
-        # Blank lines and comments below the list hang on its last item.
-        below = listed.ca.items.pop(len(listed) - 1, None) if hasattr(listed, "ca") else None
-        for name in [name for name in listed if only and name not in names]:
+        # Blank lines and comments below the list hang on its last item, so they move with that.
+        comments = listed.ca.items if hasattr(listed, "ca") else {}
+        below = comments.pop(len(listed) - 1, None)
+        others = [name for name in listed if name not in names]
+        for name in others if only else []:
             del listed[listed.index(name)]
         listed.extend([name for name in names if name not in listed])
         if below:
@@ -53,10 +57,9 @@ class ParamsFile:
         _block_style(listed)
 
     def save(self) -> None:
-        self.params()
-        draft = self._path.with_suffix(".yaml.tmp")
-        draft.write_text(self._text(), encoding="utf-8", newline="\n")
-        draft.replace(self._path)
+        self.params()  # Raises if the changes are not valid.
+        with replacing(self._path) as file:
+            file.write_text(self._text(), encoding="utf-8", newline="\n")
 
     def _text(self) -> str:
         text = io.StringIO()

@@ -1,106 +1,93 @@
 """`fabnb score`: new units in, a file of predictions and actions out."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from pydantic import ValidationError
 
+from fabnb._project.commands.tables import check_ending, write_table
 from fabnb.config.options import Format
 from fabnb.errors import InputError
-from fabnb.files import expand, replacing
-from fabnb.networks import dedicate_process
+from fabnb.files import expand
 from fabnb.serving.log import study_log
 from fabnb.serving.scorer import Scorer
-from fabnb.serving.spreadsheet import as_csv
 
-SHEET_ROWS = 1_048_575
+MOST_DOUBTS_COUNTED = 5
 
 
-def model_for(name: str, flags: dict[str, Any]) -> Scorer:
-    """Those `flags` that are `format` options override the ones saved with the model."""
-    scorer = Scorer.load(name)
-    changes = {k: v for k, v in flags.items() if k in Format.model_fields and v is not None}
+def model_for(name: str, format_flags: dict[str, Any]) -> Scorer:
+    """The flags that were given override the `format` that is saved with the model."""
+    model = Scorer.load(name)
+    changes = {flag: value for flag, value in format_flags.items() if value is not None}
     try:
-        scorer.data.format = Format(**scorer.data.format.model_dump() | changes)
+        model.data.format = Format(**model.data.format.model_dump() | changes)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(
-            f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}"
-        ) from None
-    return scorer
+        flag = str(problem["loc"][0]).replace("_", "-")
+        raise InputError(f"--{flag}: {problem['msg']}") from None
+    return model
 
 
-@contextmanager
-def _without_scikit_learn() -> Iterator[None]:
-    """A model that needs it has imported it on loading. LightGBM would for nothing, and that
-    takes nearly half of a lot's scoring."""
-    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        if sys.modules["sklearn"] is None:
-            del sys.modules["sklearn"]
-
-
-def score_file(
-    name: str, file: str | None, traces: list[str], output: Path, flags: dict[str, Any]
-) -> str:
-    outputs = [output, *filter(None, [flags.get("maps")])]
-    for path in outputs:
-        check_ending(path)
-    if flags["log"] and flags["no_log"]:
+def chosen_log(model: Scorer, log: Path | None, no_log: bool) -> Path | None:
+    if log and no_log:
         raise InputError("Give --log or --no-log, not both.")
-    scorer, table = model_for(name, flags), [file] if file else []
-    log = None if flags["no_log"] else flags["log"] or study_log(scorer.study)
-    inputs = [*expand(table, Path()), *filter(None, [log])]
+    if no_log:
+        return None
+    return log or study_log(model.study)
+
+
+def score_files(
+    model: Scorer,
+    tables: list[str],
+    traces: list[str],
+    log: Path | None,
+    output: Path,
+    maps: Path | None,
+) -> str:
+    """Write the scores, and any maps, and say what was done."""
+    _check_outputs([output, maps] if maps else [output], tables, traces, log)
+    scores = model.predict(tables, traces or None, log=log)
+    write_table(scores, output)
+    if maps:
+        write_table(scores if scores.empty else model.maps(scores), maps)
+    if scores.empty:
+        return f"{scores.attrs['audit']} Wrote only the header to {output}."
+    lines = [scores.attrs["audit"], *_summary(model, scores, output)]
+    if log:
+        lines.append(f"Logged in {log}.")
+    return "\n".join(lines)
+
+
+def _check_outputs(
+    outputs: list[Path], tables: list[str], traces: list[str], log: Path | None
+) -> None:
+    in_use = [log] if log else []
+    in_use += expand(tables, Path())
     for pattern in traces:
         with suppress(InputError):  # A day without units has no trace files.
-            inputs += expand([pattern], Path())
+            in_use += expand([pattern], Path())
     for path in outputs:
-        if path.resolve() in map(Path.resolve, inputs):
+        check_ending(path)
+        if path.resolve() in map(Path.resolve, in_use):
             raise InputError(f"{path} is one of the input files. Choose another name for it.")
-        inputs.append(path)
-    dedicate_process()  # Quiets TensorFlow, for a network that has no ONNX graph.
-    with _without_scikit_learn():
-        scored = scorer.predict(table, traces or None, log=log)
-    write_table(scored, output)
-    for path in outputs[1:]:
-        write_table(scored if scored.empty else scorer.maps(scored), path)
-    if scored.empty:
-        return f"{scored.attrs['audit']} Wrote only the header to {output}."
+        in_use.append(path)
 
-    counts = scored["action"][: len(scored) // len(scorer.rules)].value_counts()
+
+def _summary(model: Scorer, scores: pd.DataFrame, output: Path) -> list[str]:
+    one_row_per_unit = scores[scores["target"] == scores["target"].iloc[0]]
+    counts = one_row_per_unit["action"].value_counts()
     actions = ", ".join(f"{count:,} {action}" for action, count in counts.items())
-    doubted = ~scored["trusted"] & scored["target"].isin(scorer.layout.deciding)
-    doubts = scored.loc[doubted, "doubts"].str.split("; ").explode().value_counts()
-    lines = [scored.attrs["audit"], f"Wrote {len(scored):,} rows to {output}: {actions}."]
-    lines += [f"  Not trusted, {count:,}: {why}" for why, count in doubts.head(5).items()]
-    if scored["basis"].eq("skipping not proven").any():
+    lines = [f"Wrote {len(scores):,} rows to {output}: {actions}."]
+
+    doubted = ~scores["trusted"] & scores["target"].isin(model.layout.deciding)
+    doubts = scores.loc[doubted, "doubts"].str.split("; ").explode().value_counts()
+    for doubt, count in doubts.head(MOST_DOUBTS_COUNTED).items():
+        lines.append(f"  Not trusted, {count:,}: {doubt}")
+    if scores["basis"].eq("skipping not proven").any():
         lines.append(
             "None is skipped, since the book's replay did not show that the plan beats random "
             "sampling. To skip all the same, set `plan.skip_unproven: true` and run `dvc repro`."
         )
-    return "\n".join(lines + [f"Logged in {log}."] * bool(log))
-
-
-def check_ending(output: Path) -> None:
-    if output.suffix.lower() not in (".csv", ".parquet", ".xlsx"):
-        raise InputError(f"{output} must end in .csv, .parquet or .xlsx.")
-
-
-def write_table(scored: pd.DataFrame, output: Path) -> None:
-    kind = output.suffix.lower()
-    if kind == ".xlsx" and len(scored) > SHEET_ROWS:
-        raise InputError(f"A sheet holds {SHEET_ROWS:,} rows. Write .csv or .parquet instead.")
-    with replacing(output) as file:
-        if kind == ".csv":  # The byte order mark makes Excel read the file as UTF-8.
-            file.write_text(as_csv(scored), encoding="utf-8-sig", newline="\n")
-        elif kind == ".parquet":
-            scored.to_parquet(file, index=False)
-        else:
-            as_text = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
-            scored.to_excel(file, index=False, engine="xlsxwriter", engine_kwargs=as_text)
+    return lines

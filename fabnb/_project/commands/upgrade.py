@@ -1,49 +1,36 @@
-"""`fabnb upgrade`: bring a project's copies of the notebooks, pages and stages up to date.
-
-A project records a hash of each cell or paragraph as it came, which tells its edits from ours.
-"""
+"""`fabnb upgrade`: bring a project's copies of the notebooks, pages and stages up to date."""
 
 import difflib
-import hashlib
-import json
 import shutil
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 from fabnb._project import TEMPLATE
-from fabnb._project.commands.init import COPIED
-from fabnb.config.params import project_root
+from fabnb._project.template import (
+    hashes_of,
+    installed_files,
+    is_fabnb_itself,
+    pieces_of,
+    record_template,
+    recorded_files,
+)
 from fabnb.errors import InputError
-
-RECORD = ".fabnb-template.yaml"  # JSON is YAML, and that ending gets past a project's .gitignore.
-FIRST_RECORD = Path(__file__).with_name("first_record.yaml")  # For a project that has none.
-
-
-def record_template(root: Path) -> None:
-    (root / RECORD).write_text(json.dumps(_installed(), indent=1) + "\n", newline="\n")
-
-
-def fitting_project() -> Path:
-    """The project's root, unless its files are for another version of the package."""
-    recorded = _recorded(root := project_root())
-    for name, new in _installed().items():
-        is_prose = name.startswith("book/pages/")
-        if not is_prose and new != recorded.get(name) and new != _hashes(_pieces(root / name)):
-            raise InputError(
-                f"This project's {name} came with another version of fabnb than the one that is "
-                "installed. Run `fabnb upgrade`, which keeps a copy of what you edited."
-            )
-    return root
 
 
 def upgrade_project(root: Path) -> str:
-    if (root / "fabnb" / "__init__.py").is_file():
+    if is_fabnb_itself(root):
         raise InputError("This is fabnb's own repository, which Git keeps up to date.")
-    before, after = _recorded(root), _installed()
+    recorded = recorded_files(root)
+    installed = installed_files()
     backups = root / "before-upgrade" / f"{datetime.now():%Y-%m-%d-%H%M%S}"
-    changed = [name for name in sorted(before | after) if before.get(name) != after.get(name)]
-    lines = [_upgrade(root, name, before.get(name, ""), backups / name) for name in changed]
+    lines = [
+        _upgrade_file(root, name, recorded.get(name, ""), backups / name)
+        for name in sorted(recorded | installed)
+        if recorded.get(name) != installed.get(name)
+    ]
+    if any(lines) and not (root / ".gitattributes").exists():
+        shutil.copyfile(TEMPLATE / ".gitattributes", root / ".gitattributes")
+        lines.append("added     .gitattributes")
     record_template(root)
     if backups.exists():
         (backups / ".dvcignore").write_text("*\n")  # Or DVC would run a copy of dvc.yaml too.
@@ -51,66 +38,43 @@ def upgrade_project(root: Path) -> str:
     return "\n".join(filter(None, lines)) or "The project is up to date."
 
 
-def _upgrade(root: Path, name: str, came: str, backup: Path) -> str:
+def _upgrade_file(root: Path, name: str, hashes_as_it_came: str, backup: Path) -> str:
+    """Replace a file that fabnb has changed, and say what was done."""
     path = root / name
-    own, new = _pieces(path), _pieces(TEMPLATE / name)
-    if own == new or (came and not own):
-        return ""  # Already done, or deleted by the user.
-    edited = _hashes(own) != came
-    if edited and own and not new:
+    users = pieces_of(path)
+    new = pieces_of(TEMPLATE / name)
+    deleted_by_user = hashes_as_it_came and not users
+    if users == new or deleted_by_user:
+        return ""
+    if not users:
+        _copy(TEMPLATE / name, path)
+        return f"added     {name}"
+
+    edited = hashes_of(users) != hashes_as_it_came
+    if edited and not new:
         return f"kept      {name}, which you edited and fabnb no longer uses"
-    if own and (edited or b'"output_type"' in path.read_bytes()):  # Outputs are the user's too.
-        backup.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(path, backup)
-        sides = ("\n\n".join(pieces).splitlines() for pieces in (new, own))
-        diff = difflib.unified_diff(next(sides), next(sides), "new", "yours", lineterm="")
-        Path(f"{backup}.diff").write_text("\n".join(diff), encoding="utf-8")
+    if edited or b'"output_type"' in path.read_bytes():  # Stored outputs are the user's too.
+        _back_up(path, backup, new)
     if not new:
         path.unlink()
         return f"removed   {name}"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(TEMPLATE / name, path)
-    if not (own and edited):
-        return f"{'replaced' if own else 'added':10}{name}"
-    yours = [piece for piece in own if _hashes([piece]) not in came] or ["(only cuts or moves)"]
-    return "\n\n".join([f"EDITED    {name} is now the new version. Redo your edits:", *yours, ""])
+    _copy(TEMPLATE / name, path)
+    if not edited:
+        return f"replaced  {name}"
+    edits = [piece for piece in users if hashes_of([piece]) not in hashes_as_it_came]
+    notice = f"EDITED    {name} is now the new version. Redo your edits:"
+    return "\n\n".join([notice, *(edits or ["(only cuts or moves)"]), ""])
 
 
-def _installed() -> dict[str, str]:
-    tops = [TEMPLATE / name for name in COPIED if name != "params.yaml"]
-    return {
-        path.relative_to(TEMPLATE).as_posix(): _hashes(_pieces(path))
-        for top in tops
-        for path in (top, *sorted(top.glob("*")))
-        if path.is_file()
-    }
+def _back_up(path: Path, backup: Path, new: list[str]) -> None:
+    """Keep the user's file, beside a diff from the new version to it."""
+    _copy(path, backup)
+    new_lines = "\n\n".join(new).splitlines()
+    users_lines = "\n\n".join(pieces_of(path)).splitlines()
+    diff = difflib.unified_diff(new_lines, users_lines, "new", "yours", lineterm="")
+    Path(f"{backup}.diff").write_text("\n".join(diff), encoding="utf-8")
 
 
-def _recorded(root: Path) -> dict[str, str]:
-    if (root / "fabnb" / "__init__.py").is_file():
-        return _installed()  # fabnb's own repository always fits.
-    try:
-        recorded = json.loads(next(filter(Path.exists, [root / RECORD, FIRST_RECORD])).read_bytes())
-    except ValueError:
-        raise InputError(f"{RECORD} is damaged. Restore it from Git.") from None
-    if outside := [name for name in recorded if Path(name).anchor or ".." in Path(name).parts]:
-        raise InputError(f"{RECORD} lists {outside[0]}, which is outside the project.")
-    return recorded
-
-
-def _pieces(path: Path) -> list[str]:
-    """What a person wrote: a notebook's cells without their outputs, or a text's paragraphs."""
-    if not path.is_file():
-        return []
-    text = path.read_text("utf-8", "replace")  # Also undoes the line ends of Git on Windows.
-    with suppress(ValueError, LookupError, TypeError):
-        return [
-            f"# %% {cell['cell_type']} {' '.join(cell['metadata'].get('tags', []))}\n"
-            + "".join(cell["source"])
-            for cell in json.loads(text)["cells"]
-        ]
-    return text.split("\n\n")
-
-
-def _hashes(pieces: list[str]) -> str:
-    return " ".join(hashlib.sha256(piece.encode()).hexdigest()[:8] for piece in pieces)
+def _copy(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, destination)

@@ -1,64 +1,125 @@
-"""Hash the code that a stage may use, less its comments and help."""
+"""The code that a notebook may use, and a hash of it that overlooks comments and help."""
 
 import ast
 import hashlib
 import json
 import re
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from fabnb._project import PACKAGE
-from fabnb._project.pipeline.stages import NETWORK_STAGES
+from fabnb._project.pipeline.stages import NETWORK_STAGES, TRAINING_STAGES
 from fabnb.errors import InputError
 
-NEVER_IN_A_NOTEBOOK = {"cli", "commands", "site"}  # Folders of the package.
+# Parts of the package, as the start of a path inside it.
+NEVER_IN_A_NOTEBOOK = ("_project/cli", "_project/commands", "_project/site", "_project/public")
+NETWORKS = ("networks/",)
+# What cannot change a trained model: reading, deciding, serving, explaining and showing.
+NOT_FOR_TRAINING = (
+    "read/",
+    "policy/",
+    "serving/",
+    "report/",
+    "causes",
+    "maps",
+    "monitoring",
+    "evaluation/causes",
+    "evaluation/maps",
+    "evaluation/monitoring",
+    "evaluation/replay",
+    "evaluation/screening",
+    "evaluation/service",
+    "evaluation/takeover",
+    "evaluation/trial",
+)
+# The notebooks that train, and those whose every rerun would make them train again.
+FOR_TRAINING = {*TRAINING_STAGES, "baselines", "select", "simulate"}
 NAMES_A_NETWORK = re.compile("ConFormer|HNSparse|keras")
+IMPORT_LINE = re.compile(r"(?m)^\s*(?:from|import) .*")
+PACKAGE_IMPORT = re.compile(r"(?m)^\s*(?:from|import) fabnb\.([\w.]+)")
 
 
-def stage_hash(root: Path, notebook: str) -> str:
-    path = root / "notebooks" / f"{notebook}.ipynb"
+@dataclass(frozen=True)
+class NotebookCode:
+    notebook: Path
+    cells: list[str]  # The text of every cell, since the book shows the prose too.
+    modules: list[Path]  # The project's and the package's.
+
+    def hash(self) -> str:
+        modules = sorted(_meaning_of(module.read_bytes()) for module in self.modules)
+        return hashlib.sha256("".join([*modules, *self.cells]).encode()).hexdigest()
+
+
+def notebook_code(root: Path, name: str) -> NotebookCode:
+    path = root / "notebooks" / f"{name}.ipynb"
     if not path.is_file():
-        return ""  # DVC says so, if the project has this stage.
+        return NotebookCode(path, [], [])  # DVC says so, if the project has this stage.
     try:
         cells = json.loads(path.read_bytes())["cells"]
     except ValueError, KeyError:
         raise InputError(f"notebooks/{path.name} is not a valid notebook.") from None
-    texts = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
-    for module in re.findall(r"(?m)^\s*(?:from|import) fabnb\.([\w.]+)", "\n".join(texts)):
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    _require_package_modules(code, path)
+
+    project_modules = _project_modules(root, code)
+    all_code = "\n".join([code, *project_modules.values()])
+    unused = NEVER_IN_A_NOTEBOOK
+    if name in FOR_TRAINING:
+        unused += NOT_FOR_TRAINING
+    if name not in NETWORK_STAGES and not NAMES_A_NETWORK.search(all_code):
+        unused += NETWORKS
+    package_modules = [
+        module
+        for module in PACKAGE.rglob("*.py")
+        if not module.relative_to(PACKAGE).as_posix().startswith(unused)
+    ]
+    texts = ["".join(cell["source"]) for cell in cells]
+    return NotebookCode(path, texts, [*project_modules, *package_modules])
+
+
+def hash_package_ahead() -> None:
+    """Parse the package's modules now, so that forks of this process need not."""
+    for module in PACKAGE.rglob("*.py"):
+        _meaning_of(module.read_bytes())
+
+
+def _require_package_modules(code: str, notebook: Path) -> None:
+    for module in PACKAGE_IMPORT.findall(code):
         place = PACKAGE / module.replace(".", "/")
-        if not any(map(Path.exists, [place / "__init__.py", place.with_suffix(".py")])):
-            raise InputError(f"notebooks/{path.name} imports fabnb.{module}, which has gone.")
-    files: set[Path] = set()
-    for text in texts:  # It grows by the project's own modules, which may import more of them.
-        imports = " ".join(re.findall(r"(?m)^\s*(?:from|import) .*", text))
+        if not (place / "__init__.py").exists() and not place.with_suffix(".py").exists():
+            raise InputError(f"notebooks/{notebook.name} imports fabnb.{module}, which has gone.")
+
+
+def _project_modules(root: Path, code: str) -> dict[Path, str]:
+    """The text of each module in the project's folder that `code` imports, directly or not."""
+    found: dict[Path, str] = {}
+    unread = [code]
+    while unread:
+        imports = " ".join(IMPORT_LINE.findall(unread.pop()))
         for name in set(re.findall(r"\w+", imports)) - {"fabnb"}:
-            found = {*root.glob(f"{name}.py"), *root.glob(f"{name}/**/*.py")} - files
-            texts += [file.read_text("utf-8", "replace") for file in found]
-            files |= found
-    networks = notebook in NETWORK_STAGES or any(map(NAMES_A_NETWORK.search, texts))
-    unused = NEVER_IN_A_NOTEBOOK | (set() if networks else {"networks"})
-    files |= {file for file in PACKAGE.rglob("*.py") if file.parent.name not in unused}
-    parts = [*sorted(map(_file_meaning, files)), *("".join(cell["source"]) for cell in cells)]
-    return hashlib.sha256("".join(parts).encode()).hexdigest()
+            for module in {*root.glob(f"{name}.py"), *root.glob(f"{name}/**/*.py")} - set(found):
+                found[module] = module.read_text("utf-8", "replace")
+                unread.append(found[module])
+    return found
 
 
 @cache
-def _file_meaning(file: Path) -> str:
+def _meaning_of(source: bytes) -> str:
+    """A hash of a module, less its comments, its layout and its help."""
     try:
-        return _meaning(ast.parse(file.read_bytes()))
+        tree = ast.parse(source)
     except SyntaxError:
         return ""  # Running it will say what is wrong, and where.
+    return hashlib.sha256(ast.dump(_WithoutHelp().visit(tree)).encode()).hexdigest()
 
 
-def _meaning(node: object) -> str:
-    """Code less its comments, layout and help. Unlike `ast.dump`, it is alike on every Python."""
-    if isinstance(node, list):
-        return ",".join(filter(None, map(_meaning, node)))
-    if not isinstance(node, ast.AST):
-        return "" if node is None else repr(node)
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-        return ""  # A docstring.
-    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "option":
-        return _meaning([*node.args[:1], *node.keywords])  # A parameter, less its description.
-    fields = [f"{name}={text}" for name in node._fields if (text := _meaning(getattr(node, name)))]
-    return f"{type(node).__name__}({','.join(fields)})"
+class _WithoutHelp(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        is_docstring = isinstance(node.value, ast.Constant)
+        return None if is_docstring else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if isinstance(node.func, ast.Name) and node.func.id == "option":
+            del node.args[1:]  # A parameter's description follows its default.
+        return self.generic_visit(node)

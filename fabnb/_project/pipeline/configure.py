@@ -1,65 +1,74 @@
-"""The first stage: validate `params.yaml`, then write what each later stage depends on.
+"""The first stage: validate `params.yaml`, then write the record that each later stage rests on."""
 
-DVC cannot depend on a glob, on a key left at its default or on an installed package. So each
-stage depends on one small file that holds its settings and the hashes of its exports and code.
-"""
-
-import hashlib
 import json
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from fabnb._project import PACKAGE, PARAMETER_REFERENCE
-from fabnb._project.pipeline.code import stage_hash
+from fabnb._project.pipeline.code import notebook_code
+from fabnb._project.pipeline.settings import applies, log_file, stage_settings
 from fabnb._project.pipeline.stages import (
+    NOTEBOOKS_WITHOUT_TARGET,
     STAGES,
-    UNLABELLED,
-    applies,
-    log_file,
-    settings_file,
-    stage_settings,
+    StageRecord,
+    record_file,
+    records_folder,
 )
 from fabnb.config.params import read_params
-from fabnb.config.settings import Settings
+from fabnb.config.settings import Params, Settings
 from fabnb.errors import InputError
-from fabnb.files import expand
-from fabnb.serving.versions import Versions
+from fabnb.files import expand, file_hash
+from fabnb.serving.versions import Cause, Versions
+
+# What the book's own stage is made from, inside the package.
+BOOK_BUILDER = ("_project/site/*.py", "report/*.py", "report/templates/*")
 
 
-def write_settings(root: Path) -> None:
+def write_records(root: Path) -> None:
     params = read_params(root)
     if not params.run:
         raise InputError("`run` in params.yaml is empty. List a study there, or use `fabnb add`.")
-    builder = [PARAMETER_REFERENCE, *sorted(PACKAGE.glob("_project/site/*.py"))]
-    builder += sorted(PACKAGE.glob("report/templates/*"))
-    _write(root, "book", {"code": list(map(file_hash, builder))})
-    code = {name: stage_hash(root, name) for name in (*STAGES, *UNLABELLED.values())}
+    notebooks = (*STAGES, *NOTEBOOKS_WITHOUT_TARGET.values())
+    code_hashes = {name: notebook_code(root, name).hash() for name in notebooks}
     for study in params.run:
         Versions(root, study).adopt()
         for stage in STAGES:
-            record: dict[str, Any] = {"applies": applies(root, stage, params, study)}
-            if record["applies"]:
-                unlabelled = {} if params.studies[study].data.targets else UNLABELLED
-                notebook = record["notebook"] = unlabelled.get(stage, stage)
-                record |= {"code": code[notebook], "settings": stage_settings(stage, params, study)}
-                patterns = _outside_files(stage, study, params.studies[study])
-                files = expand(patterns, root) if patterns else []
-                record["exports"] = {_short(file, root): file_hash(file) for file in files}
-                record |= _from_service(root, stage, study, params.studies[study])
-            _write(root, f"{study}/{stage}", record)
+            record = StageRecord(applies=False)
+            if applies(root, stage, params, study):
+                record = _record(root, params, study, stage, code_hashes)
+            record.write(record_file(root, study, stage))
+    _write_book_record(root)
 
 
-def _from_service(root: Path, stage: str, study: str, settings: Settings) -> dict[str, Any]:
-    """What a stage reads of the study's log and versions."""
+def _record(
+    root: Path, params: Params, study: str, stage: str, code_hashes: dict[str, str]
+) -> StageRecord:
+    settings = params.studies[study]
+    notebook = stage if settings.data.targets else NOTEBOOKS_WITHOUT_TARGET.get(stage, stage)
+    exports = expand(_outside_files(stage, study, settings), root)
+    record = StageRecord(
+        applies=True,
+        notebook=notebook,
+        code=code_hashes[notebook],
+        settings=stage_settings(stage, params, study),
+        exports={_from_root(file, root): file_hash(file) for file in exports},
+    )
     log = log_file(root, study)
     if stage == "service":
-        switches = [event for event in Versions(root, study).history if event["by"] == "use"]
-        return {"log": log.is_file() and file_hash(log), "switches": switches}
+        events = Versions(root, study).events
+        switches = [asdict(event) for event in events if event.by is Cause.USE]
+        return replace(record, log=_log_hash(log), switches=switches)
     if stage == "prepare" and settings.data.log_until:
         from fabnb.serving.retraining import extent  # It brings in pandas.
 
-        return {"log": extent(log, settings.data.log_until)}
-    return {}
+        return replace(record, log=extent(log, settings.data.log_until))
+    return record
+
+
+def _log_hash(log: Path) -> str | None:
+    if not log.is_file():
+        return None
+    return file_hash(log)
 
 
 def _outside_files(stage: str, study: str, settings: Settings) -> list[str]:
@@ -73,16 +82,11 @@ def _outside_files(stage: str, study: str, settings: Settings) -> list[str]:
     return [pattern for pattern in patterns if not pattern.startswith(f"results/{study}/simulate/")]
 
 
-def _short(file: Path, root: Path) -> str:
+def _from_root(file: Path, root: Path) -> str:
     return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
 
 
-def file_hash(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def _write(root: Path, name: str, record: dict[str, Any]) -> None:
-    path = settings_file(root, name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(record, indent=1), encoding="utf-8", newline="\n")
+def _write_book_record(root: Path) -> None:
+    builder = [file for pattern in BOOK_BUILDER for file in sorted(PACKAGE.glob(pattern))]
+    record = {"code": [file_hash(file) for file in (PARAMETER_REFERENCE, *builder)]}
+    (records_folder(root) / "book.json").write_text(json.dumps(record, indent=1), newline="\n")

@@ -1,6 +1,5 @@
 """Run one stage's notebook for one study, through papermill."""
 
-import gc
 import json
 import multiprocessing
 import os
@@ -21,32 +20,30 @@ from ipykernel.kernelapp import IPKernelApp
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from fabnb._project.pipeline.stages import RESULTS_VARIABLE, read_record
+from fabnb._project.pipeline.inputs import inputs_as_recorded
+from fabnb._project.pipeline.stages import IN_PIPELINE_VARIABLE, StageRecord, record_file
+from fabnb._project.process import prepare_process
 from fabnb.errors import InputError
-from fabnb.networks import dedicate_process
 
 # A forked kernel has what this process has imported. Only on Linux is that safe.
 PROCESSES: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def partial_notebook(root: Path, stage: str, study: str) -> Path:
-    """DVC clears a stage's results before a rerun, so a failed notebook has to live elsewhere."""
-    return root / "scratch" / "failed" / f"{study}-{stage}.ipynb"
-
-
-def run_notebook(root: Path, stage: str, study: str, results: Path) -> None:
-    """The stage reads from the project's results, and writes to `results`. A failure exits."""
-    record, started = read_record(root, study, stage), time.perf_counter()
-    output = results / study / stage
+def run_notebook(root: Path, stage: str, study: str) -> None:
+    """Leave the executed notebook, and how long it took, among the stage's results."""
+    started = time.perf_counter()
+    record = StageRecord.read(record_file(root, study, stage))
+    output = root / "results" / study / stage
     output.mkdir(parents=True, exist_ok=True)
-    partial = partial_notebook(root, stage, study)
+    # DVC clears a stage's results before a rerun, so a failed notebook has to live elsewhere.
+    partial = root / "scratch" / "failed" / f"{study}-{stage}.ipynb"
     partial.parent.mkdir(parents=True, exist_ok=True)
-    os.environ[RESULTS_VARIABLE] = str(results)
-    parameters = {"study_name": study, "settings": record["settings"]}
-    try:
-        execute(root / "notebooks" / f"{record['notebook']}.ipynb", partial, parameters, root)
-    except InputError as error:
-        sys.exit(f"Error: {error}")
+
+    os.environ[IN_PIPELINE_VARIABLE] = "1"
+    parameters = {"study_name": study, "settings": record.settings}
+    with inputs_as_recorded(root, record):
+        execute(root / "notebooks" / f"{record.notebook}.ipynb", partial, parameters, root)
     _strip_run_details(partial)
     shutil.move(partial, output / "notebook.ipynb")
 
@@ -58,30 +55,31 @@ def run_notebook(root: Path, stage: str, study: str, results: Path) -> None:
     (output / "run.json").write_text(json.dumps(timing))
 
 
-def execute(source: Path, partial: Path, parameters: dict[str, Any], root: Path) -> None:
-    dedicate_process()
+def execute(source: Path, executed: Path, parameters: dict[str, Any], root: Path) -> None:
+    """Run a notebook in a fresh kernel. An error names the cell, and has no traceback."""
+    prepare_process()
+    progress_bar = {"desc": source.stem, "leave": False} if sys.stderr.isatty() else False
     try:
         with _kernel(root) as manager:
             papermill.execute_notebook(
                 source,
-                partial,
+                executed,
                 parameters=parameters,
                 kernel_name="python3",
                 km=manager,
-                progress_bar=sys.stderr.isatty() and {"desc": source.stem, "leave": False},
+                progress_bar=progress_bar,
                 request_save_on_cell_execute=False,
             )
     except DeadKernelError:
         raise InputError(f"The kernel of {source.name} died. Did memory run out?") from None
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
-        cause = re.sub(r"\x1b\[[0-9;]*m", "", cause)  # Colour codes.
         first_line = error.source.strip().splitlines()[0]
         raise InputError(
-            f"{cause}\n"
+            f"{COLOUR_CODE.sub('', cause)}\n"
             f"  notebook: {source.relative_to(root)}, for study {parameters['study_name']}\n"
             f"  cell:     In [{error.exec_count}], which starts `{first_line}`\n"
-            f"  partial:  {partial.relative_to(root)}"
+            f"  partial:  {executed.relative_to(root)}"
         ) from None
 
 
@@ -92,10 +90,11 @@ def _kernel(root: Path) -> Iterator[AsyncKernelManager]:
     async def poll() -> int | None:
         return process.exitcode
 
-    public, secret = zmq.curve_keypair()
-    manager: Any = AsyncKernelManager(curve_publickey=public, curve_secretkey=secret)
-    if sys.platform == "linux":  # Kernels that start side by side could pick the same free port.
-        manager.transport, manager.ip = "ipc", f"@fabnb-{token_hex(8)}"
+    public_key, secret_key = zmq.curve_keypair()
+    manager: Any = AsyncKernelManager(curve_publickey=public_key, curve_secretkey=secret_key)
+    if sys.platform == "linux":  # Kernels that start together could pick the same free port.
+        manager.transport = "ipc"
+        manager.ip = f"@fabnb-{token_hex(8)}"
     manager.provisioner = SimpleNamespace(has_process=True, poll=poll)  # So it starts none itself.
     manager.write_connection_file()
     process = PROCESSES.Process(target=_be_kernel, args=(manager.connection_file, root))
@@ -110,12 +109,11 @@ def _kernel(root: Path) -> Iterator[AsyncKernelManager]:
 
 def _be_kernel(connection_file: str, root: Path) -> None:
     os.chdir(root)
-    gc.set_threshold(100_000)  # A spawned kernel inherits no setting.
-    runner: Any = multiprocessing.parent_process()
+    parent: Any = multiprocessing.parent_process()
     IPKernelApp.launch_instance(
         ["-f", connection_file, "--HistoryManager.enabled=False"],
         capture_fd_output=False,  # Leaves the real stderr on the terminal, for progress bars.
-        parent_handle=runner.sentinel if sys.platform == "win32" else runner.pid,  # To end with it.
+        parent_handle=parent.sentinel if sys.platform == "win32" else parent.pid,  # To end with it.
     )
 
 

@@ -1,14 +1,13 @@
-"""The stages, and the settings that each one sees."""
+"""The stages, and the record that says what each one rests on. Every stage's command imports this,
+so it imports nothing heavy."""
 
 import json
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
-if TYPE_CHECKING:  # Each stage's command imports this module, and pydantic would slow it.
-    from fabnb.config.params import Params
-
-RESULTS_VARIABLE = "FABNB_RESULTS"  # Where a stage writes. Without it, that is under scratch/.
-STAGES = {  # Each with its sections of a study's settings.
+IN_PIPELINE_VARIABLE = "FABNB_IN_PIPELINE"  # Without it, a notebook writes under scratch/.
+STAGES = {  # Each with the sections of a study's settings that it sees.
     "simulate": {"simulator"},
     "prepare": {"about", "data", "split", "domains", "feedback"},
     "select": {"selection", "feedback"},
@@ -23,44 +22,37 @@ STAGES = {  # Each with its sections of a study's settings.
     "service": {"about", "simulator"},
 }
 TRAINING_STAGES = {"hn_transformer", "pretrain", "transfer"}
-NETWORK_STAGES = TRAINING_STAGES | {"evaluate", "explain", "service"}  # May use Keras.
-UNLABELLED = {"evaluate": "normal", "explain": "held"}  # Their notebooks where there is no target.
+NETWORK_STAGES = TRAINING_STAGES | {"evaluate", "explain", "service"}  # They may use Keras.
+NOTEBOOKS_WITHOUT_TARGET = {"evaluate": "normal", "explain": "held"}  # By the stage they run as.
 
 
-def settings_file(root: Path, name: str) -> Path:
-    return root / "results" / "settings" / f"{name}.json"
+@dataclass(frozen=True)
+class StageRecord:
+    """What a study's stage rests on, of the things that DVC cannot follow by itself.
+
+    Those are globs, keys that are left at their defaults, and imported code.
+    """
+
+    applies: bool
+    notebook: str = ""
+    code: str = ""  # A hash of the notebook and of the modules that it may use.
+    settings: dict[str, Any] = field(default_factory=dict)
+    exports: dict[str, str] = field(default_factory=dict)  # The hash of each file, by its path.
+    log: Any = None  # What identifies the part of the scoring log that it reads.
+    switches: list[dict[str, Any]] = field(default_factory=list)  # Made with `fabnb use`.
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(**json.loads(path.read_bytes()))
+
+    def write(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(asdict(self), indent=1), encoding="utf-8", newline="\n")
 
 
-def read_record(root: Path, study: str, stage: str) -> dict[str, Any]:
-    """What `configure` noted for the stage."""
-    return json.loads(settings_file(root, f"{study}/{stage}").read_bytes())
+def record_file(root: Path, study: str, stage: str) -> Path:
+    return records_folder(root) / study / f"{stage}.json"
 
 
-def log_file(root: Path, study: str) -> Path:
-    return root / "logs" / f"{study}.sqlite"
-
-
-def applies(root: Path, stage: str, params: Params, study: str) -> bool:
-    settings = params.studies[study]
-    domains = settings.domains
-    if stage == "service":  # One simulated study shows the chapter without a log.
-        scenario = settings.simulator and settings.simulator.scenario
-        return log_file(root, study).is_file() or scenario == "prober_room"
-    if not settings.data.targets and stage != "simulate":
-        return stage in ("prepare", *UNLABELLED)
-    return {
-        "simulate": settings.simulator is not None,
-        "maps": settings.data.has_sites,
-        "hn_transformer": settings.hn_transformer.enabled,
-        "pretrain": settings.conformer.enabled and not domains.source_model,
-        "transfer": settings.conformer.enabled and bool(domains.sources or domains.source_model),
-    }.get(stage, True)
-
-
-def stage_settings(stage: str, params: Params, study: str) -> dict[str, Any]:
-    """The part of `params.yaml` that a stage sees, with defaults filled in."""
-    settings = params.studies[study].model_dump(mode="json", include=STAGES[stage])
-    settings["seed"] = params.seed
-    if stage in NETWORK_STAGES:
-        settings["backend"] = params.backend
-    return settings
+def records_folder(root: Path) -> Path:
+    return root / "results" / "settings"

@@ -16,6 +16,14 @@ from fabnb._project.site import markup
 from fabnb._project.site.facts import StudyFacts, build_facts
 from fabnb.config.params import read_params
 from fabnb.errors import InputError
+from fabnb.serving.versions import Versions
+
+
+def build_and_announce(root: Path) -> str:
+    """Build the book, and say where it is and which builds are not in service."""
+    front_page = build_book(root)
+    waiting = [Versions(root, study).waiting() for study in read_params(root).run]
+    return "\n".join([f"The book is ready: {front_page.as_uri()}", *filter(None, waiting)])
 
 
 def build_book(root: Path) -> Path:
@@ -23,14 +31,27 @@ def build_book(root: Path) -> Path:
     params = read_params(root)
     studies = [StudyFacts(root, name, params.studies[name]) for name in params.run]
     book = root / "book"
-    source, html = book / "_build" / "source", book / "_build" / "html"
+    source = book / "_build" / "source"
+    html = book / "_build" / "html"
     if (book / "_build").exists():
         shutil.rmtree(book / "_build")  # Or a study taken out of `run` would still be published.
     for folder in ("pages", "_static"):
         shutil.copytree(book / folder, source / folder)
     shutil.copyfile(PARAMETER_REFERENCE, source / "pages" / "parameters.md")
 
-    loader = FileSystemLoader(book / "templates")
+    _write_pages(book / "templates", source, studies, build_facts(root, params))
+    for study in studies:
+        for chapter in study.chapters:
+            for address, content in chapter.files.items():
+                _write(html / "studies" / study.name / address, content)
+    _run_jupyter_book(source, html, book / "_config.yml")
+    return html / "index.html"
+
+
+def _write_pages(
+    template_folder: Path, source: Path, studies: list[StudyFacts], build: list[tuple[str, Any]]
+) -> None:
+    loader = FileSystemLoader(template_folder)
     templates = Environment(loader=loader, trim_blocks=True, undefined=StrictUndefined)
     templates.filters |= {"text": markup.escape, "raw": markup.raw}
 
@@ -39,17 +60,13 @@ def build_book(root: Path) -> Path:
         _write(source / page, text.encode())
 
     render("index.md", "index.md")
-    render("provenance.md", "pages/provenance.md", build=build_facts(root, params))
+    render("provenance.md", "pages/provenance.md", build=build)
     render("toc.yml", "_toc.yml", written=sorted(path.stem for path in source.glob("pages/*.md")))
     for study in studies:
         folder = f"studies/{study.name}"
         render("study.md", f"{folder}/index.md", study=study)
         for chapter in study.chapters:
             render("chapter.md", f"{folder}/{chapter.stage}.md", study=study, chapter=chapter)
-            for address, content in chapter.files.items():
-                _write(html / folder / address, content)
-    _run_jupyter_book(source, html, book / "_config.yml")
-    return html / "index.html"
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -26,7 +26,8 @@ def _write_math(translator: HTML5Translator, node: Any) -> None:
     # latex2mathml knows `align*` but not its inner form.
     latex = node.astext().replace("{aligned}", "{align*}")
     mathml = convert(latex, display="block" if block else "inline")
-    if unknown := re.search(r"\\[A-Za-z]+", mathml):
+    unknown = re.search(r"\\[A-Za-z]+", mathml)
+    if unknown:
         logging.getLogger(__name__).warning(f"cannot render {unknown[0]}", location=node)
     tag = "div" if block else "span"
     if node.get("number"):
@@ -57,11 +58,13 @@ def _linked(body: str, addresses: dict[str, str]) -> str:
     # A capital in mid-sentence marks a column name, such as "Count by Lot", and not the term.
     running = "|".join(re.escape(term if term.isupper() else term.lower()) for term in terms)
     opening = "|".join(map(re.escape, terms))
-    used = rf"(?P<term>(?<![\w-])(?:{running})|(?:(?<=>)|(?<=[.?] ))(?:{opening}))s?(?![\w-])"
-    waiting = {term.lower(): address for term, address in addresses.items()}
+    in_mid_sentence = rf"(?<![\w-])(?:{running})"
+    opening_a_sentence = rf"(?:(?<=>)|(?<=[.?] ))(?:{opening})"
+    used = rf"(?P<term>{in_mid_sentence}|{opening_a_sentence})s?(?![\w-])"
+    not_yet_linked = {term.lower(): address for term, address in addresses.items()}
 
     def link(found: re.Match) -> str:
-        address = waiting.pop((found["term"] or "").lower(), None)
+        address = not_yet_linked.pop((found["term"] or "").lower(), None)
         return f'<a class="fab-term" href="{address}">{found[0]}</a>' if address else found[0]
 
     return re.sub(f"{NEVER_LINKED}|{TAG}|{used}", link, body, flags=re.DOTALL)

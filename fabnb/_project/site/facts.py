@@ -10,11 +10,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from fabnb import __version__
-from fabnb._project.pipeline.configure import file_hash
-from fabnb._project.pipeline.stages import STAGES, settings_file
+from fabnb._project.pipeline.stages import STAGES, StageRecord, record_file
 from fabnb._project.site.chapter import read_chapter
 from fabnb.config.settings import Params, Settings
 from fabnb.errors import InputError
+from fabnb.files import file_hash
 from fabnb.serving.versions import Versions
 
 PACKAGES = ["keras", "lightgbm", "scikit-learn", "pandas", "numpy", "pyarrow", "dvc"]
@@ -23,37 +23,57 @@ MOST_FILES_LISTED = 12
 
 
 class StudyFacts:
+    """A study, as the templates under `book/templates` see it."""
+
     def __init__(self, root: Path, name: str, settings: Settings) -> None:
-        self.name, self.title = name, settings.about.title or name
-        self.settings, self.simulated = settings, settings.simulator is not None
-        self.results, self.record = root / "results" / name, settings_file(root, f"{name}/prepare")
+        self.name = name
+        self.title = settings.about.title or name
+        self.settings = settings
+        self.simulated = settings.simulator is not None
+        self.results = root / "results" / name
         self.waiting = Versions(root, name).waiting()
-        paths = [self.results / stage / "notebook.ipynb" for stage in STAGES]
-        self.chapters = [read_chapter(path) for path in paths if path.exists()]
+        self._prepare_record = record_file(root, name, "prepare")
+        notebooks = [self.results / stage / "notebook.ipynb" for stage in STAGES]
+        self.chapters = [read_chapter(path) for path in notebooks if path.exists()]
         if not self.chapters:
             raise InputError(f"Study {name} has no results yet. Run `dvc repro` first.")
 
     def headline(self, first: list[str]) -> Iterator[tuple[str, str, str]]:
-        """Each label, the first stage to give it, and what all stages say under it."""
-        given = [(label, c.stage, text) for c in self.chapters for label, text in c.headline]
-        for label in dict.fromkeys([*first, *(label for label, _, _ in given)]):
-            if own := [(stage, text) for name, stage, text in given if name == label]:
-                yield label, own[0][0], " ".join(text for _, text in own)
+        """Each label, the first stage to give it, and what all stages say under it.
+
+        The labels in `first` come first, in that order.
+        """
+        stages: dict[str, str] = {}
+        lines: dict[str, list[str]] = {label: [] for label in first}
+        for chapter in self.chapters:
+            for label, line in chapter.headline:
+                stages.setdefault(label, chapter.stage)
+                lines.setdefault(label, []).append(line)
+        for label, said in lines.items():
+            if said:
+                yield label, stages[label], " ".join(said)
 
     def hashes(self) -> list[tuple[str, str]]:
-        record = json.loads(self.record.read_bytes()) if self.record.exists() else {}
-        simulated = {path: file_hash(path) for path in self.results.glob("simulate/*.csv")}
-        files = record.get("exports", {}) | simulated
+        """Each data file's name and hash, or one hash for all if they are many."""
+        files = {str(path): file_hash(path) for path in self.results.glob("simulate/*.csv")}
+        if self._prepare_record.exists():
+            files |= StageRecord.read(self._prepare_record).exports
         rows = sorted((_file_name(path), digest) for path, digest in files.items())
         if len(rows) <= MOST_FILES_LISTED:
             return rows
-        digest = hashlib.sha256("".join(digest for _, digest in rows).encode()).hexdigest()
-        return [(f"{len(rows)} files, {rows[0][0]} to {rows[-1][0]} (hash of hashes)", digest)]
+        names, digests = zip(*rows, strict=True)
+        of_all = hashlib.sha256("".join(digests).encode()).hexdigest()
+        return [(f"{len(rows)} files, {names[0]} to {names[-1]} (hash of hashes)", of_all)]
 
     def timings(self) -> list[tuple[str, str, float]]:
-        paths = {stage: self.results / stage / "run.json" for stage in STAGES}
-        runs = {name: json.loads(p.read_bytes()) for name, p in paths.items() if p.exists()}
-        return [(stage, run["device"], run["seconds"]) for stage, run in runs.items()]
+        """Each stage that ran, with its device and its seconds."""
+        rows = []
+        for stage in STAGES:
+            path = self.results / stage / "run.json"
+            if path.exists():
+                run = json.loads(path.read_bytes())
+                rows.append((stage, run["device"], run["seconds"]))
+        return rows
 
     def parameters(self) -> list[tuple[str, str]]:
         written = self.settings.model_dump(mode="json", exclude={"about"}, exclude_unset=True)
@@ -62,12 +82,13 @@ class StudyFacts:
 
 def build_facts(root: Path, params: Params) -> list[tuple[str, Any]]:
     installed = {package.name: package for package in metadata.distributions()}
+    libraries = [name for name in (*PACKAGES, params.backend) if name in installed]
     return [
         ("Commit", _commit(root)),
         *params.model_dump(exclude={"run", "studies"}, exclude_none=True).items(),
         ("fabnb", __version__),
         ("Python", f"{platform.python_version()} on {platform.system()}"),
-        *((n, installed[n].version) for n in [*PACKAGES, params.backend] if n in installed),
+        *((name, installed[name].version) for name in libraries),
     ]
 
 
