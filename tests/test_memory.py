@@ -4,13 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
-from studies import notebook_methods
 
 import fabnb
-from fabnb.models.online.head import Head
+from fabnb.models.online.head import Head, Results
 
 ROLES = {"id": "Wafer", "time": "Time", "chamber": "Chamber", "targets": {"Depth": {}}}
-EARLIER = "Earlier units: "
+FEW_BATCHES = {"batch_hours": 1000}  # The replay takes time for each.
 
 
 def wafers(count=700, memory=1.0, seed=0):
@@ -28,9 +27,15 @@ def analysed(table, **options):
     return fabnb.analyse(table, **ROLES, delay_hours=2.5, split={"folds": 1}, **options)
 
 
+def earlier_inputs(study):
+    labelled = {record.label: study.derived[record] for record in study.earlier_inputs}
+    return pd.DataFrame(labelled)
+
+
 def trial_of(analysis, *names):
     fitted = {name: analysis.fit_forward(analysis.baselines()[name]) for name in names}
-    table = pd.concat(map(analysis.predict_forward, fitted, fitted.values()), ignore_index=True)
+    rows = [analysis.predict_forward(name, models) for name, models in fitted.items()]
+    table = pd.concat(rows, ignore_index=True)
     choice = analysis.choose_champion(table, {name: each[-1] for name, each in fitted.items()})
     return analysis.run_trial(choice)
 
@@ -54,34 +59,38 @@ def model(analysis):
 
 
 def test_earlier_inputs_are_the_chambers_own_last_readings(analysis):
-    units, gas = analysis.study.units, wafers()["Gas"]
-    assert units.loc[100, f"{EARLIER}Gas, 1 to 2 back"] == pytest.approx((gas[98] + gas[96]) / 2)
+    inputs = earlier_inputs(analysis.study)
+    unit = inputs.loc[100]
+    gas = wafers()["Gas"]
+    assert unit["Earlier units: Gas, 1 to 2 back"] == pytest.approx((gas[98] + gas[96]) / 2)
     departure = gas[100] - gas[36:99:2].median()
-    assert units.loc[100, f"{EARLIER}Gas above their median"] == pytest.approx(departure, 1e-5)
-    assert units.loc[100, f"{EARLIER}log minutes since 1 back"] == pytest.approx(np.log(121))
-    assert units.filter(like=EARLIER)[:2].isna().all(axis=None)
+    assert unit["Earlier units: Gas above their median"] == pytest.approx(departure, 1e-5)
+    assert unit["Earlier units: log minutes since 1 back"] == pytest.approx(np.log(121))
+    assert inputs[:2].isna().all(axis=None)
 
 
 def test_they_are_left_out_where_they_do_not_help_or_are_switched_off():
     unused = [analysed(wafers(memory=0, seed=seed)) for seed in range(3)]
     for analysis in [*unused, analysed(wafers(), feedback={"earlier_units": False})]:
-        assert analysis.study.units.filter(like=EARLIER).columns.empty
+        assert not analysis.study.earlier_inputs
 
 
 def test_idle_time_and_the_first_wafer_of_a_lot_are_found():
-    rng, table = np.random.default_rng(1), wafers(memory=0).assign(Chamber="A")
+    rng = np.random.default_rng(1)
+    table = wafers(memory=0).assign(Chamber="A")
     gaps = rng.choice([5, 300], len(table), p=[0.85, 0.15])
     table["Time"] = pd.Timestamp("2026-03-01") + pd.to_timedelta(gaps.cumsum(), "min")
-    table["Lot"] = [f"L{i // 7}" for i in range(len(table))]
+    table["Lot"] = [f"block {i // 7}" for i in range(len(table))]  # Named as stand-in lots are.
     table["Depth"] += 2 * (gaps > 5) + 2 * (table.index % 7 == 0)
-    analysis = fabnb.analyse(table, **ROLES, lot="Lot")
-    assert analysis.study.units[f"{EARLIER}place in the lot"][7:15].tolist() == [*range(7), 0]
+    analysis = fabnb.analyse(table, **ROLES, lot="Lot", plan=FEW_BATCHES)
+    place = earlier_inputs(analysis.study)["Earlier units: place in the lot"]
+    assert place[7:15].tolist() == [*range(7), 0]
     assert trial_of(analysis, "constant", "lightgbm").verdicts["Depth"].score["value"] < 0.45
 
 
 def test_no_later_unit_and_no_result_still_to_come_moves_a_prediction(analysis):
-    table, unit = wafers(), 600
-    changed = table.copy()
+    unit = 600
+    changed = wafers()
     changed.loc[unit + 1 :, ["Gas", "Power"]] += 1
     changed.loc[unit + 1 :, "Time"] += pd.Timedelta(minutes=20)
     changed.loc[unit - 2 :, "Depth"] += 2  # These arrive after the unit has begun.
@@ -105,7 +114,7 @@ def test_scoring_from_the_log_in_any_batches_gives_what_one_file_gives(model, tm
 
 def test_the_saved_model_carries_on_from_the_last_units_of_training(tmp_path):
     table = wafers(760)
-    model = trial_of(analysed(table[:700], plan={"batch_hours": 100}), "constant", "linear")
+    model = trial_of(analysed(table[:700], plan=FEW_BATCHES), "constant", "linear")
     model.refit()[0].save(tmp_path)
     scores = fabnb.load(tmp_path).predict(table[700:].drop(columns="Depth"))
     errors = scores["predicted"] - table["Depth"][700:].to_numpy()
@@ -124,7 +133,7 @@ def test_a_head_without_drift_is_ridge_regression():
     features, base, labels = rng.normal(size=(50, 4)), rng.normal(size=50), rng.normal(size=50)
     still = np.zeros((1, 4))
     head = Head(binary=False, weights=still, covariance=np.eye(4)[None] / 7, steps=still)
-    path = head.path(features, base, labels)
+    path = head.path(Results(features, base, labels))
     for count in (5, 50):
         ridge = Ridge(7, fit_intercept=False).fit(features[:count], (labels - base)[:count])
         np.testing.assert_allclose(path[count], ridge.coef_)
@@ -157,14 +166,14 @@ def test_a_head_picks_no_columns_by_a_few_failures():
 
 @pytest.mark.parametrize("cooling", [0, 1.5])
 def test_idle_time_is_named_as_a_cause_only_where_it_is_one(cooling):
-    table, rng = wafers(1400), np.random.default_rng(1)
+    table = wafers(1400)
+    rng = np.random.default_rng(1)
     waits = np.where(rng.random(len(table)) < 0.2, 600, 30)
     table["Time"] = table["Time"][0] + pd.to_timedelta(waits.cumsum(), "min")
     idle = table.groupby("Chamber")["Time"].diff() > pd.Timedelta(hours=2)
-    analysis = analysed(table.assign(Depth=table["Depth"] - cooling * idle))
-    model, study = trial_of(analysis, "constant", "linear").model, analysis.study
-    fold, explain = study.folds()[-1], notebook_methods("explain")
-    groups = explain["nominate"](model.reasons, study.take(fold.fit), "Depth")
-    held = study.take(fold.held)
-    causes = explain["rank_causes"](model.champion, groups, held, study, "Depth", rng)
-    assert causes.set_index("feature").loc["idle time before the unit", "claimed"] == bool(cooling)
+    analysis = analysed(table.assign(Depth=table["Depth"] - cooling * idle), plan=FEW_BATCHES)
+    evidence = fabnb.causes.gather(trial_of(analysis, "constant", "linear").model, analysis.study)
+    groups = fabnb.causes.nominate(evidence, "Depth")
+    ranking = fabnb.causes.rank(evidence, "Depth", groups, rng)
+    assert analysis.study.idle_times
+    assert ranking.claims_idle_time == bool(cooling)

@@ -84,7 +84,7 @@ class Forest(TableModel):
         return model
 
     def _estimator(self, training: TrainingSet) -> Any:
-        """A regressor even for pass/fail, where variance and Gini impurity choose the same splits."""
+        """A regressor even for pass/fail, where variance and Gini impurity split alike."""
         from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
         rows, width = training.inputs.shape

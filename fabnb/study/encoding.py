@@ -48,8 +48,10 @@ class Encoding(Stored):
     Examples
     --------
     >>> encoding = fabnb.Encoding.fit(analysis.study)
-    >>> sorted(encoding.names)
-    ['Flow', 'Pressure', 'Temp', 'Tool = A', 'Tool = B']
+    >>> encoding.names[:3]
+    ['Temp', 'Pressure', 'Flow']
+    >>> encoding.median[:3].round().tolist()
+    [400.0, 2.0, 50.0]
     """
 
     sensors: list[int] = []
@@ -186,8 +188,10 @@ class Encoding(Stored):
         Examples
         --------
         >>> encoding = fabnb.Encoding.fit(analysis.study)
-        >>> encoding.credited(analysis.study, np.array([5, 3, 0, 1, 1])).to_dict()
-        {0: 5, 1: 3, 2: 0}
+        >>> importance = np.zeros(len(encoding.names))
+        >>> importance[encoding.names.index("Pressure")] = 0.7
+        >>> encoding.credited(analysis.study, importance).to_dict()
+        {0: 0.0, 1: 0.7, 2: 0.0}
         """
         sums = pd.Series(amounts).groupby(np.array(self._source_columns(study), int)).sum()
         return sums[sums.index >= 0]

@@ -44,7 +44,7 @@ class Track(Stored):
         study = study.take(newest)
 
         encoding = _selected_sensors(study, seed)
-        points = _points(study, encoding, outcome)
+        points = as_points(study, encoding, outcome)
         labels = outcome.learnt(study)
         domains = len(outcome.domain_means) + 1  # The last stands for any new domain.
         return cls(
@@ -58,7 +58,7 @@ class Track(Stored):
 
     def predict(self, study: Study, timeline: Study | None) -> np.ndarray:
         points, labels, arrived = self._measurements(timeline)
-        queries = _points(study, self.encoding, self.outcome)
+        queries = as_points(study, self.encoding, self.outcome)
         # How many measurements each unit may use. Those with no time of arrival serve every unit.
         seen = np.searchsorted(arrived, study.units["time"].fillna(-np.inf))
         seen = np.maximum(seen, np.isneginf(arrived).sum())
@@ -102,7 +102,7 @@ class Track(Stored):
         if not later:
             return self.points, self.labels, self.arrived
         return (
-            self.points.followed_by(_points(later, self.encoding, self.outcome)),
+            self.points.followed_by(as_points(later, self.encoding, self.outcome)),
             np.concatenate([self.labels, self.outcome.learnt(later)]),
             np.concatenate([self.arrived, known_at(later.units)]),
         )
@@ -118,7 +118,7 @@ def _selected_sensors(study: Study, seed: int) -> Encoding:
     return sensors.keep(np.array(selected.kept))
 
 
-def _points(study: Study, encoding: Encoding, outcome: Outcome) -> Points:
+def as_points(study: Study, encoding: Encoding, outcome: Outcome) -> Points:
     positions = {domain: position for position, domain in enumerate(outcome.domain_means)}
     return Points(
         hours=study.units["time"].fillna(0).to_numpy() / HOUR,
