@@ -71,7 +71,7 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Decisions:
-    """The predictions for each target, and then one decision for each unit, in the batch's order."""
+    """Predictions for each target, and one decision for each unit, in the batch's order."""
 
     predictions: Mapping[str, Predictions]
     basis: Sequence[Basis]

@@ -2,60 +2,225 @@
 
 Units are decided in time order, each from its own risk and from what came before it. So the size
 of a batch changes nothing, and more risk can only strengthen a unit's own action.
+
+Fixed rules come first, and hold or measure a unit whatever the budget. The units that they leave
+open are sampled: the riskiest are measured, a few more are audited, and the rest are skipped.
 """
 
 import hashlib
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from fabnb.config.settings import Plan
+from fabnb.policy.batch import Batch, Ledger
+from fabnb.policy.decisions import Basis, Decisions, Predictions
 from fabnb.policy.policy import Policy
-from fabnb.policy.uncertainty import has_failed
-from fabnb.study.study import Columns, Study
+from fabnb.study.scores import has_failed
 
-RANKED = 500  # A unit's risk is ranked among this many before it.
+RANKED = 500  # A unit's priority is ranked among this many before it.
 REPAID_OVER = 150  # Units over which spending above or below the budget is evened out.
-MOST_OWED = 500  # The budget of this many units; overspending beyond it is written off.
-HOLDS = ("failed result", "high risk", "abnormal")
-SAMPLED = ("high risk", "risk", "random audit")  # Bases that a second scoring cannot take back.
+MOST_OWED = 500  # The budget of this many units. Debts and savings beyond it are written off.
+LEAST_ALLOWANCE = 1 / 4  # However large the debt, this much of the budget goes to the riskiest.
+
+# Unless the plan says otherwise, audits take this much of the budget, up to this share of units.
+AUDITS_OF_BUDGET = 1 / 4
+MOST_AUDITS = 0.05
+LONGEST_INTERVAL = 1.1  # Between audits, as a multiple of the interval that their share implies.
+SHORTEST_INTERVAL = 0.8  # As a multiple of the longest.
+NEVER = 10**12
 
 
-@dataclass
-class Ledger:
-    """What the plan has done so far."""
+def choose_actions(
+    policy: Policy, batch: Batch, predictions: Mapping[str, Predictions], ledger: Ledger
+) -> Decisions:
+    """One decision for each unit, whatever the number of its targets."""
+    deciding = [predictions[target] for target in policy.layout.deciding]
+    trusted = np.all([target.trusted for target in deciding], axis=0)
+    risks = np.array([target.risk for target in deciding])
+    widths = np.array([target.high - target.low for target in deciding])
+    priorities = np.where(trusted, priority(risks, widths), np.nan)
+    forced = _forced_bases(policy, batch, predictions, trusted)
 
-    priorities: list[float] = field(default_factory=list)  # Of the newest trusted units.
-    debt: float = 0.0  # Measurements beyond the budget.
-    skips: dict[str, int] = field(default_factory=dict)  # Since each chamber's last audit.
+    # An untrusted row with a result has mostly come to bring that result, so it is not charged.
+    has_result = ~np.isnan(batch.study.targets.to_numpy()).all(axis=1)
+    charged = policy.skipping & (trusted | ~has_result)
+    steps = _sample(policy, batch, ledger, forced, priorities, charged)
+
+    # A failure holds its unit even if it looks like a typo. It is applied after sampling, so that
+    # a unit's own result changes nothing in the plan's state.
+    failed = has_failed(batch.study)
+    return Decisions(
+        predictions=predictions,
+        basis=[Basis.FAILED_RESULT if failed[row] else s.basis for row, s in enumerate(steps)],
+        chance_measured=np.where(has_result, 1.0, [step.chance_measured for step in steps]),
+        priority=priorities,
+        skips=np.array([step.skips for step in steps], int),
+        debt=np.array([step.debt for step in steps], float),
+    )
+
+
+def priority(risks: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """What the budget ranks units by, from their risks and intervals' widths as `[target, unit]`.
+
+    It is the chance that any target fails or, if none can, the widths' geometric mean.
+    """
+    if np.isnan(risks).all():
+        return widths.prod(axis=0) ** (1 / len(widths))
+    log_chance_of_passing = np.log1p(-np.minimum(risks, 1 - 1e-12))
+    return -np.expm1(np.nansum(log_chance_of_passing, axis=0))
+
+
+def _forced_bases(
+    policy: Policy, batch: Batch, predictions: Mapping[str, Predictions], trusted: np.ndarray
+) -> list[Basis | None]:
+    """For each unit, the first fixed rule that applies, or None if it is left to sampling."""
+    plan = policy.plan
+    everyone = np.ones(len(batch), bool)
+    highest_risk = _highest_risk(policy, predictions, len(batch))
+    first_target = predictions[policy.layout.deciding[0]]
+    wants_skipping = bool(plan.budget or plan.measure_cost)
+
+    # Scoring a unit again must not take back a measurement that the plan has asked for.
+    was_risky = np.array([basis in (Basis.RISK, Basis.HIGH_RISK) for basis in batch.earlier_bases])
+    was_audited = np.array([basis is Basis.RANDOM_AUDIT for basis in batch.earlier_bases])
+
+    rules = {
+        Basis.ABNORMAL: bool(policy.normal) & (first_target.predicted > 1),
+        Basis.HIGH_RISK: highest_risk >= plan.hold_risk,
+        Basis.NO_USABLE_MODEL: everyone & (not policy.usable),
+        Basis.NOT_TRUSTED: ~trusted,
+        Basis.SKIPPING_NOT_PROVEN: everyone & (wants_skipping and not policy.skipping),
+        Basis.NO_SKIPPING_PLANNED: everyone & (not policy.skipping),
+        Basis.RISK: (highest_risk >= plan.skip_risk) | was_risky,
+        Basis.RANDOM_AUDIT: was_audited,
+        None: everyone,
+    }
+    bases = list(rules)
+    return [bases[first] for first in np.argmax(list(rules.values()), axis=0)]
+
+
+def _highest_risk(policy: Policy, predictions: Mapping[str, Predictions], size: int) -> np.ndarray:
+    """Each unit's highest risk among the targets that the model is usable for; 0 without any."""
+    targets = [target for target in policy.layout.deciding if policy.rules[target].usable]
+    if policy.usable:
+        targets += policy.layout.maps  # Their rows hold the risk that any site is out of spec.
+    highest = np.zeros(size)
+    for target in targets:
+        highest = np.fmax(highest, predictions[target].risk)
+    return highest
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    """The plan's decision on one unit, and its state afterwards."""
+
+    basis: Basis
+    chance_measured: float
+    skips: int
+    debt: float
+
+
+def _sample(
+    policy: Policy,
+    batch: Batch,
+    ledger: Ledger,
+    forced: Sequence[Basis | None],
+    priorities: np.ndarray,
+    charged: np.ndarray,
+) -> list[_Step]:
+    """Take the units through the plan in time order. The steps are in the batch's order."""
+    sampler = _Sampler(policy, ledger)
+    steps = {}
+    for row in np.argsort(batch.units.time, kind="stable").tolist():
+        steps[row] = sampler.step(
+            forced=forced[row],
+            priority=float(priorities[row]),
+            chamber=batch.units.chamber[row],
+            ticket=batch.tickets[row],
+            charged=bool(charged[row]),
+        )
+    return [steps[row] for row in range(len(batch))]
+
+
+class _Sampler:
+    """The plan while it goes through a batch. It works on its own copy of the ledger."""
+
+    def __init__(self, policy: Policy, ledger: Ledger) -> None:
+        plan = policy.plan
+        self.seed = policy.champion.seed
+        self.audits = Audits(plan, ledger.skips)
+        self.budget = None
+        if plan.budget:
+            ranked = [*policy.priorities, *ledger.priorities]
+            self.budget = Budget(plan.budget, self.audits.chance, ranked, ledger.debt)
+        # Without a budget, a unit is measured if that costs less than its risk of an escape does.
+        self.break_even = 1.0
+        if plan.measure_cost and plan.escape_cost:
+            self.break_even = plan.measure_cost / plan.escape_cost
+
+    def step(
+        self, forced: Basis | None, priority: float, chamber: str, ticket: str, charged: bool
+    ) -> _Step:
+        basis = forced or self._draw(priority, chamber, ticket)
+        left_to_chance = not forced and basis in (Basis.LOW_RISK, Basis.RANDOM_AUDIT)
+        if self.budget and not math.isnan(priority):
+            self.budget.rank(priority)
+        if self.budget and charged:
+            self.budget.spend(measured=basis is not Basis.LOW_RISK)
+        return _Step(
+            basis=basis,
+            chance_measured=self.audits.chance if left_to_chance else 1.0,
+            # A chamber's first unit starts its count, whatever its basis.
+            skips=self.audits.skips.setdefault(chamber, 0),
+            debt=self.budget.debt if self.budget else 0.0,
+        )
+
+    def _draw(self, priority: float, chamber: str, ticket: str) -> Basis:
+        tie_draw, audit_draw = _lottery(ticket, self.seed)
+        if self.budget:
+            worth_measuring = self.budget.picks(priority, tie_draw)
+        else:
+            worth_measuring = priority >= self.break_even
+        return Basis.RISK if worth_measuring else self.audits.next_unit(chamber, audit_draw)
 
 
 class Budget:
     """Picks the riskiest units, as many as the budget leaves room for."""
 
-    def __init__(self, share: float, audits: float, recent: list[float], debt: float) -> None:
-        self.share, self.debt = share, debt
-        self.free = max(share - audits, 0) / (1 - audits) if audits < 1 else 0.0
-        self.recent = deque(recent[-RANKED:])
-        self.ordered = sorted(self.recent)
+    def __init__(self, share: float, audit_chance: float, ranked: list[float], debt: float) -> None:
+        self.share = share
+        self.debt = debt
+        # The share to pick by risk, so that with the audits of the others it makes up `share`.
+        self.share_for_risk = 0.0
+        if audit_chance < 1:
+            self.share_for_risk = max(share - audit_chance, 0) / (1 - audit_chance)
+        self.by_age = deque(ranked[-RANKED:])
+        self.by_priority = sorted(self.by_age)
 
     def picks(self, priority: float, draw: float) -> bool:
-        below, upto = bisect_left(self.ordered, priority), bisect_right(self.ordered, priority)
-        riskier = len(self.ordered) - upto + draw * (upto - below + 1)
-        # However large the debt, the very riskiest are still measured.
-        allowance = max(self.free - self.debt / REPAID_OVER, self.share / 4)
-        return self.share == 1 or riskier < allowance * (len(self.ordered) + 1)
+        """Whether a unit ranks high enough among the newest. `draw` places it among its equals."""
+        lower = bisect_left(self.by_priority, priority)
+        lower_or_equal = bisect_right(self.by_priority, priority)
+        higher = len(self.by_priority) - lower_or_equal
+        place = higher + draw * (lower_or_equal - lower + 1)
+        allowance = max(self.share_for_risk - self.debt / REPAID_OVER, self.share * LEAST_ALLOWANCE)
+        return self.share == 1 or place < allowance * (len(self.by_priority) + 1)
 
     def rank(self, priority: float) -> None:
-        self.recent.append(priority)
-        insort(self.ordered, priority)
-        if len(self.recent) > RANKED:
-            del self.ordered[bisect_left(self.ordered, self.recent.popleft())]
+        """Add a unit to those that later ones are ranked among."""
+        self.by_age.append(priority)
+        insort(self.by_priority, priority)
+        if len(self.by_age) > RANKED:
+            oldest = self.by_age.popleft()
+            del self.by_priority[bisect_left(self.by_priority, oldest)]
 
     def spend(self, measured: bool) -> None:
+        """Every unit earns `share` of a measurement, and a measured one costs a whole one."""
         most = MOST_OWED * self.share
         self.debt = min(max(self.debt + measured - self.share, -most), most)
 
@@ -66,95 +231,30 @@ class Audits:
     The interval varies at random, so that it cannot fall in step with slots or stations.
     """
 
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
-        share = min((plan.budget or 1) / 4, 0.05) if plan.audit_share is None else plan.audit_share
-        self.longest = int(1.1 / share + 1e-9) if share else 10**12
+    def __init__(self, plan: Plan, skips: Mapping[str, int]) -> None:
+        share = plan.audit_share
+        if share is None:
+            share = min((plan.budget or 1) * AUDITS_OF_BUDGET, MOST_AUDITS)
+        # The small addition keeps a whole quotient from falling short by a rounding error.
+        self.longest = int(LONGEST_INTERVAL / share + 1e-9) if share else NEVER
         if plan.most_skips is not None:
             self.longest = min(self.longest, plan.most_skips + 1)
-        self.shortest = math.ceil(0.8 * self.longest)
+        self.shortest = math.ceil(SHORTEST_INTERVAL * self.longest)
         self.chance = round(2 / (self.shortest + self.longest), 6)
-        self.skips = dict(ledger.skips)
+        self.skips = dict(skips)
 
-    def basis(self, chamber: str, draw: float) -> str:
+    def next_unit(self, chamber: str, draw: float) -> Basis:
+        """Audit or skip a chamber's next low-risk unit."""
         if chamber not in self.skips:
-            return "skip limit"  # Nothing is known of how many were skipped before.
+            return Basis.SKIP_LIMIT
         place = self.skips[chamber] + 1
-        due = place >= self.shortest and draw * (self.longest - place + 1) < 1
-        self.skips[chamber] = 0 if due else place
-        return "random audit" if due else "low risk"
-
-
-def act(
-    policy: Policy, batch: Study, units: Columns, targets: list[Columns], ledger: Ledger
-) -> Columns:
-    """One action for each unit, whatever its targets. The first basis that fits decides."""
-    by_name, deciding = dict(zip(policy.rules, targets, strict=True)), policy.layout.deciding
-    targets = [by_name[name] for name in deciding]
-    plan, risks = policy.plan, np.array([rows["risk"] for rows in targets])
-    usable = np.array([policy.rules[name].usable for name in deciding])
-    anywhere = [by_name[name]["risk"] for name in policy.layout.maps if usable.all()]
-    highest = np.nan_to_num(np.vstack([risks[usable], *anywhere])).max(axis=0, initial=0)
-    trusted = np.all([rows["doubts"] == "" for rows in targets], axis=0)
-    ranked = priority(risks, np.array([rows["high"] - rows["low"] for rows in targets]))
-    unskipped = "skipping not proven" if plan.budget or plan.measure_cost else "no skipping planned"
-    forced = {
-        "abnormal": bool(policy.normal) and targets[0]["predicted"] > 1,
-        "high risk": highest >= plan.hold_risk,
-        "no usable model": not usable.all(),
-        "not trusted": ~trusted,
-        unskipped: not policy.skipping,
-        "risk": (highest >= plan.skip_risk) | np.isin(units["sampled"], ["risk", "high risk"]),
-        "random audit": units["sampled"] == "random audit",
-    }
-    resulted = ~np.isnan(batch.targets.to_numpy()).all(axis=1)
-    decided = {
-        "basis": np.select(list(forced.values()), list(forced), "").astype(object),
-        "priority": np.where(trusted, ranked, np.nan),
-    }
-    # A row that only brings a result asks for no measurement.
-    counts = policy.skipping & (trusted | ~resulted)
-    decided |= _sample(units | decided | {"counts": counts}, policy, ledger)
-    decided["chance_measured"][resulted] = 1
-    decided["basis"][has_failed(batch)] = "failed result"  # Even if it is a typo.
-    return decided | {"action": actions(decided["basis"])}
-
-
-def priority(risks: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """From `[target, unit]`: the chance that any target fails or, if none can, the uncertainty."""
-    if np.isnan(risks).all():
-        return widths.prod(axis=0) ** (1 / len(widths))
-    return -np.expm1(np.nansum(np.log1p(-np.minimum(risks, 1 - 1e-12)), axis=0))
-
-
-def _sample(units: Columns, policy: Policy, ledger: Ledger) -> Columns:
-    """Fill in each empty `basis`, and give each unit's chance and the plan's state after it."""
-    plan, basis = policy.plan, units["basis"]
-    audits = Audits(plan, ledger)
-    recent = [*policy.priorities, *ledger.priorities]
-    budget = Budget(plan.budget, audits.chance, recent, ledger.debt) if plan.budget else None
-    costs = plan.measure_cost / plan.escape_cost if plan.measure_cost and plan.escape_cost else 1
-    chance, skips, debt = np.ones(len(basis)), np.zeros(len(basis), int), np.zeros(len(basis))
-    priorities = units["priority"].tolist()
-    for row in np.argsort(units["time"], kind="stable").tolist():
-        chamber, rank = units["chamber"][row], priorities[row]
-        if not basis[row]:
-            tie, audit = _lottery(units["ticket"][row], policy.champion.seed)
-            risky = budget.picks(rank, tie) if budget else rank >= costs
-            basis[row] = "risk" if risky else audits.basis(chamber, audit)
-            chance[row] = audits.chance if basis[row] in ("low risk", "random audit") else 1
-        skips[row] = audits.skips.setdefault(chamber, 0)
-        if budget:
-            if not math.isnan(rank):
-                budget.rank(rank)
-            if units["counts"][row]:
-                budget.spend(basis[row] != "low risk")
-            debt[row] = budget.debt
-    return {"chance_measured": chance, "skips": skips, "debt": debt}
-
-
-def actions(basis: np.ndarray) -> np.ndarray:
-    held = np.isin(basis, HOLDS)
-    return np.where(held, "hold", np.where(basis == "low risk", "skip", "measure")).astype(object)
+        # Each place from the shortest interval to the longest is equally likely to be the audit.
+        places_left = self.longest - place + 1
+        if place >= self.shortest and draw * places_left < 1:
+            self.skips[chamber] = 0
+            return Basis.RANDOM_AUDIT
+        self.skips[chamber] = place
+        return Basis.LOW_RISK
 
 
 def _lottery(ticket: str, seed: int) -> tuple[float, float]:

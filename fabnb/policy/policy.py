@@ -17,11 +17,13 @@ from fabnb.policy.reasons import Reasons
 from fabnb.policy.recent import Recent
 from fabnb.policy.trust import Trust
 from fabnb.policy.uncertainty import Uncertainty
+from fabnb.study.layout import Layout
 from fabnb.study.stored import Stored
-from fabnb.study.study import Layout, Study
+from fabnb.study.study import Study
 
 
 def unsaved() -> str:
+    """A version for a model that has no file yet, so that a log can tell it from any other."""
     return f"unsaved {token_hex(4)}"
 
 
@@ -29,28 +31,36 @@ class Rule(Stored):
     """How one target's predictions become risks."""
 
     domains: list[str]  # Those with enough held-out results to judge this target.
-    usable: bool
-    uncertainty: Uncertainty | None = None  # For a measurement.
+    usable: bool  # Whether the champion clearly beat a constant guess on the test units.
+    uncertainty: Uncertainty | None = None  # Only a measurement has intervals.
     correction: Correction | None = None
-    advise_above: float | None = None
+    advise_above: float | None = None  # The risk from which a unit gets advice.
 
 
 class Policy(Stored):
-    provenance: dict[str, Any]
+    """All that `decide` needs to know of a study. It is fixed when the book is built."""
+
+    provenance: dict[str, Any]  # Where the model came from, and what its replay promised.
+    version: str = Field(default_factory=unsaved, exclude=True)  # A saved model's is its hash.
+
+    # Reading and predicting.
     intake: Intake
     layout: Layout  # What the champion sees.
-    plan: Plan = Plan()
-    skipping: bool = False
-    priorities: list[float] = []  # Of the newest units, to rank the first new ones among.
-    domains: list[str]  # Those that the champion was judged on.
     champion: Blend
-    rules: dict[str, Rule]
-    trust: Trust
-    reasons: Reasons = Field(default_factory=Reasons)
+    rules: dict[str, Rule]  # By target, in the order of the champion's answers.
     recent: Recent = Field(default_factory=Recent)
+
+    # Whether to trust a prediction.
+    domains: list[str]  # Those that the champion was judged on.
+    trust: Trust
     period: TrustedPeriod | None = None  # Without times there is none.
+
+    # What to do about it.
+    plan: Plan = Plan()
+    skipping: bool = False  # Whether the plan may skip units.
+    priorities: list[float] = []  # Of the newest units, to rank the first new ones among.
+    reasons: Reasons = Field(default_factory=Reasons)
     adviser: Adviser | None = None
-    version: str = Field(default_factory=unsaved, exclude=True)  # Or from the bytes of its file.
 
     @property
     def shelf(self) -> TrustedPeriod | None:  # SHIM
@@ -59,15 +69,63 @@ class Policy(Stored):
     @property
     def normal(self) -> Normal | None:
         """The model of a study with no target."""
-        member = None if self.intake.data.targets else self.champion.members.get(SCORE)
+        if self.intake.data.targets:
+            return None
+        member = self.champion.members.get(SCORE)
         return member if isinstance(member, Normal) else None
 
-    def risk(self, study: Study, target: str, timeline: Study | None = None) -> np.ndarray:
-        """The chance of failing, for what-if questions."""
-        rule = self.rules[target]
-        predicted = self.champion.predict(study, timeline)[:, list(self.rules).index(target)]
-        if rule.correction and f"{target}: shift" in study.units:
-            predicted = rule.correction.apply(predicted, study.units[f"{target}: shift"].to_numpy())
-        if rule.uncertainty is None:
+    @property
+    def usable(self) -> bool:
+        """Whether the champion is usable for every target that decides a unit's fate."""
+        return all(self.rules[target].usable for target in self.layout.deciding)
+
+    def column_of(self, target: str) -> int:
+        """A target's place in arrays of `[unit, target]`."""
+        return list(self.rules).index(target)
+
+    def risk(
+        self,
+        study: Study,
+        target: str,
+        timeline: Study | None = None,
+        *,
+        shift: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Each unit's chance of failing or of being out of spec, for what-if questions.
+
+        It asks the champion once, and neither checks trust nor looks at a log.
+
+        Parameters
+        ----------
+        study : Study
+            Units with the model's layout, such as some of those that it was built from.
+        target : str
+        timeline : Study, optional
+            Units whose results a model that follows feedback may learn from, as they arrive.
+        shift : ndarray, optional
+            A recalibration for each unit, in the measurement's unit or in log odds.
+
+        Returns
+        -------
+        ndarray
+            NaN for a measurement without spec limits.
+
+        Examples
+        --------
+        >>> risk = model.risk(analysis.study, "Result")
+        >>> hot = (analysis.study.frame()["Temp"] > 405).to_numpy()
+        >>> bool(risk[hot].mean() > 2 * risk[~hot].mean())
+        True
+        """
+        predicted = self.champion.predict(study, timeline)[:, self.column_of(target)]
+        correction = self.rules[target].correction
+        if correction and shift is not None:
+            predicted = correction.apply(predicted, shift)
+        return self.risk_from(predicted, study, target)
+
+    def risk_from(self, predicted: np.ndarray, study: Study, target: str) -> np.ndarray:
+        """The same as `risk`, from predictions of `target` that have been made already."""
+        uncertainty = self.rules[target].uncertainty
+        if uncertainty is None:  # The target is pass/fail, so the prediction is the risk.
             return predicted
-        return rule.uncertainty.out_of_spec(study.units, predicted, self.layout.targets[target])
+        return uncertainty.out_of_spec(study, predicted, self.layout.targets[target])

@@ -8,44 +8,74 @@ import pandas as pd
 
 from fabnb.models.base import Model
 from fabnb.policy.correction import FAIL_WINDOWS
+from fabnb.policy.units import Units
 from fabnb.study.history import known_at, streams
 from fabnb.study.stored import Array, Stored
-from fabnb.study.study import Columns, Study
+from fabnb.study.study import Study
 
-NEWEST, NEWEST_PER_STREAM = 2500, 100
-TEXT, TIMES = ["unit", "lot", "domain", "chamber"], ["time", "arrival"]
+NEWEST = 2500  # Results that are remembered,
+NEWEST_PER_STREAM = 100  # and those of each chamber, however seldom it runs.
+TEXT, TIMES = ["unit", "lot", "domain", "chamber"], ["time", "arrival"]  # SHIM
 
 
 class Recent(Stored):
-    text: Array = np.empty((0, len(TEXT)), str)
-    times: Array = np.empty((0, len(TIMES)))
-    targets: Array = np.empty((0, 1))
+    """The fields of `Units`, and each unit's results as `[unit, target]`."""
+
+    unit: Array = np.empty(0, str)
+    lot: Array = np.empty(0, str)
+    domain: Array = np.empty(0, str)
+    chamber: Array = np.empty(0, str)
+    time: Array = np.empty(0)
+    arrival: Array = np.empty(0)
+    actual: Array = np.empty((0, 1))
     raw: Array = np.empty((0, 1))  # The champion's own answers; NaN for all but the newest.
 
     @classmethod
     def fit(cls, study: Study, champion: Model) -> Self:
-        """Where arrival times are unknown, results count as known from their unit's time."""
-        units = study.units
-        if units["feedback"].any():
-            units = units[units["feedback"]]
-        else:
-            units = units[study.targets.notna().any(axis=1)].fillna({"time": 0.0})
-            units = units.assign(arrival=units["time"])
-        units = units.iloc[np.argsort(known_at(units), kind="stable")]
-        rows = units.tail(NEWEST).index.union(
-            units.groupby(streams(units)).tail(NEWEST_PER_STREAM).index
-        )
-        newest = units.index[-max(FAIL_WINDOWS) :]  # As far as recalibration looks back.
-        raw = pd.DataFrame(champion.predict(study.take(newest), study), newest).reindex(rows)
+        measured = _measured_units(study)
+        measured = measured.iloc[np.argsort(known_at(measured), kind="stable")]
+        by_stream = measured.groupby(streams(measured))
+        rows = measured.tail(NEWEST).index.union(by_stream.tail(NEWEST_PER_STREAM).index)
+        units = Units.of(measured.loc[rows])
+
+        answered = measured.index[-max(FAIL_WINDOWS) :]  # As far as recalibration looks back.
+        answers = pd.DataFrame(champion.predict(study.take(answered), study), answered)
         return cls(
-            text=units.loc[rows, TEXT].to_numpy().astype(str),
-            times=units.loc[rows, TIMES].to_numpy(float),
-            targets=study.targets.loc[rows].to_numpy(float),
-            raw=raw.to_numpy(),
+            unit=units.unit.astype(str),
+            lot=units.lot.astype(str),
+            domain=units.domain.astype(str),
+            chamber=units.chamber.astype(str),
+            time=units.time,
+            arrival=units.arrival,
+            actual=study.targets.loc[rows].to_numpy(float),
+            raw=answers.reindex(rows).to_numpy(),
         )
 
     @cached_property
-    def results(self) -> Columns:
-        """`actual`, `raw` and `miss` (an error in the intervals' usual scale) are by target."""
-        units = dict(zip(TEXT + TIMES, [*self.text.T.astype(object), *self.times.T], strict=True))
-        return units | {"actual": self.targets, "raw": self.raw, "miss": self.raw * np.nan}
+    def units(self) -> Units:
+        return Units(
+            unit=self.unit.astype(object),
+            lot=self.lot.astype(object),
+            domain=self.domain.astype(object),
+            chamber=self.chamber.astype(object),
+            time=self.time,
+            arrival=self.arrival,
+        )
+
+    @property
+    def times(self) -> np.ndarray:  # SHIM
+        return np.column_stack([self.time, self.arrival])
+
+    @property
+    def results(self) -> dict:  # SHIM
+        units = {name: getattr(self.units, name) for name in TEXT + TIMES}
+        return units | {"actual": self.actual, "raw": self.raw, "miss": self.raw * np.nan}
+
+
+def _measured_units(study: Study) -> pd.DataFrame:
+    """Where arrival times are unknown, results count as known from their unit's time."""
+    units = study.units
+    if units["feedback"].any():
+        return units[units["feedback"]]
+    measured = units[study.targets.notna().any(axis=1)].fillna({"time": 0.0})
+    return measured.assign(arrival=measured["time"])

@@ -1,87 +1,122 @@
 """Join the units and results of a log to a study's own, as the log stood at a stated time."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fabnb.config.options import Data
 from fabnb.errors import InputError
-from fabnb.serving.log import UNTIMED, Log, keyed, target_columns
+from fabnb.serving.log import Log
+from fabnb.serving.log.keys import unit_keys
 from fabnb.study.audit import Audit
+from fabnb.study.layout import Layout
 from fabnb.study.study import Study
-
-# The log only grows, so its past can be read again. A date takes in its whole day.
-BY_THEN = "(?1 = 'latest' OR substr({}, 1, length(?1)) <= ?1)"
-DECISIONS = f"FROM decisions WHERE {BY_THEN.format('scored_at')}"
-RESULTS = f"FROM results WHERE run IS NOT NULL AND {BY_THEN.format('recorded_at')}"
-SITES = f"SELECT key, measured FROM sites WHERE {BY_THEN.format('recorded_at')} ORDER BY rowid"
 
 
 def extent(path: Path, until: str) -> list[int]:
-    """How many decisions and results had been logged, which is all that DVC needs to know."""
+    """How many decisions and results had been logged by `until`.
+
+    A log only grows, so this is all that DVC needs to tell whether its past is the same.
+    """
     with Log(path if path.is_file() else None) as log:
-        counts = [log.run(f"SELECT count(*) {rows}", until)[0][0] for rows in (DECISIONS, RESULTS)]
-    if not counts[0]:
+        decisions = log.decisions.count_as_of(until)
+        results = log.results.count_as_of(until)
+    if not decisions:
         raise InputError(
             f"`data.log_until` is {until}, but {path} has no unit that was scored by then. It "
             "goes by when `fabnb score` ran, in UTC, and not by the units' own times."
         )
-    return counts
+    return [decisions, results]
 
 
 def with_logged(study: Study, data: Data, path: Path, audit: Audit) -> Study:
-    """A unit that is in both keeps the export's readings, and any result that the export has."""
+    """The study with the units that had been logged by `data.log_until`, in time order.
+
+    A unit that is in both keeps the export's readings, and any result that the export has.
+    """
     if not data.log_until:
         return study
-    extent(path, data.log_until)
+    extent(path, data.log_until)  # It refuses a log that had nothing by then.
     with Log(path) as log:
-        logged = _logged(log, data, study)
-        sites = dict(log.run(SITES, data.log_until))
-    own = study.units.assign(key=keyed(study, bool(data.id))["key"])
-    both = pd.concat([own, logged.units.reindex(columns=own.columns)], ignore_index=True)
-    timed = own["time"].notna().any()
-    both["time"] = both["time"] if timed else np.nan
-    same = ["key", "time"] if data.id or not timed else ["time", "domain", "chamber"]
-    both["copy"] = both.groupby([both.index < len(own), *same], dropna=False).cumcount()
-    unit = both.groupby([*same, "copy"], dropna=False).ngroup()
-    targets = pd.concat([study.targets, logged.targets], ignore_index=True)
-    arrived = both["arrival"].where(targets.notna().any(axis=1)).groupby(unit).transform("first")
-    kept = both.assign(arrival=arrived.fillna(both["arrival"]))[~unit.duplicated()]
-    again = kept.groupby("unit").cumcount()  # Later stages need each id only once.
-    kept.loc[again > 0, "unit"] += " (run " + (again[again > 0] + 1).astype(str) + ")"
-    kept = kept.sort_values("time", kind="stable")
+        logged = _logged_units(log, data.log_until, data, study.layout)
+        logged_sites = log.sites.as_of(data.log_until)
 
-    unsited = kept.loc[~kept["unit"].isin(study.sites["unit"]), ["unit", "key"]].to_numpy()
-    added = [s | {"unit": name} for name, key in unsited for s in json.loads(sites.get(key, "[]"))]
+    # These have a row for each exported unit and then for each logged one.
+    rows = _rows_of_both(study, logged, named=bool(data.id))
+    targets = pd.concat([study.targets, logged.targets], ignore_index=True)
+    context = pd.concat([study.context, logged.context], ignore_index=True)
+    run = _number_runs(rows, exported=len(study), named=bool(data.id))
+
+    kept = _one_row_per_run(rows, run, has_result=targets.notna().any(axis=1))
     audit.count("log", f"units scored until {data.log_until}", len(logged))
     audit.count("log", "joined to the study", len(kept) - len(study))
-    audit.count("log", "already in the exports", len(both) - len(kept))
-    parts = (
-        kept[study.units.columns].astype(study.units.dtypes),
-        pd.concat([study.context, logged.context]).iloc[kept.index],
-        targets.groupby(unit).transform("first").iloc[kept.index],
+    audit.count("log", "already in the exports", len(rows) - len(kept))
+    first_results = targets.groupby(run).transform("first")
+    return Study(
+        units=kept[study.units.columns].astype(study.units.dtypes).reset_index(drop=True),
+        context=context.loc[kept.index].reset_index(drop=True),
+        targets=first_results.loc[kept.index].reset_index(drop=True),
+        values=np.vstack([study.values, logged.values])[kept.index],
+        layout=study.layout,
+        site_rows=_with_logged_sites(study.sites, kept, logged_sites),
     )
-    units, context, targets = (part.reset_index(drop=True) for part in parts)
-    values = np.vstack([study.values, logged.values])[kept.index]
-    whole = pd.concat([study.sites, pd.DataFrame(added)], ignore_index=True)
-    return Study(units, context, targets, values, study.layout, whole.astype(study.sites.dtypes))
 
 
-def _logged(log: Log, data: Data, like: Study) -> Study:
-    """Each run's last decision by then, with its last results, if it has a time and a reading."""
-    rows = log.columns(f"SELECT *, max(decision) {DECISIONS} GROUP BY run", data.log_until)
-    results = log.columns(f"SELECT *, max(result) {RESULTS} GROUP BY run, target", data.log_until)
-    row, column = pd.Index(rows["run"]).get_indexer(results["run"]), target_columns(results, like)
-    actual, arrival = np.full((2, len(rows["run"]), like.targets.shape[1]), np.nan)
-    fits = (row >= 0) & (column >= 0)
-    for cells, name in ((actual, "actual"), (arrival, "arrival")):
-        cells[row[fits], column[fits]] = results[name][fits]
-    units = pd.DataFrame(rows).assign(arrival=pd.DataFrame(arrival).max(axis=1))
-    units["arrival"] = units["arrival"] if data.has_feedback else np.nan
-    units["unit"] = units["unit"] if data.id else "logged " + units["run"].astype(str)
-    targets = pd.DataFrame(actual, columns=like.targets.columns)
-    study = replace(log.study_of(rows, like.layout), units=units, targets=targets)
-    return study.take(study.mask.any(axis=1) & (rows["warning"] != UNTIMED))
+def _logged_units(log: Log, until: str, data: Data, layout: Layout) -> Study:
+    """Each run's last inputs and results by then, if it has a reading and a true time."""
+    decisions = log.decisions.read(log.decisions.as_of(until))
+    results = log.results.as_of(until, decisions.units.run, layout)
+
+    units = decisions.units.frame().assign(key=decisions.units.key, arrival=np.nan)
+    if data.has_feedback:
+        units["arrival"] = np.fmax.reduce(results.arrival, axis=1)
+    if not data.id:  # The ids were row numbers of many files.
+        units["unit"] = [f"logged {float(run)}" for run in decisions.units.run]
+    targets = pd.DataFrame(results.actual, columns=list(layout.targets))
+    study = replace(log.decisions.inputs(decisions.number, layout), units=units, targets=targets)
+    return study.take(study.mask.any(axis=1) & ~decisions.untimed)
+
+
+def _rows_of_both(study: Study, logged: Study, named: bool) -> pd.DataFrame:
+    exported = study.units.assign(key=unit_keys(study, named))
+    rows = pd.concat([exported, logged.units.reindex(columns=exported.columns)], ignore_index=True)
+    if exported["time"].isna().all():  # The log's times are then made up.
+        rows["time"] = np.nan
+    return rows
+
+
+def _number_runs(rows: pd.DataFrame, exported: int, named: bool) -> pd.Series:
+    """A number for each row, which an exported and a logged row share if they are the same run."""
+    identity = ["key", "time"]
+    if not named and rows["time"].notna().any():
+        identity = ["time", "domain", "chamber"]
+    # Where one side has several rows that are alike, they pair off with the other's in order.
+    is_exported = rows.index < exported
+    occurrence = rows.groupby([is_exported, *identity], dropna=False).cumcount()
+    return rows.groupby([*identity, occurrence], dropna=False).ngroup()
+
+
+def _one_row_per_run(rows: pd.DataFrame, run: pd.Series, has_result: pd.Series) -> pd.DataFrame:
+    """Each run's first row, in time order, with the arrival of its result and an id of its own."""
+    arrival = rows["arrival"].where(has_result).groupby(run).transform("first")
+    kept = rows.assign(arrival=arrival.fillna(rows["arrival"]))[~run.duplicated()]
+    occurrence = kept.groupby("unit").cumcount() + 1
+    renamed = kept["unit"] + " (run " + occurrence.astype(str) + ")"
+    kept = kept.assign(unit=kept["unit"].where(occurrence == 1, renamed))
+    return kept.sort_values("time", kind="stable")
+
+
+def _with_logged_sites(
+    sites: pd.DataFrame, units: pd.DataFrame, logged: dict[str, list[dict[str, Any]]]
+) -> pd.DataFrame:
+    """The export's sites, and the log's for each of `units` that has none there."""
+    lacking = units[~units["unit"].isin(sites["unit"])]
+    added = [
+        site | {"unit": unit}
+        for unit, key in zip(lacking["unit"], lacking["key"], strict=True)
+        for site in logged.get(key, [])
+    ]
+    return pd.concat([sites, pd.DataFrame(added)], ignore_index=True).astype(sites.dtypes)

@@ -1,0 +1,94 @@
+"""The scoring log: a SQLite file of units, their inputs, the decisions and the results.
+
+Every query is in this package, with a class for each table. `fabnb.formats.log_file` defines the
+tables, and says what a *run* and a *current* row are.
+"""
+
+import weakref
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from fabnb.config.params import project_root
+from fabnb.errors import InputError
+from fabnb.formats.log_file import log_in_memory, open_log, transaction
+from fabnb.serving.log.database import Database
+from fabnb.serving.log.decisions import DecisionTable
+from fabnb.serving.log.results import ResultTable
+from fabnb.serving.log.sites import SiteTable
+
+
+def study_log(study: str) -> Path:
+    """Where a study's log is by default: under the project, or else the current folder."""
+    root = Path.cwd()
+    with suppress(InputError):
+        root = project_root()
+    return root / "logs" / f"{study}.sqlite"
+
+
+class Log:
+    """A log, whose tables can be used inside `with log:`.
+
+    Each such block is one transaction, so a kill or a second scoring at the same time loses
+    nothing. Without a `path` the log is kept in memory, for as long as this object lives. With a
+    `study`, the log of any other study is refused.
+    """
+
+    decisions: DecisionTable
+    results: ResultTable
+    sites: SiteTable
+
+    def __init__(self, path: Path | None, study: str | None = None) -> None:
+        self.path = path
+        self.study = study
+        if path is None:
+            self._memory = log_in_memory()
+            weakref.finalize(self, self._memory.close)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            opening = open_log(self.path) if self.path else transaction(self._memory)
+            database = Database(stack.enter_context(opening))
+            self._check_study(database)
+            self._transaction = stack.pop_all()  # It stays open, now that nothing has failed.
+        self.decisions = DecisionTable(database)
+        self.results = ResultTable(database)
+        self.sites = SiteTable(database)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._transaction.__exit__(*error)
+
+    def columns(self, query, *values):  # SHIM
+        from fabnb.serving.scores import in_words
+
+        return {n: c.to_numpy() for n, c in in_words(self.decisions._table(query, *values)).items()}
+
+    def study_of(self, rows, layout):  # SHIM
+        return self.decisions.inputs(rows["decision"], layout)
+
+    def weights(self, keyed, measured):  # SHIM
+        from fabnb.serving.weights import logged_weights
+
+        self._transaction.close()
+        return logged_weights(self.path, *keyed, measured)
+
+    def _check_study(self, database: Database) -> None:
+        """A log belongs to the first study that opens it."""
+        if self.study is None:
+            return
+        owner = database.value("SELECT study FROM about")
+        if owner is None:
+            database.insert("about", {"study": [self.study]})
+        elif owner != self.study:
+            raise InputError(
+                f"{self.path} is the log of study '{owner}', not of '{self.study}'. "
+                "Name another file with --log."
+            )
+
+
+def keyed(study, named):  # SHIM
+    return study, named
+
+
+DecisionTable.__call__ = lambda self, numbers: {"decision": numbers}  # SHIM
