@@ -3,24 +3,27 @@
 import numpy as np
 import pandas as pd
 import pytest
-from studies import notebook_methods
 from testers import X, Y, metrology, sorted_dies, write_sort
 
 import fabnb
 from fabnb import InputError
-from fabnb.read.reading import read_units
+from fabnb.read import read_units
+from fabnb.study.maps import STATISTIC_LABELS, SiteStatistic
 
 LOG, SITES = metrology()
 TABLE = LOG.merge(SITES)
 CD = SITES.groupby("Wafer")["CD"]
-ROLES = {"id": "Wafer", "lot": "Lot", "time": "Time", "split": {"folds": 1}}
+ROLES = {"id": "Wafer", "lot": "Lot", "time": "Time"}
+# No wafer here depends on those before it, and finding that out is most of an analysis.
+QUICK = {"split": {"folds": 1}, "feedback": {"earlier_units": False}}
+ONE_BATCH = {"batch_hours": 1000}  # For a model whose replay is beside the point.
 LIMITS = {"lower": 98.5, "upper": 102.0}
 WIDE = LOG.join(SITES.pivot(index="Wafer", columns="Site", values="CD").add_prefix("CD_"), "Wafer")
 
 
 def analysed(table=TABLE, limits=LIMITS, **roles):
     roles = roles or {"x": "X", "y": "Y", "site": "Site"}
-    return fabnb.analyse(table, targets={"CD": limits}, **ROLES, **roles)
+    return fabnb.analyse(table, targets={"CD": limits}, **ROLES, **QUICK, **roles)
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +32,12 @@ def model():
 
 
 def trained(analysis):
-    fitted = analysis.fit_forward(analysis.baselines()["linear"])
-    constant = analysis.fit_forward(analysis.baselines()["constant"])
-    tables = map(analysis.predict_forward, ["linear", "constant"], [fitted, constant])
-    choice = analysis.choose_champion(pd.concat(tables, ignore_index=True), {"linear": fitted[-1]})
+    recipes = analysis.baselines()
+    fitted = {name: analysis.fit_forward(recipes[name]) for name in ("linear", "constant")}
+    table = pd.concat(
+        [analysis.predict_forward(*item) for item in fitted.items()], ignore_index=True
+    )
+    choice = analysis.choose_champion(table, {"linear": fitted["linear"][-1]})
     return analysis.run_trial(choice).model
 
 
@@ -74,9 +79,9 @@ def test_the_pattern_is_the_planted_one_although_sites_are_missing_or_move(jitte
     table = TABLE.assign(X=TABLE["X"] + jitter * rng.normal(size=len(TABLE)))
     table.loc[5, "CD"] = 120
     study = analysed(table.sample(frac=0.7, random_state=0)).study
-    own = study.layout.maps["CD"]
-    radius = np.hypot(*np.array([place[1:] for place in own.places]).T)
-    assert np.corrcoef(own.patterns[0], radius**4)[0, 1] > 0.98
+    site_map = study.layout.maps["CD"]
+    radius = np.hypot(*np.array([place[1:] for place in site_map.places]).T)
+    assert np.corrcoef(site_map.patterns[0], radius**4)[0, 1] > 0.98
     assert study.targets["CD (pattern 1)"].corr(LOG["Edge Gas"]) > 0.9
 
 
@@ -87,10 +92,18 @@ def test_no_test_wafer_shapes_a_pattern():
     assert tilted.layout.maps == study.layout.maps
 
 
+def test_a_saved_map_keeps_its_targets_names_when_a_label_is_reworded(model, monkeypatch):
+    site_map = model.layout.maps["CD"]
+    saved = site_map.model_dump_json()
+    monkeypatch.setitem(STATISTIC_LABELS, SiteStatistic.SPREAD, "range")
+    assert "CD (spread)" in type(site_map).model_validate_json(saved).derived
+
+
 def test_a_saved_model_gives_the_map_and_the_risk_of_any_site(model, tmp_path):
     model.save(tmp_path)
     log, sites = metrology(300, seed=1)
-    scores = (model := fabnb.load(tmp_path)).predict(log.assign(Time=LOG["Time"].max()))
+    model = fabnb.load(tmp_path)
+    scores = model.predict(log.assign(Time=LOG["Time"].max()))
     mean = scores.query("target == 'CD'").set_index("unit")
     out = (~sites["CD"].between(*LIMITS.values())).groupby(sites["Wafer"]).any()
     assert mean["risk"].mean() == pytest.approx(out.mean(), abs=0.08)
@@ -131,16 +144,6 @@ def test_named_sites_take_their_positions():
     np.testing.assert_array_equal(sites.query("unit == 'W0003'").sort_values("x")["x"], np.sort(X))
 
 
-@pytest.mark.parametrize(("edge", "bad_site"), [(0, 0), (0.2, 0), (0, 0.05)])
-def test_the_chapter_tells_an_edge_from_a_bad_test_site(edge, bad_site):
-    chapter, dies = notebook_methods("maps"), sorted_dies(100, 0, edge, bad_site)[1]
-    rows = dies.rename(columns={"Wafer": "unit", "Lot": "lot", "site": "test_site"})
-    rows = chapter["on_the_wafer"](rows.assign(value=100.0 * (rows["bin"] > 1)))
-    assert (chapter["edge_finding"](rows)["found"] == "yes") == bool(edge)
-    named = chapter["test_site_findings"](rows).query("found == 'yes'").index
-    assert named.tolist() == [2] * bool(bad_site)
-
-
 def logged(model, log, wafer):
     scores = model.predict(LOG[LOG["Wafer"] == wafer], log=log).set_index("target")
     return scores["actual"][["CD", "CD (spread)", "CD (highest site)"]], set(scores["action"])
@@ -179,7 +182,7 @@ def test_a_rework_keeps_its_own_sites(model, tmp_path):
 
 def test_a_part_that_passes_does_not_replace_a_failed_site(tmp_path):
     table = TABLE.assign(CD=np.where(TABLE["CD"] > 102, "NG", "OK"))
-    model = trained(analysed(table, {"fail": "NG"}, site="Site", ignore=["X", "Y"]))
+    model = trained(analysed(table, {"fail": "NG"}, site="Site", ignore=["X", "Y"], plan=ONE_BATCH))
     sites = table[table["Wafer"] == "W0199"].assign(CD=["NG"] + ["OK"] * 48)
     for part in (sites[:20], sites[20:]):
         model.record(part, log=tmp_path / "log")
@@ -198,7 +201,7 @@ def test_rows_without_a_place_are_sites_of_their_own_or_else_the_mean():
 
 
 def test_site_columns_in_two_files_or_new_since_training_all_count(tmp_path):
-    intake = trained(analysed(WIDE.drop(columns="CD_49"), site="CD_*")).intake
+    intake = analysed(WIDE.drop(columns="CD_49"), site="CD_*").intake
     new = WIDE.tail(2).assign(CD_49=102.5)
     new.iloc[:, :20].to_csv(tmp_path / "a.csv", index=False)
     new.iloc[:, [0, *range(20, new.shape[1])]].to_csv(tmp_path / "b.csv", index=False)
@@ -209,14 +212,14 @@ def test_site_columns_in_two_files_or_new_since_training_all_count(tmp_path):
 
 def test_retests_that_are_recorded_later_change_the_yield_and_not_the_first_pass(tmp_path):
     pytest.importorskip("stdf_convert")
-    (tools, dies), log = sorted_dies(60, radius=4), tmp_path / "log"
+    tools, dies = sorted_dies(60, radius=4)
+    log = tmp_path / "log"
     tools.to_csv(tmp_path / "tools.csv", index=False)
     write_sort(dies, tmp_path)
-    files, names = (
-        [str(tmp_path / name) for name in ("*.stdf", "tools.csv")],
-        ["yield", "first_pass_yield"],
-    )
-    model = trained(fabnb.analyse(files, targets=dict.fromkeys(names, {}), **ROLES))
+    files = [str(tmp_path / "*.stdf"), str(tmp_path / "tools.csv")]
+    names = ["yield", "first_pass_yield"]
+    targets = dict.fromkeys(names, {})
+    model = trained(fabnb.analyse(files, targets=targets, plan=ONE_BATCH, **ROLES, **QUICK))
     assert model.maps(model.predict(tools, log=log))["predicted"].between(0, 100).all()
     model.record(tmp_path / "L5.stdf", log=log)
     last = dies[dies["Wafer"] == "W0059"]

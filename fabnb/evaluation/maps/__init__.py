@@ -1,0 +1,1 @@
+"""Where on the wafer results differ, and what moves them there."""
