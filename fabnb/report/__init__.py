@@ -1,5 +1,7 @@
 """What notebooks show results with."""
 
+from fabnb.report.charts.prepare import plot_results
+from fabnb.report.charts.select import plot_correlations, plot_importance
 from fabnb.report.figures import heat_map, intervals, learning_curves, times
 from fabnb.report.outputs import answer, heading, say, show, table
 from fabnb.report.sentences import Sentence, sentences
@@ -22,6 +24,9 @@ __all__ = [
     "learning_curves",
     "listed",
     "number",
+    "plot_correlations",
+    "plot_importance",
+    "plot_results",
     "readable",
     "say",
     "sentences",

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.random import Generator
 from scipy.special import expit
 
-__all__ = ["HIDDEN", "damage_risk", "simulate"]
+__all__ = ["HIDDEN", "damage_risk", "later_wafers", "simulate"]
 
 type Temperature = Literal["room", "hot"]
 
@@ -162,6 +162,55 @@ def damage_risk(frame: pd.DataFrame, temperature: Temperature) -> np.ndarray:
     left_by_cleaning = 1 + 2 * expit((42 - frame["Cleaning Overdrive"]) / 4)
     from_debris = left_by_cleaning * frame["Probe Card Clean Cnt"] / 4000
     return np.asarray(expit(BEST_LOG_ODDS + from_overdrive + from_wear + from_debris))
+
+
+def later_wafers(
+    temperature: Temperature,
+    seed: int,
+    start: pd.Timestamp,
+    count: int,
+    fault_from: int = 0,
+    fault_um: float = 0.0,
+) -> pd.DataFrame:
+    """Further wafers of the same prober, as it would export them, with a fault if you want one.
+
+    Use them to try a saved model in service. The fault raises the chuck, which no sensor logs.
+
+    Parameters
+    ----------
+    temperature : {"room", "hot"}
+        As for `simulate`.
+    seed : int
+        The seed of the wafers that the model was trained on. These are other wafers.
+    start : pandas.Timestamp
+        When the first one is probed.
+    count : int
+        How many wafers, up to the 3,000 or so of a whole log.
+    fault_from : int, default 0
+        The position of the first wafer that meets the fault.
+    fault_um : float, default 0.0
+        How far the chuck then sits too high, in µm.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The log with its ``Damage``, and without the `HIDDEN` columns.
+
+    Examples
+    --------
+    >>> start = pd.Timestamp("2026-01-01")
+    >>> line = fabnb.simulate.prober.later_wafers("room", 0, start, 600, 300, fault_um=12)
+    >>> damaged = line["Damage"] == "Damaged"
+    >>> bool(damaged[300:].mean() > 2 * damaged[:300].mean())
+    True
+    """
+    log = simulate(temperature, seed + 1)[:count]
+    log["Time"] += start - log["Time"].min()
+    log[["Record", "Lot"]] = "later " + log[["Record", "Lot"]]
+    log["travel_error"] += np.where(log.index >= fault_from, fault_um, 0)
+    chance = np.random.default_rng(seed).random(len(log))
+    log["Damage"] = _results(chance < damage_risk(log, temperature))
+    return log.drop(columns=HIDDEN)
 
 
 def inspect(log: pd.DataFrame, temperature: Temperature, seed: int) -> pd.DataFrame:
