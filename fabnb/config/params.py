@@ -11,14 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from fabnb.config.settings import PAPER, Params, Settings
 from fabnb.errors import InputError
-
-
-def project_root() -> Path:
-    """The nearest folder with a `params.yaml`, from the working folder upwards."""
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / "params.yaml").is_file():
-            return folder
-    raise InputError("No params.yaml here or above. Go to a project, or make one: fabnb init DIR")
+from fabnb.files import project_root as project_root  # SHIM
 
 
 def read_params(root: Path) -> Params:

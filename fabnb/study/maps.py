@@ -75,12 +75,11 @@ class SiteMap(BaseModel, ser_json_inf_nan="constants"):
 
     Examples
     --------
-    >>> sites = pd.DataFrame({"Site": ["Centre", "Edge"], "Rise": [0.0, 2.0]})
-    >>> table = wafers.merge(sites, how="cross").eval("CD = Thick + Rise")
-    >>> table = table[["Wafer", "Time", "Temp", "Site", "CD"]]
-    >>> study = fabnb.analyse(table, id="Wafer", time="Time", site="Site", targets={"CD": {}}).study
-    >>> np.round(study.layout.maps["CD"].typical, 3).tolist()
-    [-1.0, 1.0]
+    >>> site_map = die_study.layout.maps["CD"]
+    >>> site_map.derived
+    ['CD (spread)', 'CD (highest site)', 'CD (pattern 1)']
+    >>> site_map.measured(die_study.sites).shape
+    (120, 29)
     """
 
     target: str

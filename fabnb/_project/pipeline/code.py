@@ -27,6 +27,7 @@ NOT_FOR_TRAINING = (
     "evaluation/causes",
     "evaluation/maps",
     "evaluation/monitoring",
+    "evaluation/overview",
     "evaluation/replay",
     "evaluation/screening",
     "evaluation/service",

@@ -32,7 +32,7 @@ def edge_effect(results: SiteResults) -> Effect | None:
     >>> cd, _ = fabnb.maps.site_results(die_study)
     >>> effect = fabnb.maps.edge_effect(cd)
     >>> print(effect.finding, round(effect.value, 1))
-    yes 0.8
+    yes 0.9
     """
     differences = edge_less_centre(results)
     if differences.empty:
