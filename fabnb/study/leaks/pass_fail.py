@@ -82,7 +82,7 @@ def _is_bin_code(values: np.ndarray, is_text: bool, failures: Failures) -> bool:
         return False
     means_fail = np.bincount(codes, failures.failed) > np.bincount(codes) / 2
     marked = means_fail[codes]
-    log_tries = _log_ways(len(levels), means_fail.sum())
+    log_tries = _log_ways(len(levels), int(means_fail.sum()))
     return failures.nearly_equal(marked) and failures.beyond_luck(marked, log_tries)
 
 
