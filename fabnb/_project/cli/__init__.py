@@ -12,7 +12,7 @@ from fabnb.errors import InputError
 
 # Only training and building the book need these.
 PIPELINE_LIBRARIES = {"dvc", "jinja2", "jupyter_book", "keras", "papermill", "pooch", "psutil"}
-PIPELINE_LIBRARIES |= {"IPython", "matplotlib", "scipy", "seaborn", "sklearn", "tensorflow", "tqdm"}
+PIPELINE_LIBRARIES |= {"IPython", "matplotlib", "seaborn", "sklearn", "tensorflow", "tqdm"}
 
 app = typer.Typer(
     no_args_is_help=True,
