@@ -10,6 +10,7 @@ one at a time. For pass/fail, the odds of failing rise tenfold instead.
 
 import argparse
 import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -17,62 +18,110 @@ import pandas as pd
 
 import fabnb
 
-TRAINED, STABLE, PER_DAY, LOT = 720, 1008, 24, 8
-LINES = {  # The target, the share of the noise that a lot has in common, and the study's options.
-    "Measurement": ("Thickness", 0.0, {}),
-    "Measurement with feedback": ("Thickness", 0.0, {"delay_hours": 0}),
-    "Measurement, lots share 15% of the noise": ("Thickness", 0.15, {}),
-    "Pass/fail": ("Result", 0.0, {}),
-}
+TRAINED = 720
+STABLE = 1008
+PER_DAY = 24
+PER_LOT = 8
+SHIFTED_RESULTS = 15
+FAULTY_DAYS = 10
+SENSORS = ["Temp", "Flow", "Gap", "Bias"]
+INPUTS = [*SENSORS, "Wafer", "Lot", "Time", "Chamber"]
+ROLES = {"id": "Wafer", "time": "Time", "lot": "Lot", "chamber": "Chamber"}
 TARGETS = {"Thickness": {"lower": 97, "upper": 103}, "Result": {"fail": "Fail"}}
 
 
-def simulate(seed: int, shared: float) -> pd.DataFrame:
-    rng, number = np.random.default_rng(seed), np.arange(TRAINED + STABLE + 10 * PER_DAY)
-    line = pd.DataFrame(rng.normal(size=(len(number), 4)), columns=["Temp", "Flow", "Gap", "Bias"])
-    by_lot = rng.normal(size=len(number))[number // LOT]
-    noise = shared**0.5 * by_lot + (1 - shared) ** 0.5 * rng.normal(size=len(number))
-    strain = line["Temp"] + 0.6 * line["Flow"]
-    odds = 2 * strain - 3.5 + rng.logistic(size=len(number))
-    return line.assign(
+@dataclass(frozen=True)
+class Line:
+    target: str
+    lot_share: float = 0.0  # The share of the noise that a lot has in common.
+    options: dict[str, float] = field(default_factory=dict)  # Of the study.
+
+
+LINES = {
+    "Measurement": Line("Thickness"),
+    "Measurement with feedback": Line("Thickness", options={"delay_hours": 0}),
+    "Measurement, lots share 15% of the noise": Line("Thickness", lot_share=0.15),
+    "Pass/fail": Line("Result"),
+}
+
+
+class Service:
+    """A model that is trained on some wafers, and then scores others into a log."""
+
+    def __init__(self, wafers: pd.DataFrame, line: Line, log: Path) -> None:
+        analysis = fabnb.analyse(
+            wafers[[*INPUTS, line.target]],
+            targets={line.target: TARGETS[line.target]},
+            split={"folds": 1},
+            **ROLES,
+            **line.options,
+        )
+        _, trial = analysis.evaluate()
+        self.model, _ = trial.refit()
+        self.target = line.target
+        self.log = log
+
+    def run(self, wafers: pd.DataFrame) -> pd.Series:
+        """Score the wafers, record their results, and return the predictions."""
+        scores = self.model.predict(wafers[INPUTS], log=self.log)
+        self.model.record(wafers[["Wafer", self.target]], log=self.log)
+        return scores["predicted"].set_axis(wafers.index)
+
+    def in_alarm(self) -> bool:
+        return self.model.status(log=self.log).state == "alarm"
+
+
+def simulate(seed: int, lot_share: float) -> pd.DataFrame:
+    """`Faulty` is what `Result` would be at ten times the odds of failing."""
+    rng = np.random.default_rng(seed)
+    count = TRAINED + STABLE + FAULTY_DAYS * PER_DAY
+    number = np.arange(count)
+    sensors = pd.DataFrame(rng.normal(size=(count, len(SENSORS))), columns=SENSORS)
+    lot_noise = rng.normal(size=count)[number // PER_LOT]
+    noise = lot_share**0.5 * lot_noise + (1 - lot_share) ** 0.5 * rng.normal(size=count)
+    strain = sensors["Temp"] + 0.6 * sensors["Flow"]
+    log_odds = 2 * strain - 3.5 + rng.logistic(size=count)
+    return sensors.assign(
         Wafer=number,
-        Lot=number // LOT,
+        Lot=number // PER_LOT,
         Time=pd.Timestamp("2026-01-01") + pd.to_timedelta(number, "h"),
-        Chamber=rng.choice(["A", "B"], len(number)),
+        Chamber=rng.choice(["A", "B"], count),
         Thickness=100 + strain + 0.4 * noise,
-        Result=np.where(odds > 0, "Fail", "Pass"),
-        Faulty=np.where(odds + np.log(10) > 0, "Fail", "Pass"),
+        Result=np.where(log_odds > 0, "Fail", "Pass"),
+        Faulty=np.where(log_odds + np.log(10) > 0, "Fail", "Pass"),
     )
 
 
-def one_line(seed: int, target: str, shared: float, options: dict, log: Path) -> tuple[int, float]:
-    """The false alarms, and the results that the shift took to raise a true one."""
-    line = simulate(seed, shared)
-    inputs = line.columns.drop([*TARGETS, "Faulty"])
-    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "chamber": "Chamber"}
-    roles |= {"targets": {target: TARGETS[target]}, "split": {"folds": 1}}
-    model = fabnb.analyse(line[[*inputs, target]][:TRAINED], **roles, **options).evaluate()[1]
-    model = model.refit()[0]
+def run_line(seed: int, line: Line, log: Path) -> tuple[int, float]:
+    """The false alarms, and the results that the fault took to raise a true one."""
+    wafers = simulate(seed, line.lot_share)
+    service = Service(wafers[:TRAINED], line, log)
+    stable = wafers[TRAINED : TRAINED + STABLE]
+    later = wafers[TRAINED + STABLE :]
 
-    def serve(units: pd.DataFrame) -> tuple[bool, pd.DataFrame]:
-        scores = model.predict(units[inputs], log=log).set_axis(units.index)
-        model.record(units[["Wafer", target]], log=log)
-        return model.status(log=log).summary["state"] == "alarm", scores
+    predictions = []
+    in_alarm = []
+    for _, day in stable.groupby(stable.index // PER_DAY):
+        predictions.append(service.run(day))
+        in_alarm.append(service.in_alarm())
+    false_alarms = int((np.diff(in_alarm, prepend=0) > 0).sum())
+    if in_alarm[-1]:  # An alarm that already stands does not count as noticing the fault.
+        return false_alarms, np.nan
 
-    stable, later = line[TRAINED : TRAINED + STABLE], line[TRAINED + STABLE :]
-    alarms, scores = zip(
-        *(serve(day) for _, day in stable.groupby(stable.index // PER_DAY)), strict=True
-    )
-    false_alarms = int((np.diff(alarms, prepend=0) > 0).sum())
-    if target == "Result":
-        later, size = later.assign(Result=later["Faulty"]), PER_DAY
-    else:
-        spread = (stable[target] - pd.concat(scores)["predicted"]).std()
-        later, size = later.assign(Thickness=later[target] + (-1) ** seed * 2 * spread)[:15], 1
-    for end in range(size, len(later) + 1, size):
-        if serve(later[end - size : end])[0] and not alarms[-1]:
-            return false_alarms, end
-    return false_alarms, np.nan
+    if line.target == "Result":
+        faulty = later.assign(Result=later["Faulty"])
+        return false_alarms, results_until_alarm(service, faulty, at_a_time=PER_DAY)
+    error_spread = (stable["Thickness"] - pd.concat(predictions)).std()
+    shifted = later.assign(Thickness=later["Thickness"] + (-1) ** seed * 2 * error_spread)
+    return false_alarms, results_until_alarm(service, shifted[:SHIFTED_RESULTS], at_a_time=1)
+
+
+def results_until_alarm(service: Service, wafers: pd.DataFrame, at_a_time: int) -> float:
+    for end in range(at_a_time, len(wafers) + 1, at_a_time):
+        service.run(wafers[end - at_a_time : end])
+        if service.in_alarm():
+            return end
+    return np.nan
 
 
 def main() -> None:
@@ -81,13 +130,15 @@ def main() -> None:
     parser.add_argument("--only", choices=LINES)
     options = parser.parse_args()
     print("| Line | False alarms in 1,000 results | Shifts noticed | Median results to the alarm |")
-    print("|---" * 4 + "|")
+    print("|---|---|---|---|")
     for name in [options.only] if options.only else LINES:
         with tempfile.TemporaryDirectory() as folder:
-            runs = [one_line(s, *LINES[name], Path(folder, str(s))) for s in range(options.seeds)]
-        false_alarms, delays = (pd.Series(column) for column in zip(*runs, strict=True))
-        rate, noticed = 1000 * false_alarms.mean() / STABLE, f"{delays.count()} of {len(delays)}"
-        print(f"| {name} | {rate:.2f} | {noticed} | {delays.median():g} |", flush=True)
+            seeds = range(options.seeds)
+            runs = [run_line(seed, LINES[name], Path(folder, str(seed))) for seed in seeds]
+        table = pd.DataFrame(runs, columns=["false alarms", "delay"])
+        rate = 1000 * table["false alarms"].mean() / STABLE
+        noticed = f"{table['delay'].count()} of {len(table)}"
+        print(f"| {name} | {rate:.2f} | {noticed} | {table['delay'].median():g} |", flush=True)
 
 
 if __name__ == "__main__":

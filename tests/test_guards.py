@@ -10,13 +10,18 @@ NEW = wafers(200, seed=9, day=125)
 BLIND = NEW.drop(columns=["Thick", "Result"])
 
 
+def trial_of(frame, targets, plan=None, models=("linear",), **options):
+    """With a replay in one batch, which is the quickest."""
+    return built(frame, targets, {"batch_hours": 2400} | (plan or {}), models, **options)
+
+
 def saved(*args, **options):
-    return built(*args, **options)[0].refit()[0]
+    return trial_of(*args, **options)[0].refit()[0]
 
 
 @pytest.fixture(scope="module")
 def measuring():
-    return saved(OLD, THICK, delay_hours=4)
+    return built(OLD, THICK, delay_hours=4)[0].refit()[0]
 
 
 @pytest.fixture(scope="module")
@@ -28,18 +33,20 @@ def rmse(scores, truth):
     return np.sqrt(np.mean((scores["predicted"].to_numpy() - truth.to_numpy()) ** 2))
 
 
-@pytest.mark.parametrize(("row", "typed"), [(850, 1040.58), (450, 9999), (20, -999), (990, 0)])
-def test_a_wild_training_result_is_named_and_changes_nothing(row, typed):
-    frame = OLD.assign(Thick=OLD["Thick"].mask(OLD.index == row, typed))
-    trial, notes = built(frame, THICK, models=["linear"])
-    assert f"{OLD['Wafer'][row]} ({typed:g})" in notes
+def test_wild_training_results_are_named_and_change_nothing():
+    typos = {20: -999, 450: 9999, 850: 1040.58, 990: 0}  # From the first lots to the last.
+    frame = OLD.copy()
+    frame.loc[list(typos), "Thick"] = list(typos.values())
+    trial, notes = trial_of(frame, THICK)
+    for row, typed in typos.items():
+        assert f"{OLD['Wafer'][row]} ({typed:g})" in notes
     model, refitted = trial.refit()
     assert refitted and trial.verdicts["Thick"].usable
     assert rmse(model.predict(BLIND), NEW["Thick"]) == pytest.approx(0.4, abs=0.05)
 
 
 def test_a_refit_that_goes_wrong_is_not_saved():
-    trial, _ = built(OLD, THICK, models=["linear"])
+    trial, _ = trial_of(OLD, THICK)
     trial.study.targets.loc[:600, "Thick"] = 200 - trial.study.targets["Thick"]
     model, refitted = trial.refit()
     assert not refitted
@@ -50,7 +57,8 @@ def test_a_refit_that_goes_wrong_is_not_saved():
 def test_a_wild_result_fed_back_holds_only_its_own_unit(measuring, typed):
     clean = NEW.assign(Thick=NEW["Thick"].where(NEW.index < 99))
     wild = clean.assign(Thick=clean["Thick"].mask(NEW.index == 99, typed))
-    before, after = measuring.predict(clean), measuring.predict(wild)
+    before = measuring.predict(clean)
+    after = measuring.predict(wild)
     assert "set aside" in after.attrs["audit"] and after["action"][99] == "hold"
     np.testing.assert_allclose(after["predicted"], before["predicted"])
     assert (after["action"] == "hold").sum() == (before["action"] == "hold").sum() + 1
@@ -70,9 +78,8 @@ def test_a_sentinel_in_training_leaves_the_range_guard_on(sentinels):
     scores = model.predict(BLIND.assign(Temp=BLIND["Temp"] / 10))
     assert scores["doubts"].str.contains("far from the training data in Temp").all()
     assert "skip" not in set(scores["action"])
-    assert not model.predict(BLIND[::20].assign(Temp=-9999 - BLIND.index[::20] / 1e3))[
-        "trusted"
-    ].any()
+    near_the_sentinel = BLIND[::20].assign(Temp=-9999 - BLIND.index[::20] / 1e3)
+    assert not model.predict(near_the_sentinel)["trusted"].any()
 
 
 def test_failures_that_look_like_typos_but_keep_coming_end_the_trust(measuring):
@@ -94,7 +101,7 @@ def test_a_risky_unit_stays_held_when_it_is_also_untrusted(grading):
 
 
 def test_a_units_own_failure_holds_it_and_its_targets_share_one_action():
-    model = saved(OLD, THICK | RESULT, models=["linear"])
+    model = saved(OLD, THICK | RESULT)
     plain = model.predict(BLIND).pivot(index="unit", columns="target", values="action")
     assert (plain["Thick"] == plain["Result"]).all()
     skipped = BLIND["Wafer"].isin(plain.index[plain["Thick"] == "skip"])
@@ -114,7 +121,7 @@ def test_a_stuck_sensor_is_caught_when_units_come_one_at_a_time(grading, tmp_pat
 
 def test_a_left_out_column_is_still_watched():
     frame = OLD.assign(Bin=np.where(OLD["Result"] == "Fail", 7, 1))
-    trial, notes = built(frame, RESULT)
+    trial, notes = trial_of(frame, RESULT)
     assert "'Bin' seems to give the answer away" in notes
     scores = trial.model.predict(BLIND.assign(Bin=np.where(BLIND.index % 10, 1, 7)))
     assert scores["doubts"][::10].str.contains("Bin").all()
@@ -122,13 +129,14 @@ def test_a_left_out_column_is_still_watched():
 
 
 def test_noise_is_not_usable_because_recipes_fail_at_different_rates():
-    frame, rng = wafers(2400), np.random.default_rng(3)
+    frame = wafers(2400)
+    rng = np.random.default_rng(3)
     frame["Recipe"] = rng.choice(["gentle", "harsh"], len(frame))
     rate = np.where(frame["Recipe"] == "harsh", 0.3, 0.02)
     frame["Result"] = np.where(rng.random(len(frame)) < rate, "Fail", "Pass")
     numbered = frame.assign(Recipe=101 + (frame["Recipe"] == "harsh"))
     for export, role in [(frame, {}), (frame, {"domain": "Recipe"}), (numbered, {})]:
-        trial, _ = built(export, RESULT, **role)
+        trial, _ = trial_of(export, RESULT, **role)
         verdict = trial.verdicts["Result"]
         assert verdict.score["low"] > 0.65 and not verdict.usable and not trial.model.skipping
         assert verdict.grouped["value"] == pytest.approx(0.5, abs=0.08)
@@ -152,7 +160,7 @@ def test_merged_rows_are_counted_and_never_skipped(grading):
 
 def test_a_yield_is_never_predicted_above_100():
     frame = OLD.assign(Thick=(OLD["Thick"] - 1).clip(upper=100))
-    scores = saved(frame, {"Thick": {"lower": 97}}, models=["linear"]).predict(BLIND)
+    scores = saved(frame, {"Thick": {"lower": 97}}).predict(BLIND)
     assert scores[["predicted", "high"]].max().tolist() == [100, 100]
 
 
@@ -162,7 +170,9 @@ def test_a_sensor_that_was_blank_through_the_test_is_no_longer_expected():
 
 
 def test_intervals_recover_after_a_step_change():
-    trial, _ = built(OLD.assign(Thick=OLD["Thick"] + 2 * (OLD.index >= 760)), THICK)
+    trial, _ = built(
+        OLD.assign(Thick=OLD["Thick"] + 2 * (OLD.index >= 760)), THICK, models=["linear"]
+    )
     rows = trial.replay.known("Thick")
     assert rows["actual"].between(rows["low"], rows["high"]).mean() > 0.8
     last = trial.replay.known("Thick").tail(150)
@@ -171,19 +181,20 @@ def test_intervals_recover_after_a_step_change():
 
 def test_a_plan_that_is_no_better_than_random_skips_only_when_opted_into():
     # Thickness is predictable, but what takes it out of spec is not.
-    frame = wafers(1600).assign(Thick=lambda f: f["Thick"] + 6 * (f.index % 13 == 0))
+    frame = wafers(1600)
     limits = {"Thick": {"lower": 90, "upper": 103.9}}
     frame["Thick"] = frame["Thick"].mask(frame.index % 13 == 0, 104.0)
-    trial, _ = built(frame, limits, models=["linear"])
+    trial, _ = trial_of(frame, limits)
     assert trial.verdicts["Thick"].usable and trial.replay.proof == "no"
     new = wafers(100, seed=9, day=200).drop(columns=["Thick", "Result"])
     assert set(trial.model.predict(new)["basis"]) == {"skipping not proven"}
-    opted, _ = built(frame, limits, {"budget": 0.3, "skip_unproven": True}, ["linear"])
+    opted, _ = trial_of(frame, limits, {"skip_unproven": True})
     assert (opted.model.predict(new)["action"] == "skip").mean() > 0.5
 
 
 @pytest.mark.parametrize(("start", "model"), [(500, "lightgbm"), (760, "linear")])
 def test_a_refits_intervals_hold_after_a_step_change_without_feedback(start, model):
-    refit = saved(OLD.assign(Thick=OLD["Thick"] + 2 * (OLD.index >= start)), THICK, models=[model])
-    scores = refit.predict(BLIND)
+    stepped = OLD.assign(Thick=OLD["Thick"] + 2 * (OLD.index >= start))
+    trial, _ = built(stepped, THICK, models=[model])
+    scores = trial.refit()[0].predict(BLIND)
     assert (NEW["Thick"] + 2).between(scores["low"], scores["high"]).mean() > 0.87

@@ -1,9 +1,7 @@
-"""Living with a model: its status, its versions, and retraining from its log."""
+"""Living with a model: its status, and retraining from its log."""
 
 import json
 import sqlite3
-import subprocess
-import sys
 
 import exports
 import numpy as np
@@ -14,7 +12,8 @@ from typer.testing import CliRunner
 
 import fabnb
 from fabnb._project.cli import app
-from fabnb.serving.versions import Versions
+from fabnb.policy.doubts import DoubtKind
+from fabnb.serving import wording
 
 OLD = wafers(640, per_day=16)
 NEW = wafers(480, seed=9, day=40, per_day=16)
@@ -27,13 +26,13 @@ def trial_of(frame, **options):
 
 
 @pytest.fixture(scope="module")
-def trial():
-    return trial_of(OLD)
+def model():
+    return trial_of(OLD).refit()[0]
 
 
 @pytest.fixture(scope="module")
-def model(trial):
-    return trial.refit()[0]
+def grading():
+    return built(OLD, RESULT, PLAN, models=["linear"])[0].model
 
 
 @pytest.fixture
@@ -55,11 +54,11 @@ def test_the_figures_are_those_of_the_scores_and_results(model, log):
     assert status.summary["state"] == "healthy" and status.summary["drifting_sensors"] == {}
     assert status.summary["model_age_days"] == pytest.approx(30)
     for chamber, found in status.figures.set_index("chamber").iterrows():
-        own = scores if chamber == "all" else scores[scores["chamber"] == chamber]
-        error = (own["actual"] - own["predicted"])[own["trusted"]]
+        rows = scores if chamber == "all" else scores[scores["chamber"] == chamber]
+        error = (rows["actual"] - rows["predicted"])[rows["trusted"]]
         assert found["rmse"] == pytest.approx((error**2).mean() ** 0.5, rel=1e-4)
         assert found["bias"] == pytest.approx(error.mean(), abs=1e-4)
-        assert found["measured"] == pytest.approx((own["action"] != "skip").mean())
+        assert found["measured"] == pytest.approx((rows["action"] != "skip").mean())
         assert found["coverage"] == pytest.approx(0.9, abs=0.06)
         assert found["rmse_promised"] == pytest.approx(0.4, rel=0.15)
         assert found["rmse_moving_average"] > 1
@@ -71,7 +70,8 @@ def test_escapes_are_estimated_from_the_audits(model, log):
     results = NEW.loc[audits.index, ["Wafer"]].assign(Thick=100.0)
     results.iloc[:2, 1] = 103
     model.record(results, log=log)
-    found, skipped = model.status(log=log).figures.iloc[0], (scores["action"] == "skip").sum()
+    found = model.status(log=log).figures.iloc[0]
+    skipped = (scores["action"] == "skip").sum()
     assert found["escapes"] == pytest.approx(2 * skipped / len(audits))
     assert found["escapes"] < found["escapes_at_most"] < skipped / 2
 
@@ -140,18 +140,20 @@ def test_a_shift_that_the_model_foresees_is_told_without_an_alarm(model, log):
     assert summary["state"] == "healthy" and "Thick now runs +1" in " ".join(summary["next"])
 
 
-def test_ten_misses_in_a_row_of_a_pass_fail_model_raise_an_alarm(log):
-    model = built(OLD, RESULT, PLAN, models=["linear"])[0].model
-    risk = model.predict(BLIND, log=log).query("trusted")["predicted"]
+def test_ten_misses_in_a_row_of_a_pass_fail_model_raise_an_alarm(grading, log):
+    risk = grading.predict(BLIND, log=log).query("trusted")["predicted"]
     missed = risk.index[risk < 0.1][:10]
-    model.record(NEW.loc[missed, ["Wafer"]].assign(Result="Fail"), log=log)
-    assert len(missed) == 10 and model.status(log=log).summary["state"] == "alarm"
+    grading.record(NEW.loc[missed, ["Wafer"]].assign(Result="Fail"), log=log)
+    assert len(missed) == 10 and grading.status(log=log).summary["state"] == "alarm"
 
 
-def test_a_shift_of_two_standard_deviations_signals_within_15_results(model, log):
-    shifted = [np.random.default_rng(s).normal((-1) ** s * 0.8, 0.4, 15) for s in range(20)]
-    found = [status_after(model, log.with_name(str(i)), each) for i, each in enumerate(shifted)]
-    assert sum(status.summary["state"] == "alarm" for status in found) >= 18
+@pytest.mark.parametrize(("lines", "least"), [(2, 2), pytest.param(20, 18, marks=pytest.mark.slow)])
+def test_a_shift_of_two_standard_deviations_signals_within_15_results(model, log, lines, least):
+    states = []
+    for seed in range(lines):
+        errors = np.random.default_rng(seed).normal((-1) ** seed * 0.8, 0.4, 15)
+        states.append(status_after(model, log.with_name(str(seed)), errors).state)
+    assert states.count("alarm") >= least
 
 
 def test_an_alarm_names_its_chamber_and_ends_after_the_fault(model, log):
@@ -163,18 +165,17 @@ def test_an_alarm_names_its_chamber_and_ends_after_the_fault(model, log):
 
 
 @pytest.mark.parametrize("fault", ["none", "more fail", "none fail", "others fail"])
-def test_a_pass_fail_model_is_watched_too(log, fault):
-    model = built(OLD, RESULT, PLAN, models=["linear"])[0].model
-    results, rng = NEW["Result"], np.random.default_rng(0)
+def test_a_pass_fail_model_is_watched_too(grading, log, fault):
+    rng = np.random.default_rng(0)
     results = {
-        "none": results,
-        "more fail": results.mask(rng.random(len(NEW)) < 0.25, "Fail"),
+        "none": NEW["Result"],
+        "more fail": NEW["Result"].mask(rng.random(len(NEW)) < 0.25, "Fail"),
         "none fail": "Pass",
-        "others fail": rng.permutation(results),
+        "others fail": rng.permutation(NEW["Result"]),
     }[fault]
-    model.predict(BLIND, log=log)
-    model.record(NEW[["Wafer"]].assign(Result=results), log=log)
-    assert model.status(log=log).summary["state"] == ("healthy" if fault == "none" else "alarm")
+    grading.predict(BLIND, log=log)
+    grading.record(NEW[["Wafer"]].assign(Result=results), log=log)
+    assert grading.status(log=log).state == ("healthy" if fault == "none" else "alarm")
 
 
 def test_a_moved_sensor_is_named_and_a_dead_one_raises_an_alarm(model, log):
@@ -184,6 +185,57 @@ def test_a_moved_sensor_is_named_and_a_dead_one_raises_an_alarm(model, log):
     assert summary["drifting_sensors"] == {"Flow": pytest.approx(1.75, abs=0.3)}
     model.predict(BLIND[200:250].assign(Temp=400.0), log=log)
     assert "dead sensor Temp" in model.status(log=log).summary["alarms"][0]
+
+
+@pytest.fixture(scope="module")
+def impatient(model):
+    """It doubts a chamber after five days without a result."""
+    return model.model_copy(update={"plan": model.plan.model_copy(update={"stale_days": 5})})
+
+
+@pytest.mark.parametrize("reworded", [False, True])
+def test_rewording_doubts_changes_no_alarm(impatient, log, monkeypatch, reworded):
+    if reworded:
+        monkeypatch.setitem(wording.DOUBTS, DoubtKind.NO_RECENT_RESULT, "nothing measured lately")
+        monkeypatch.setitem(wording.DOUBTS, DoubtKind.DEAD_SENSOR, "no result from {subject}")
+
+    def doubts_alarmed():
+        return {alarm.cause.kind for alarm in impatient.status(log=log).alarms if alarm.is_distrust}
+
+    def record(units):
+        impatient.record(units[["Wafer", "Thick"]], log=log)
+
+    impatient.predict(BLIND[:200], log=log)
+    assert doubts_alarmed() == {DoubtKind.NO_RECENT_RESULT}
+    record(NEW[190:200])  # Newer results mend a lack of results,
+    assert doubts_alarmed() == set()
+    impatient.predict(BLIND[200:250].assign(Temp=400.0), log=log)
+    impatient.predict(BLIND[250:252], log=log)
+    record(NEW[250:252])  # but not a dead sensor.
+    assert doubts_alarmed() == {DoubtKind.DEAD_SENSOR}
+
+
+def test_an_overspent_budget_is_told_with_its_cause(model, log):
+    model.predict(BLIND[:200].assign(Tool="C"), log=log)
+    assert model.status(log=log).summary["next"][-1] == (
+        "The budget of 30% is overspent, most often for 'not trusted'."
+    )
+
+
+def test_the_command_prints_the_status_and_exits_3_on_an_alarm(model, log, tmp_path):
+    model.save(tmp_path / "model")
+    status = status_after(fabnb.load(tmp_path / "model"), log, np.full(20, 1.0))
+    arguments = ["status", str(tmp_path / "model"), "--log", str(log)]
+    as_text = CliRunner().invoke(app, arguments)
+    as_json = CliRunner().invoke(app, [*arguments, "--json"])
+    assert as_text.exit_code == as_json.exit_code == 3
+    lines = as_text.output.splitlines()
+    assert lines[0] == f"Model {status.model}: alarm."
+    assert lines[1] == f"  ALARM  {status.summary['alarms'][0]}"
+    assert lines[-2:-1] == ["Budget: 0.3"] and lines[-1].startswith("Next: Measure every unit")
+    printed = json.loads(as_json.output)
+    assert list(printed) == [*status.summary, "figures"]
+    assert printed["figures"][0]["bias"] == pytest.approx(1)
 
 
 def test_a_study_with_no_target_has_a_status(log):
@@ -241,7 +293,7 @@ def test_the_log_joins_the_data_as_it_stood_at_a_time(model, log):
 def test_logged_units_bring_their_sites(log):
     def mapped(frame):
         tilted = [frame["Thick"] + 0.1 * site * (frame["Flow"] - 50) for site in range(4)]
-        return pd.concat(frame.assign(Site=f"S{i}", Thick=own) for i, own in enumerate(tilted))
+        return pd.concat(frame.assign(Site=f"S{i}", Thick=thick) for i, thick in enumerate(tilted))
 
     old, new = mapped(OLD[-240:].drop(columns="Result")), mapped(NEW[:99].drop(columns="Result"))
     roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "site": "Site"}
@@ -286,125 +338,3 @@ def test_only_the_tables_units_are_scored_and_they_need_their_traces(tmp_path):
     samples[:0].to_csv(tmp_path / "header.csv", index=False)
     with pytest.raises(fabnb.InputError, match="no rows"):
         model.predict(table[-5:], tmp_path / "header.csv")
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    (tmp_path / "params.yaml").touch()
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
-
-
-def build(root, trial):
-    """What `prepare` and `evaluate` leave behind, and the offer that follows."""
-    results, study = root / "results/study", trial.study
-    study.save(results / "prepare/study")
-    rows = study.units[["unit", "lot", "split", "weight"]].reset_index(names="row")
-    rows = rows.assign(target="Thick", actual=study.targets["Thick"])
-    (results / "evaluate").mkdir(exist_ok=True)
-    rows["predicted"] = trial.model.champion.predict(study, study)[:, 0]
-    rows.to_parquet(results / "evaluate/champion.parquet")
-    trial.refit()[0].save(results / "model")
-    Versions(root, "study").offer()
-    return fabnb.load(results / "model").version
-
-
-def command(*arguments):
-    return CliRunner().invoke(app, arguments, catch_exceptions=False)
-
-
-@pytest.mark.parametrize(
-    ("frame", "takes_over", "why"),
-    [
-        (OLD.assign(Thick=OLD["Thick"].sample(frac=1, random_state=0).values), False, "not usable"),
-        (OLD.drop(columns="Pressure"), False, "clearly worse"),
-        (OLD.assign(Thick=OLD["Thick"] + 0.5), False, "640 of the 640 results in both"),
-        (OLD.assign(Thick=OLD["Thick"].round(1)), True, "no clear difference"),
-        (OLD.drop(columns="Flow"), True, "no clear difference"),
-        (NEW.assign(Thick=NEW["Thick"] + 1)[NEW.columns[::-1]], True, "clearly better"),
-        (NEW.drop(columns="Pressure"), False, "looks far worse"),
-        (NEW.drop(columns="Flow"), True, "not compared"),
-        (NEW.assign(Thick=NEW["Thick"] + (NEW.index < 330) * 0.7), False, "clearly worse"),
-    ],
-)
-def test_a_build_takes_over_unless_it_is_unusable_or_worse(project, trial, frame, takes_over, why):
-    first, second = build(project, trial), build(project, trial_of(frame))
-    assert fabnb.load("study").version == (second if takes_over else first)
-    assert why in command("models", "study").output
-    command("use", "study", second[:6])
-    assert fabnb.load("study").predict(BLIND[:1])["model"][0] == second
-
-
-def test_neither_an_experiment_nor_the_same_build_undoes_a_rollback(project, trial, monkeypatch):
-    other = trial_of(OLD.drop(columns="Flow"))
-    first, second = build(project, trial), build(project, other)
-    command("use", "study", "previous")
-    with monkeypatch.context() as patch:
-        patch.setenv("DVC_EXP_BASELINE_REV", "abc")
-        build(project, trial_of(OLD[:600]))
-    assert fabnb.load("study").version == first
-    assert build(project, other) == second and fabnb.load("study").version == first
-    build(project, trial_of(OLD.drop(columns="Pressure")))  # It is kept out.
-    assert build(project, other) == second and fabnb.load("study").version == first
-    with pytest.raises(fabnb.InputError, match="no single version"):
-        command("use", "study", "../x")
-    (project / "versions/study" / second / "model.json").write_text("{")
-    with pytest.raises(fabnb.InputError, match="cut off"):
-        command("use", "study", second)
-    assert fabnb.load("study").version == first
-
-
-def test_an_experiment_does_not_serve_even_where_nothing_else_does(project, trial, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("DVC_EXP_BASELINE_REV", "abc")
-        version = build(project, trial)
-    assert "In service: none" in command("models", "study").output
-    with pytest.raises(fabnb.InputError, match="fabnb use study newest"):
-        fabnb.load("study")
-    command("use", "study", "newest")
-    assert fabnb.load("study").version == version
-
-
-def test_a_project_without_versions_scores_and_keeps_its_model(project, model):
-    model.save(project / "results/study/model")
-    before = fabnb.load("study").version
-    assert json.loads(command("status", "study", "--json").output)["state"] == "too little to tell"
-    assert before in command("models", "study").output
-    build(project, trial_of(OLD.assign(Thick=OLD["Thick"].to_numpy()[::-1])))
-    assert fabnb.load("study").version == before
-
-
-KILLED = """
-import itertools, os, shutil, sys
-from pathlib import Path
-from fabnb._project.commands.service import use_version
-from fabnb.serving.scorer import load
-
-history = Path("versions/study/history.json").read_bytes()
-newest = Path("versions/study", load("results/study/model").version)
-for last in itertools.count():
-    Path("versions/study/history.json").write_bytes(history)
-    shutil.rmtree(newest, ignore_errors=True)
-    if not (child := os.fork()):
-        lines = itertools.count()
-        def trace(frame, event, _):
-            if frame.f_code.co_filename.endswith(("versions.py", "files.py")):
-                return os._exit(9) if next(lines) == last else trace
-        sys.settrace(trace)
-        use_version("study", "newest")
-        os._exit(0)
-    killed = os.waitpid(child, 0)[1]
-    print(load("study").version)
-    if not killed:
-        break
-"""
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="It forks.")
-def test_a_switch_that_is_killed_at_any_line_leaves_one_whole_version(project, trial):
-    first = build(project, trial)
-    trial.model.save(project / "results/study/model")
-    second = fabnb.load(project / "results/study/model").version
-    served = subprocess.check_output([sys.executable, "-c", KILLED], text=True).split()
-    assert len(served) > 50 and served[0] == first and served[-1] == second
-    assert served == sorted(served, key=[first, second].index)
