@@ -8,8 +8,8 @@ import pandas as pd
 
 from fabnb.config.options import Data
 from fabnb.errors import InputError
-from fabnb.policy.intake import Intake
-from fabnb.serving.log import Log, keyed
+from fabnb.policy.intake import CHANCE_COLUMN, Intake
+from fabnb.serving.weights import logged_weights
 from fabnb.serving.wording import describe_set_aside
 from fabnb.spelling import key
 from fabnb.study.audit import Audit
@@ -19,7 +19,6 @@ from fabnb.study.plausible import Ranges, gross, result_ranges
 from fabnb.study.scores import has_failed
 from fabnb.study.study import Study
 
-CHANCE_COLUMN = "chance_measured"  # `fabnb score` writes it, so an export may have it.
 INTAKE_FILE = "intake.json"
 
 type LogPath = Path | str | None
@@ -82,8 +81,7 @@ def _weights(
 
     measured = study.targets.notna().any(axis=1).to_numpy()
     if log and Path(log).is_file():
-        with Log(Path(log)) as opened:
-            logged = opened.weights(keyed(study.without(chance_columns), bool(data.id)), measured)
+        logged = logged_weights(Path(log), study.without(chance_columns), bool(data.id), measured)
         weights = np.where(np.isnan(logged), weights, logged)
     weights = np.where(measured, weights, 1)
 

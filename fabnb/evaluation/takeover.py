@@ -10,7 +10,7 @@ import pandas as pd
 
 from fabnb.errors import InputError
 from fabnb.evaluation import metrics
-from fabnb.serving.scorer import Scorer
+from fabnb.serving.scorer import Scorer, load
 from fabnb.serving.versions import TESTED, Cause, Versions
 from fabnb.study.history import with_history
 from fabnb.study.scores import enough_to_judge, main_score, scores
@@ -63,8 +63,8 @@ def _rule_on(version: str, versions: Versions) -> Ruling:
     if versions.was_rolled_back(version):
         return Ruling(False, "It was taken out of service with `fabnb use`.")
     try:
-        old = Scorer.load(versions.in_service)
-        new = Scorer.load(versions.built)
+        old = load(versions.in_service)
+        new = load(versions.built)
     except InputError as error:
         return Ruling(False, f"It could not be compared with the model in service. {error}")
 
@@ -90,7 +90,7 @@ def compare(version: Path, results: Path) -> Iterator[Comparison]:
     """
     if not (results / "evaluate" / TESTED).exists():  # A study without a target.
         return
-    old = Scorer.load(version)
+    old = load(version)
     study = Study.load(results / "prepare" / "study")
     rows = pd.read_parquet(results / "evaluate" / TESTED)
     rows = rows[rows["target"].isin(study.layout.deciding)]

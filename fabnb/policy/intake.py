@@ -14,12 +14,31 @@ from fabnb.study.plausible import Ranges
 from fabnb.study.stored import Stored
 from fabnb.study.study import Study
 
+CHANCE_COLUMN = "chance_measured"  # `fabnb score` writes it, so an export may have it.
+
 
 class Intake(Stored):
-    """What `screen` decided.
+    """What screening decided about a study. A saved model keeps it, to treat new files alike.
 
     A column that was left out as a giveaway may be a real sensor after all. So what it held for
     the passing units is kept, and a new unit that differs is doubted.
+
+    Attributes
+    ----------
+    left_out : list of str
+        The columns that were read, but that no model sees.
+    giveaways : list of str
+        Those of them that seem to give the answer away.
+    ranges : dict
+        For each measurement, the lowest and highest believable result in each domain.
+
+    Examples
+    --------
+    A bin code that is given after the test is left out:
+
+    >>> binned = wafers.assign(Bin=np.where(wafers["Result"] == "Fail", 7, 1))
+    >>> fabnb.analyse(binned, time="Time", targets={"Result": {"fail": "Fail"}}).intake.giveaways
+    ['Bin']
     """
 
     data: Data
@@ -27,8 +46,12 @@ class Intake(Stored):
     left_out: list[str] = []
     passing_numbers: dict[int, tuple[float, float]] = {}  # By column of `Study.table`.
     passing_words: dict[str, list[str]] = {}
-    ranges: dict[str, Ranges] = {}  # Believable results, by target.
+    ranges: dict[str, Ranges] = {}
     earlier: Earlier | None = None  # Where the units that ran before help to predict.
+
+    @property
+    def giveaways(self) -> list[str]:
+        return [name for name in self.left_out if key(name) != CHANCE_COLUMN]
 
     def find_doubts(self, study: Study) -> list[Doubt | None]:
         """For each unit, the last left-out column that is unlike every passing unit's, if any."""

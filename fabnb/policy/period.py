@@ -9,7 +9,7 @@ from fabnb.config.settings import Plan
 from fabnb.models.blend import Blend
 from fabnb.models.online.tracker import Tracker
 from fabnb.policy.doubts import Doubt, DoubtKind
-from fabnb.policy.recent import NEWEST, TIMES, Recent
+from fabnb.policy.recent import NEWEST, Recent
 from fabnb.study.history import streams
 from fabnb.study.stored import Stored
 
@@ -59,21 +59,19 @@ class TrustedPeriod(Stored):
         """`follows` says how far the champion follows feedback; it is None without any."""
         trained_until = np.nanmax(time)
         span = trained_until - np.nanmin(time)
-        remembered = pd.DataFrame(recent.times, columns=TIMES)
-        remembered["stream"] = streams(recent.results)
         if follows is None:
             start = np.nanmin(time)
             assumed_result_time = trained_until
             patience = max(PATIENCE, span)
         else:
-            start = _start_of_memory(remembered["arrival"].to_numpy(), champion)
+            start = _start_of_memory(recent.arrival, champion)
             assumed_result_time = start
             patience = CLOSE_FOLLOWER_PATIENCE if follows > 0.5 else PATIENCE
         return cls(
             start=start,
             trained_until=trained_until,
             lifetime=max(span, SHORTEST_LIFETIME),
-            stale_after=max(USUAL_WAITS * _usual_wait(remembered), patience),
+            stale_after=max(USUAL_WAITS * _usual_wait(recent.units.frame()), patience),
             assumed_result_time=assumed_result_time,
         )
 
@@ -110,7 +108,7 @@ class TrustedPeriod(Stored):
 def _usual_wait(results: pd.DataFrame) -> float:
     """A long gap between one chamber's results, plus the usual delay of a result."""
     by_arrival = results.sort_values("arrival")
-    gaps = by_arrival.groupby("stream")["arrival"].diff().fillna(0)
+    gaps = by_arrival.groupby(streams(by_arrival))["arrival"].diff().fillna(0)
     delays = results["arrival"] - results["time"]
     return gaps.quantile(0.99) + delays.median()
 

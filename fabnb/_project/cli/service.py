@@ -58,11 +58,11 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say how the model in service is doing. Exits 3 on an alarm."""
-    from fabnb._project.commands.service import Scorer, status_text
+    from fabnb._project.commands.service import report_status
 
-    found = Scorer.load(name).status(log=log)
-    typer.echo(status_text(found, as_json))
-    raise typer.Exit(ALARM_EXIT_STATUS if found.summary["alarms"] else 0)
+    text, has_alarm = report_status(name, log, as_json)
+    typer.echo(text)
+    raise typer.Exit(ALARM_EXIT_STATUS if has_alarm else 0)
 
 
 @app.command()

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from fabnb.config.params import project_root
 from fabnb.errors import InputError
-from fabnb.serving.scorer import Scorer
+from fabnb.files import project_root
+from fabnb.serving.scorer import load
 from fabnb.serving.status import Status
 from fabnb.serving.versions import Cause, Versions
 
@@ -22,13 +22,9 @@ SUMMARY_LABELS = {
 
 def report_status(name: str, log: Path | None, as_json: bool) -> tuple[str, bool]:
     """What `fabnb status` prints, and whether there is an alarm."""
-    status = Scorer.load(name).status(log=log)
+    status = load(name).status(log=log)
     text = _status_json(status) if as_json else _status_text(status)
     return text, bool(status.alarms)
-
-
-def status_text(status: Status, as_json: bool) -> str:  # SHIM
-    return _status_json(status) if as_json else _status_text(status)
 
 
 def _status_json(status: Status) -> str:
@@ -92,10 +88,10 @@ def list_versions(study: str) -> str:
 def use_version(study: str, name: str) -> str:
     versions = Versions(project_root(), study)
     version = versions.find(name)
-    model = Scorer.load(versions.folder / version)
+    model = load(versions.folder / version)
     if model.version != version:
         raise InputError(f"{versions.folder / version} was changed. Restore it from a backup.")
     versions.add_event(version, serves=True, by=Cause.USE, why="Chosen with `fabnb use`.")
-    if all(model.rules[target].usable for target in model.layout.deciding):
+    if model.usable:
         return f"{version} is in service."
     return f"{version} is in service. It is not usable, so it skips nothing."

@@ -110,7 +110,8 @@ def status(policy: Policy, log: Log) -> Status:
     with log:
         outcomes = log.decisions.outcomes(policy.version, MOST_UNITS * len(policy.rules))
         watched = outcomes["target"].isin([*policy.layout.deciding, *policy.layout.maps])
-        outcomes = outcomes[watched].sort_values(["time", "decision"])
+        order = ["time", "decision", "target"]  # Targets are reported from Z to A.
+        outcomes = outcomes[watched].sort_values(order, ascending=[True, True, False])
         newest_units = outcomes.drop_duplicates("decision").tail(NEWEST_UNITS)
         inputs = log.decisions.inputs(newest_units["decision"].to_numpy(int), policy.layout)
 

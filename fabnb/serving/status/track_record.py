@@ -94,7 +94,7 @@ def _beside_training(rows: pd.DataFrame, policy: Policy, target: str) -> pd.Data
 
 
 def _remembered_results(policy: Policy, target: str) -> pd.DataFrame:
-    column = list(policy.rules).index(target)
+    column = policy.column_of(target)
     recent = policy.recent
     units = recent.units.frame().assign(actual=recent.actual[:, column], raw=recent.raw[:, column])
     return units.dropna(subset="actual").sort_values("time", kind="stable")
