@@ -26,8 +26,9 @@ from fabnb.models.network import ConFormerModel, HNSparseTransformerModel
 from fabnb.models.transfer import Transferred
 from fabnb.policy.intake import Intake
 from fabnb.study.history import with_history
-from fabnb.study.splits import folds, split
-from fabnb.study.study import UNIT_STEP, Feature, Layout, Study
+from fabnb.study.layout import UNIT_STEP, Feature, Layout
+from fabnb.study.splits import split
+from fabnb.study.study import Study
 
 ROOT = Path(__file__).parents[1]
 SENSORS = ["a", "b", "c", "d", "e"]
@@ -39,7 +40,8 @@ def line(count=300, seed=0, delay=1800.0, signal=1.0) -> Study:
     """One unit an hour in lots of six. `a` drives failures; `b` and a slow drift drive depth."""
     rng = np.random.default_rng(seed)
     values = rng.normal(size=(count, 1, len(SENSORS))).astype(np.float32)
-    time, lot = 3600.0 * np.arange(count), np.arange(count) // 6
+    time = 3600.0 * np.arange(count)
+    lot = np.arange(count) // 6
     domain = np.where(lot % 2, "east", "west")
     units = {
         "unit": [f"w{i}" for i in range(count)],
@@ -61,8 +63,9 @@ def line(count=300, seed=0, delay=1800.0, signal=1.0) -> Study:
         context=["tool"],
         targets=TARGETS,
     )
-    frames = map(pd.DataFrame, (units, {"tool": domain}, targets))
-    return split(Study(*frames, values, layout), Split(folds=1), seed)
+    context = pd.DataFrame({"tool": domain})
+    study = Study(pd.DataFrame(units), context, pd.DataFrame(targets), values, layout)
+    return split(study, Split(folds=1), seed)
 
 
 def every_recipe(study):
@@ -83,11 +86,27 @@ def every_recipe(study):
 
 
 def choose(study, recipes, plan=None):
-    forward = folds(study)
-    fitted = {n: r.fit_many([study.take(f.fit) for f in forward]) for n, r in recipes.items()}
-    table = pd.concat([predict_forward(n, models, study, forward) for n, models in fitted.items()])
-    candidates = {name: models[-1] for name, models in fitted.items()}
-    return choose_champion(table, candidates, study, forward, 0, plan)
+    """The choice among these recipes, for a study that has no analysis."""
+    folds = study.folds()
+    tables = []
+    candidates = {}
+    for name, recipe in recipes.items():
+        fitted = recipe.fit_many([study.take(fold.fit) for fold in folds])
+        tables.append(predict_forward(name, fitted, study, folds))
+        candidates[name] = fitted[-1]
+    return choose_champion(pd.concat(tables), candidates, study, folds, 0, plan)
+
+
+def choose_among(analysis, names):
+    """The choice among the constant guess and those of these baselines that suit the study."""
+    tables = []
+    candidates = {}
+    for name, recipe in analysis.baselines().items():
+        if name in ("constant", *names):
+            fitted = analysis.fit_forward(recipe)
+            tables.append(analysis.predict_forward(name, fitted))
+            candidates[name] = fitted[-1]
+    return analysis.choose_champion(pd.concat(tables, ignore_index=True), candidates)
 
 
 def evaluate(study, recipes):
@@ -99,7 +118,8 @@ def evaluate(study, recipes):
 def trial_of(study, choice, intake=None, plan=None, advice=None):
     intake = intake or Intake(data=DATA, layout=study.layout)
     provenance = {"study": "line", "backend": "tensorflow"}
-    plan, advice = plan or Plan(), advice or Advice()
+    plan = plan or Plan()
+    advice = advice or Advice()
     return run_trial(choice, study, intake, plan, Evaluation(), advice, provenance)
 
 
@@ -134,8 +154,8 @@ def notebook_methods(name: str) -> dict:
 
 def wafers(count, seed=0, day=0, per_day=8, noise=0.4) -> pd.DataFrame:
     """An export that starts on `day`. Temp and Pressure drive both results; 5% are out of spec."""
-    rng, first = np.random.default_rng(seed), day * per_day
-    number = first + np.arange(count)
+    rng = np.random.default_rng(seed)
+    number = day * per_day + np.arange(count)
     frame = pd.DataFrame(
         {
             "Wafer": [f"W{n:06}" for n in number],
@@ -153,7 +173,8 @@ def wafers(count, seed=0, day=0, per_day=8, noise=0.4) -> pd.DataFrame:
     return frame
 
 
-THICK, RESULT = {"Thick": {"lower": 97.5, "upper": 102.5}}, {"Result": {"fail": "Fail"}}
+THICK = {"Thick": {"lower": 97.5, "upper": 102.5}}
+RESULT = {"Result": {"fail": "Fail"}}
 
 
 def built(frame, targets, plan=None, models=("linear", "tracker"), log=None, traces=None, **data):
@@ -164,8 +185,4 @@ def built(frame, targets, plan=None, models=("linear", "tracker"), log=None, tra
     analysis = fabnb.analyse(
         frame.drop(columns=unused), traces, **roles | data, plan=plan, split={"folds": 1}, log=log
     )
-    recipes = {n: r for n, r in analysis.baselines().items() if n in ("constant", *models)}
-    fitted = {name: analysis.fit_forward(recipe) for name, recipe in recipes.items()}
-    table = pd.concat(map(analysis.predict_forward, fitted, fitted.values()))
-    choice = analysis.choose_champion(table, {name: each[-1] for name, each in fitted.items()})
-    return analysis.run_trial(choice), " ".join(analysis.audit.notes)
+    return analysis.run_trial(choose_among(analysis, models)), " ".join(analysis.audit.notes)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from python_calamine import CalamineWorkbook
 from scipy.stats import norm
 from studies import TARGETS, as_export, choose, line, scorer_for, trial_of
 from typer.testing import CliRunner
@@ -15,11 +16,11 @@ from fabnb.errors import InputError
 from fabnb.models.simple import Constant, Linear
 from fabnb.models.tracker import Tracker
 from fabnb.policy.advice import Adviser
+from fabnb.policy.explanations import Change
 from fabnb.policy.trust import Trust
 from fabnb.policy.uncertainty import Uncertainty
+from fabnb.serving.wording import describe_doubts
 from fabnb.study.history import with_history
-
-rng = np.random.default_rng(0)
 
 
 @pytest.fixture(scope="module")
@@ -44,18 +45,19 @@ def fails(scored):
 
 
 def test_intervals_cover_and_widen_when_errors_grow():
-    units = with_history(line(4000)).units
-    recent = units[2000:]
-    errors = rng.normal(size=4000) * np.where(units["domain"] == "east", 3, 1)
-    fitted = Uncertainty.fit(units[:2000], errors[:2000], "depth", 0.9)
+    study = with_history(line(4000))
+    is_east = (study.units["domain"] == "east").to_numpy()
+    errors = np.random.default_rng(0).normal(size=4000) * np.where(is_east, 3, 1)
+    fitted = Uncertainty.fit(study.take(np.arange(2000)), errors[:2000], "depth", 0.9)
+    recent = study.take(np.arange(2000, 4000))
     for factor in (1, 2):
-        later = factor * errors[2000:]
-        informed = fitted.informed(recent["arrival"], np.abs(later) / fitted.usual_scale(recent))
-        inside = np.abs(later) < informed.half_width(recent)
-        assert inside[recent["domain"] == "east"].mean() == pytest.approx(0.9, abs=0.035)
-        assert inside[recent["domain"] == "west"].mean() == pytest.approx(0.9, abs=0.035)
-    west = units[units["domain"] == "west"].iloc[[-1]]
-    chance = fitted.out_of_spec(west, np.array([13.0]), TARGETS["depth"])
+        misses = np.abs(factor * errors[2000:])
+        informed = fitted.informed(recent.units["arrival"], misses / fitted.usual_scale(recent))
+        inside = misses < informed.half_width(recent)
+        assert inside[is_east[2000:]].mean() == pytest.approx(0.9, abs=0.035)
+        assert inside[~is_east[2000:]].mean() == pytest.approx(0.9, abs=0.035)
+    last_in_west = study.take(np.flatnonzero(~is_east)[-1:])
+    chance = fitted.out_of_spec(last_in_west, np.array([13.0]), TARGETS["depth"])
     assert chance[0] == pytest.approx(norm.sf(1), abs=0.04)
 
 
@@ -67,8 +69,9 @@ def test_audits_have_the_chance_that_the_output_states(scorer):
     audited = low["basis"] == "random audit"
     assert len(low) > 500 and (scored["chance_measured"].drop(low.index) == 1).all()
     assert audited.mean() == pytest.approx(low["chance_measured"].mean(), abs=0.01)
-    for _, own in audited.groupby(low["chamber"]):
-        assert (~own).groupby(own.cumsum()).sum().max() == 6
+    for _, in_chamber in audited.groupby(low["chamber"]):
+        skips_in_a_row = (~in_chamber).groupby(in_chamber.cumsum()).sum()
+        assert skips_in_a_row.max() == 6
 
 
 def test_costs_skip_what_is_cheaper_to_lose_than_to_measure(scorer, new):
@@ -121,7 +124,8 @@ def test_doubts_follow_time_and_notice_a_moved_setting_but_not_a_new_batch():
     later.values[30, 0, 4] = 101
     later.units.loc[35, "chamber"] = "new"
     order = np.random.default_rng(0).permutation(40)
-    doubts = pd.Series(map("; ".join, trust.doubts(later.take(order))), order).sort_index()
+    found = trust.find_doubts(later.take(order))
+    doubts = pd.Series(map(describe_doubts, found), order).sort_index()
     assert doubts[doubts != ""].to_dict() == dict.fromkeys(range(10, 25), "dead sensor a") | {
         30: "far from the training data in e",
         35: "unseen chamber: new",
@@ -167,10 +171,11 @@ def test_reasons_and_advice_name_the_driver(scorer, new):
 
 def test_advice_is_the_smallest_change_or_says_that_none_is_enough(study):
     adviser = Adviser.fit(study, {"a": (0.0, 2.0)})
-    units = replace(study.take([0]), values=np.full((1, 1, 5), 1.9, np.float32))
-    found = adviser.advise(units, lambda trial: trial.table[:, 0] / 2, 0.5)
-    assert found["a"].item() == adviser.levels[adviser.levels < 1].max()
-    assert adviser.advise(units, lambda trial: np.full(len(trial), 0.9), 0.5).isna().all(axis=None)
+    unit = replace(study.take([0]), values=np.full((1, 1, 5), 1.9, np.float32))
+    (advice,) = adviser.recommend(unit, lambda copies, _: copies.table[:, 0] / 2, 0.5)
+    assert advice.changes == (Change("a", adviser.levels[adviser.levels < 1].max()),)
+    (advice,) = adviser.recommend(unit, lambda copies, _: np.full(len(copies), 0.9), 0.5)
+    assert advice.changes == () and advice.risk_after is None
     with pytest.raises(InputError, match="no such"):
         Adviser.fit(study, {"missing": (0, 1)})
 
@@ -186,8 +191,9 @@ def test_output_text_stays_text_and_inputs_are_never_overwritten(scorer, new, tm
     for name in ("out.csv", "out.xlsx"):
         assert run("score", tmp_path, source, "-o", tmp_path / name, "--no-log").exit_code == 0
     assert pd.read_csv(tmp_path / "out.csv")["unit"].str.startswith("'=cmd").all()
-    sheet = pd.read_excel(tmp_path / "out.xlsx", engine="calamine")
-    assert sheet["unit"].str.startswith("=cmd").all()
+    with CalamineWorkbook.from_path(tmp_path / "out.xlsx") as workbook:
+        header, *rows = workbook.get_sheet_by_index(0, load_merged_cells=False).to_python()
+    assert pd.DataFrame(rows, columns=header)["unit"].str.startswith("=cmd").all()
     assert "one of the input files" in str(run("score", tmp_path, source, "-o", source).exception)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import r2_score
+from studies import choose_among
 
 import fabnb
 
@@ -21,11 +22,9 @@ def wafers(count, lot_size, seed=0):
 
 
 def championed(table, **options):
+    """The analysis, its choice and the champion's test rows."""
     analysis = fabnb.analyse(table, **ROLES | options)
-    names = ("constant", "linear", "lightgbm")
-    fitted = {name: analysis.fit_forward(analysis.baselines()[name]) for name in names}
-    rows = pd.concat(map(analysis.predict_forward, fitted, fitted.values()), ignore_index=True)
-    choice = analysis.choose_champion(rows, {name: each[-1] for name, each in fitted.items()})
+    choice = choose_among(analysis, ["linear", "lightgbm"])
     tested = choice.table.query("model == 'champion' and split == 'test'")
     return analysis, choice, tested.set_index("unit")
 
@@ -47,7 +46,8 @@ def test_noise_in_ten_lots_is_not_usable():
 
 @pytest.mark.parametrize("left_out", [False, True])
 def test_a_lots_predictions_rest_on_later_lots_only_when_one_is_left_out(left_out):
-    table, split = wafers(100, 10), {"leave_one_lot_out": left_out}
+    table = wafers(100, 10)
+    split = {"leave_one_lot_out": left_out}
     changed = table.assign(Depth=table["Depth"] + (table.index >= 50) * table["s0"])
     before, after = (championed(side, split=split)[2] for side in (table, changed))
     assert before["lot"].nunique() == (10 if left_out else 8)
@@ -76,7 +76,8 @@ def transferred(analysis, arm):
 
 
 def test_a_tool_that_starts_late_learns_from_the_most_similar_one():
-    analysis, errors = with_a_new_tool(results=30), {}
+    analysis = with_a_new_tool(results=30)
+    errors = {}
     assert analysis.sources() == {"New": "Twin"} and analysis.target_domains() == ["New"]
     for arm in ("prior", "linear", "trees"):
         rows = analysis.predict_forward(arm, analysis.fit_forward(transferred(analysis, arm)))
@@ -87,9 +88,7 @@ def test_a_tool_that_starts_late_learns_from_the_most_similar_one():
 @pytest.mark.parametrize("results", [12, 25, 30])
 def test_more_results_of_a_new_tool_never_cost_the_verdict(results):
     analysis = with_a_new_tool(results)
-    fitted = {n: analysis.fit_forward(analysis.baselines()[n]) for n in ("constant", "linear")}
-    rows = pd.concat(map(analysis.predict_forward, fitted, fitted.values()), ignore_index=True)
-    choice = analysis.choose_champion(rows, {name: each[-1] for name, each in fitted.items()})
+    choice = choose_among(analysis, ["linear"])
     assert not analysis.run_trial(choice).verdicts["Depth"].too_few
 
 

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
-from studies import ROOT, as_export, choose, evaluate, every_recipe, line, scorer_for, trial_of
+from studies import ROOT, TARGETS, as_export, evaluate, every_recipe, line, scorer_for, trial_of
 
 from fabnb.config.settings import Plan
+from fabnb.evaluation.champion import choose_champion
+from fabnb.evaluation.predictions import predict_forward
 from fabnb.models.baselines import baselines
 from fabnb.models.blend import Blend
-from fabnb.study.history import history_name, with_history
-from fabnb.study.splits import folds
+from fabnb.study.history import with_history
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +23,31 @@ def study():
     return with_history(line(delay=0))
 
 
+def fit_everything(study):
+    """Every kind of model as fitted for the test, and the saved model that is made from them."""
+    folds = study.folds()
+    recipes = every_recipe(study)
+    # It predicts one domain alone, so it cannot be a candidate beside the others.
+    transferred = recipes.pop("conformer_transfer").fit(study.take(folds[-1].fit))
+    tables = []
+    candidates = {}
+    for name, recipe in recipes.items():
+        fitted = recipe.fit_many([study.take(fold.fit) for fold in folds])
+        tables.append(predict_forward(name, fitted, study, folds))
+        candidates[name] = fitted[-1]
+    choice = choose_champion(pd.concat(tables), candidates, study, folds, seed=0)
+    scorer = trial_of(study, choice, plan=Plan(budget=0.3)).model
+    return candidates | {"conformer_transfer": transferred}, scorer
+
+
 @pytest.fixture(scope="module")
-def models(study):
-    fitting = study.take(folds(study)[-1].fit)
-    return {name: recipe.fit(fitting) for name, recipe in every_recipe(study).items()}
+def everything(study):
+    return fit_everything(study)
+
+
+@pytest.fixture(scope="module")
+def models(everything):
+    return everything[0]
 
 
 def relabelled(study, rows):
@@ -45,28 +67,24 @@ def test_a_units_own_and_later_labels_never_move_its_prediction(study, models):
             assert np.nanmax(np.abs(before - after)[unit + 1 :]) > 0, name
 
 
-def test_changing_test_rows_changes_nothing_that_was_fitted(study):
+def test_changing_test_rows_changes_nothing_that_was_fitted(study, everything):
     test = (study.units["split"] == "test").to_numpy()
     values = np.where(test[:, None, None], 100 * study.values + 7, study.values)
     changed = relabelled(replace(study, values=values), test)
-    saved = []
-    for side in (study, changed):
-        recipes = every_recipe(side)
-        fitted = [recipe.fit(side.take(folds(side)[-1].fit)) for recipe in recipes.values()]
-        del recipes["conformer_transfer"]
-        scorer = trial_of(side, choose(side, recipes), plan=Plan(budget=0.3)).model
-        # Test units decide whether the model may be used, and nothing else.
-        verdicts = {"skipping": True, "provenance": {"promised"}, "rules": {"__all__": {"usable"}}}
-        saved.append(
-            [m.model_dump_json() for m in fitted] + [scorer.model_dump_json(exclude=verdicts)]
-        )
-    assert saved[0] == saved[1]
+    # Test units decide whether the model may be used, and nothing else.
+    verdicts = {"skipping": True, "provenance": {"promised"}, "rules": {"__all__": {"usable"}}}
+
+    def saved(models, scorer):
+        members = [model.model_dump_json() for model in models.values()]
+        return [*members, scorer.model_dump_json(exclude=verdicts)]
+
+    assert saved(*fit_everything(changed)) == saved(*everything)
 
 
 def test_shuffled_labels_score_at_chance():
     def auc(study):
-        study = with_history(replace(study, targets=study.targets[["fail"]]))
-        study.layout.targets = {"fail": study.layout.targets["fail"]}
+        layout = study.layout.model_copy(update={"targets": {"fail": TARGETS["fail"]}})
+        study = with_history(replace(study, targets=study.targets[["fail"]], layout=layout))
         rows = evaluate(study, baselines(study, 0))[1].query("split == 'test'")
         return roc_auc_score(rows["actual"], rows["predicted"])
 
@@ -82,7 +100,7 @@ def test_shuffled_labels_score_at_chance():
 def test_history_is_the_moving_average_of_what_had_arrived():
     study = line(delay=1.5 * 3600)  # A label reaches the unit after next.
     study.targets.loc[:3, "depth"] = [10.0, 20.0, np.nan, 40.0]
-    level = with_history(study).units[history_name("depth", "moving average")]
+    level = with_history(study).moving_average("depth")
     np.testing.assert_allclose(level[:7], [np.nan, np.nan, 10, 13, 13, 21.1, np.nan])
     assert with_history(study, every=10).units["feedback"].to_numpy().nonzero()[0][1] == 10
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score, root_mean_squared_error
 
-from fabnb.evaluation import metrics
+from fabnb import metrics
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from fabnb.study.scores import LEAST_FAILURES, main_score, scores  # noqa: F401  # SHIM
+from fabnb.evaluation.predictions import CONSTANT
+from fabnb.study.scores import main_score, scores
 
 DRAWS = 400
+CHANCE_AUC = 0.5
 
 
 def lot_weights(lots: pd.Series, seed: int, draws: int = DRAWS) -> np.ndarray:
@@ -197,10 +199,46 @@ def with_intervals(table: pd.DataFrame, binary: bool, seed: int) -> pd.DataFrame
     >>> board["value"].to_dict()
     {'near': 1.0, 'far': 3.0}
     """
-
-    def main_interval(rows: pd.DataFrame) -> pd.Series:
-        draws = scores(rows, binary, lot_weights(rows["lot"], seed))
-        return interval(draws[main_score(binary)])
-
-    board = table.groupby("model", sort=False).apply(main_interval)
+    board = table.groupby("model", sort=False).apply(lambda rows: main_interval(rows, binary, seed))
     return board.sort_values("value", ascending=not binary, kind="stable")
+
+
+def main_interval(rows: pd.DataFrame, binary: bool, seed: int) -> pd.Series:
+    """The interval of one model's main score on one target."""
+    draws = scores(rows, binary, lot_weights(rows["lot"], seed))
+    return interval(draws[main_score(binary)])
+
+
+def validation_board(rows: pd.DataFrame, binary: bool, seed: int) -> tuple[pd.DataFrame, float]:
+    """Rank models on validation rows that are pooled from several folds.
+
+    Each fold has its own failure rate, so once they are pooled even a constant guess seems to rank
+    units. For a pass/fail target it is therefore left off the board, and given the score of chance.
+
+    Parameters
+    ----------
+    rows : pandas.DataFrame
+        One target's rows from `Analysis.validation_rows`, with those of the model ``constant``.
+    binary : bool
+        Whether the target is pass/fail.
+    seed : int
+        Seeds the bootstrap.
+
+    Returns
+    -------
+    board : pandas.DataFrame
+        As from `with_intervals`.
+    constant : float
+        The score of a constant guess.
+
+    Examples
+    --------
+    >>> rows = analysis.validation_rows(predictions.query("target == 'Result'"))
+    >>> board, constant = fabnb.metrics.validation_board(rows, binary=True, seed=0)
+    >>> "constant" in board.index, constant
+    (False, 0.5)
+    """
+    if binary:
+        return with_intervals(rows[rows["model"] != CONSTANT], binary, seed), CHANCE_AUC
+    board = with_intervals(rows, binary, seed)
+    return board, board.loc[CONSTANT, "value"]

@@ -1,75 +1,199 @@
 """From a champion to a saved model: judge it, replay it, refit it and check the refit."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from importlib.metadata import version
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-import fabnb
-from fabnb.config.options import Target
 from fabnb.config.settings import Advice, Evaluation, Plan
-from fabnb.errors import InputError
+from fabnb.evaluation.assembly import (
+    condensed,
+    fit_parts,
+    fit_rule,
+    starting_priorities,
+    with_versions,
+)
 from fabnb.evaluation.champion import Choice
-from fabnb.evaluation.replay import Replay, replay
+from fabnb.evaluation.predictions import CHAMPION, validation_rows
+from fabnb.evaluation.refit import is_no_worse
+from fabnb.evaluation.replay import Replay
+from fabnb.evaluation.replaying import Progress, replay
+from fabnb.evaluation.sampling import Proof
+from fabnb.evaluation.summary import champion_figures, model_figures, service_figures
 from fabnb.evaluation.verdict import Verdict, judge
 from fabnb.models.blend import Blend
-from fabnb.models.normal import SCORE, Normal
-from fabnb.policy.advice import Adviser
-from fabnb.policy.correction import Correction
 from fabnb.policy.intake import Intake
-from fabnb.policy.plan import RANKED, priority
+from fabnb.policy.plan import RANKED
 from fabnb.policy.policy import Rule, unsaved
-from fabnb.policy.reasons import Reasons
-from fabnb.policy.recent import TEXT, Recent
-from fabnb.policy.shelf import Shelf
-from fabnb.policy.trust import Trust
-from fabnb.policy.uncertainty import Uncertainty, failed
-from fabnb.serving import service
 from fabnb.serving.scorer import Scorer
-from fabnb.study.audit import Audit
-from fabnb.study.encoding import Outcome
-from fabnb.study.history import streams
 from fabnb.study.plausible import natural_limits
-from fabnb.study.splits import folds
 from fabnb.study.study import Study
 
-LEAST_JUDGED = 5  # Held-out results that a domain needs.
-CHECKED = 500  # The newest test results, on which a refit must not be worse.
-WORSE = 1.25
-STARTING_RANKS = 100  # Few, so that the line's own risks soon outweigh them.
+# Where a model needs feedback, audits take this much of the budget, up to this share of units.
+AUDITS_IN_BUDGET = 0.4
+MOST_AUDITED = 0.1
+
+
+class NextStep(StrEnum):
+    """What a trial leaves the engineer to do."""
+
+    GATHER_RESULTS = auto()  # The test was too small to tell.
+    ADD_INPUTS = auto()  # The model is not usable.
+    START_SKIPPING = auto()
+    HOLD_ONLY = auto()  # The model is usable, but its plan did not earn any skipping.
+    SET_BUDGET = auto()
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`model` is the champion as it met the test units, and `replay` is how it did in service."""
+    """A champion that has met the test units, both all at once and as in service.
+
+    `Analysis.run_trial` and `Analysis.evaluate` make one. Validation units set every rule of its
+    model. Test units decided only whether it is usable, and whether it may skip.
+
+    Attributes
+    ----------
+    verdicts : dict of str to Verdict
+        How the champion did on each target.
+    usable : bool
+        Whether it is usable for every target that decides a unit's action.
+    replay : Replay
+        How it did in service.
+    model : Scorer
+        The model that was tested. It has not learnt from the test units.
+    skipping : bool
+        Whether the model may skip measurements.
+    next_step : str
+        What is left to do: ``"gather_results"``, ``"add_inputs"``, ``"start_skipping"``,
+        ``"hold_only"`` or ``"set_budget"``.
+    choice : Choice
+        The choice that was put on trial.
+    study : Study
+        The study that it was made for.
+
+    Methods
+    -------
+    refit(champion=None)
+        The model to save, which has learnt from every unit.
+    summary(boards)
+        The figures for ``metrics.json``.
+
+    Examples
+    --------
+    >>> trial.verdicts["Thick"].usable
+    True
+    >>> trial.skipping  # No budget was set.
+    False
+    """
 
     model: Scorer
     verdicts: dict[str, Verdict]
     replay: Replay
+    choice: Choice
     study: Study
+    evaluation: Evaluation
     advice: Advice
 
-    def refit(self, champion: Blend | None = None) -> tuple[Scorer, bool]:
-        """The model to save, and whether it is the refit: one that fails its check is not kept.
+    @property
+    def usable(self) -> bool:
+        return _all_usable(self.verdicts, self.study)
 
-        Give the `champion` if it has already been fitted on the whole study.
+    @property
+    def skipping(self) -> bool:
+        return self.model.skipping
+
+    @property
+    def next_step(self) -> NextStep:
+        if any(self.verdicts[target].too_few for target in self.study.layout.deciding):
+            return NextStep.GATHER_RESULTS
+        if not self.usable:
+            return NextStep.ADD_INPUTS
+        if self.skipping:
+            return NextStep.START_SKIPPING
+        if self.replay.sampling.planned:
+            return NextStep.HOLD_ONLY
+        return NextStep.SET_BUDGET
+
+    def refit(self, champion: Blend | None = None) -> tuple[Scorer, bool]:
+        """Make the model to save, which has learnt from every unit.
+
+        The champion keeps the mix and calibration that validation chose. Its refit is kept only if
+        it predicts the newest units about as well as the tested champion, or better.
+
+        Parameters
+        ----------
+        champion : Model, optional
+            The champion, if you have already fitted it on the whole study. That saves fitting it.
+
+        Returns
+        -------
+        model : Scorer
+            The model to save.
+        refitted : bool
+            False if the refit failed its check, and `model` holds the tested champion.
+
+        Examples
+        --------
+        >>> model, refitted = trial.refit()
+        >>> refitted
+        True
         """
-        study, tested = self.study, self.model
-        champion = champion or tested.champion.fit(study)
-        champion.limits = natural_limits(study)
-        sound = _no_worse(champion, tested.champion, study, tested.domains)
-        rules = {name: rule.model_copy() for name, rule in tested.rules.items()}
-        for name, rule in rules.items():
-            if rule.uncertainty:
-                rule.uncertainty = rule.uncertainty.after(self.replay.known(name))
-        priorities = _spread(self.replay.units["priority"].dropna()[-RANKED:]) or tested.priorities
-        parts = _beside(champion if sound else tested.champion, study, tested.domains, self.advice)
-        parts["trust"].retire(study)
-        parts |= {"rules": rules, "priorities": priorities, "version": unsaved()}
-        return tested.model_copy(update=parts), sound
+        tested = self.model
+        refit = champion or tested.champion.fit(self.study)
+        refit = refit.model_copy(update={"limits": natural_limits(self.study)})
+        is_sound = is_no_worse(refit, tested.champion, self.study, tested.domains)
+        kept = refit if is_sound else tested.champion
+
+        newest_priorities = self.replay.units["priority"].dropna().tail(RANKED)
+        changes = {
+            **fit_parts(kept, self.study, self.study, tested.domains, self.advice),
+            "rules": {name: self._after_replay(name, rule) for name, rule in tested.rules.items()},
+            "priorities": condensed(newest_priorities) or tested.priorities,
+            "version": unsaved(),
+        }
+        return tested.model_copy(update=changes), is_sound
+
+    def _after_replay(self, target: str, rule: Rule) -> Rule:
+        """A copy of the rule whose intervals also know the errors of the replay."""
+        if rule.uncertainty is None:
+            return rule.model_copy()
+        uncertainty = rule.uncertainty.after(self.replay.known(target))
+        return rule.model_copy(update={"uncertainty": uncertainty})
+
+    def summary(self, boards: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
+        """Gather the figures that ``metrics.json`` holds.
+
+        Parameters
+        ----------
+        boards : mapping of str to pandas.DataFrame
+            For each target to sum up, `fabnb.metrics.with_intervals` of its test rows.
+
+        Returns
+        -------
+        dict
+            Each target's figures, for `fabnb.metrics.write_summary`.
+
+        Examples
+        --------
+        >>> rows = predictions.query("split == 'test' and target == 'Thick'")
+        >>> board = fabnb.metrics.with_intervals(rows, binary=False, seed=0)
+        >>> trial.summary({"Thick": board})["Thick"]["test_units"]
+        72
+        """
+        validation = validation_rows(self.choice.table, self.study.folds())
+        alarm_budget = self.evaluation.alarm_budget
+        summary = {}
+        for target, board in boards.items():
+            verdict = self.verdicts[target]
+            summary[target] = {
+                **champion_figures(self.choice, verdict, alarm_budget, self.replay.seed),
+                **model_figures(validation, board, verdict),
+                **service_figures(self.replay, verdict),
+                "skipping": self.skipping,
+            }
+        return summary
 
 
 def run_trial(
@@ -80,148 +204,55 @@ def run_trial(
     evaluation: Evaluation,
     advice: Advice,
     provenance: dict[str, Any],
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Trial:
     """Validation units set every rule. Test units decide only whether the rules may be used."""
-    champion, table, fitted = choice.champion, choice.table, folds(study)[-1].fit
-    chosen, earlier = table[table["model"] == "champion"], study.take(fitted)
-    verdicts = {name: judge(table, study, fitted, name, champion.seed) for name in study.targets}
-    rules = {}
-    for name, verdict in verdicts.items():
-        results = chosen["domain"][chosen["held_out"] & (chosen["target"] == name)].value_counts()
-        rule = Rule(usable=verdict.usable, domains=sorted(results.index[results >= LEAST_JUDGED]))
-        rows = choice.validation[choice.validation["target"] == name]
-        rules[name] = _calibrated(rule, rows, choice.timeline, earlier, evaluation.coverage, advice)
+    fitted = study.folds()[-1].fit
+    before_test = study.take(fitted)
+    seed = choice.champion.seed
+    verdicts = {name: judge(choice.table, study, fitted, name, seed) for name in study.targets}
+    rules = {
+        name: fit_rule(choice, verdict, before_test, evaluation.coverage, advice)
+        for name, verdict in verdicts.items()
+    }
+    domains = sorted(choice.table["domain"][choice.table["model"] == CHAMPION].unique())
+    can_fail = any(spec.binary or spec.has_limits for spec in study.layout.targets.values())
 
-    if plan.budget and plan.audit_share is None and choice.follows:
-        # Audits are then also how the model learns of drift among the low-risk units.
-        plan = plan.model_copy(update={"audit_share": min(0.4 * plan.budget, 0.1)})
-    domains = sorted(chosen["domain"].unique())
-    can_fail = any(rule.advise_above is not None for rule in rules.values())
-    model = Scorer(
-        provenance=_with_versions(provenance),
+    # The replay skips wherever the plan would, to find out whether the model may.
+    on_trial = Scorer(
+        provenance=with_versions(provenance),
         intake=intake,
         layout=study.layout,
-        plan=plan,
-        skipping=bool(plan.budget or plan.measure_cost and can_fail),
-        priorities=_starting_priorities(choice.validation, choice.timeline, rules),
+        plan=_with_audits(plan) if choice.needs_feedback else plan,
+        skipping=bool(plan.budget or (plan.measure_cost and can_fail)),
+        priorities=starting_priorities(choice, rules),
         domains=domains,
         rules=rules,
-        **_beside(champion, earlier, domains, advice),
+        **fit_parts(choice.champion, before_test, study, domains, advice),
     )
-    model.trust.retire(study)
-    replayed = replay(model, study, progress)
-    model.provenance["promised"] = {n: replayed.promise(n, v.binary) for n, v in verdicts.items()}
-    usable = all(verdicts[name].usable for name in study.layout.deciding)
-    model.skipping &= usable and (replayed.proof == "yes" or plan.skip_unproven)
-    return Trial(model, verdicts, replayed, study, advice)
+    replayed = replay(on_trial, study, progress)
+    model = _as_earned(on_trial, _all_usable(verdicts, study), replayed)
+    return Trial(model, verdicts, replayed, choice, study, evaluation, advice)
 
 
-def learn_normal(
-    study: Study, intake: Intake, recipe: Normal, provenance: dict[str, Any]
-) -> tuple[pd.DataFrame, Scorer, Scorer]:
-    """For a study with no target: every unit's scores, the model that gave them, which never saw
-    the test units, and the model to save, which has seen all."""
-    score = {"targets": {SCORE: Target()}}
-    intake = intake.model_copy(update={"layout": intake.layout.model_copy(update=score)})
-    units, blank = (
-        study.units.assign(named=True, warning=""),
-        study.targets.assign(**{SCORE: np.nan}),
-    )
-    study = replace(study, units=units, targets=blank, layout=study.layout.model_copy(update=score))
-
-    def model_of(known: Study) -> Scorer:
-        if not (domains := sorted((normal := recipe.fit(known)).domains)):
-            raise InputError("No domain has five units before the test. Check `data.domain`.")
-        return Scorer(
-            provenance=_with_versions(provenance),
-            intake=intake,
-            layout=study.layout,
-            domains=domains,
-            champion=Blend(members={SCORE: normal}, shares={}, calibrations={}),
-            rules={SCORE: Rule(domains=domains, usable=True)},
-            trust=Trust.fit(known.take(known.units["domain"].isin(domains)), []),
-        )
-
-    test = (units["split"] == "test").to_numpy()
-    tested, scores = model_of(study.take(~test)), []
-    for rows in filter(len, map(np.flatnonzero, (~test, test))):
-        scores.append(pd.DataFrame(service.score(tested, study.take(rows), None, Audit()), rows))
-    decided = pd.concat(scores)[["predicted", "action", "trusted", "doubts", "reasons"]]
-    return units[[*TEXT, "split", "period"]].join(decided), tested, model_of(study)
+def _with_audits(plan: Plan) -> Plan:
+    """More audits, since they are how a model learns of drift among the low-risk units."""
+    if not plan.budget or plan.audit_share is not None:
+        return plan
+    audit_share = min(AUDITS_IN_BUDGET * plan.budget, MOST_AUDITED)
+    return plan.model_copy(update={"audit_share": audit_share})
 
 
-def _with_versions(provenance: dict[str, Any]) -> dict[str, Any]:
-    libraries = {name: version(name) for name in ("keras", "lightgbm", "numpy", "pandas")}
-    return provenance | {"fabnb": fabnb.__version__, "libraries": libraries}
-
-
-def _calibrated(
-    rule: Rule, rows: pd.DataFrame, study: Study, earlier: Study, coverage: float, advice: Advice
-) -> Rule:
-    name, units = rows["target"].iat[0], study.units.loc[rows["row"]]
-    spec = study.layout.targets[name]
-    if spec.binary or spec.has_limits:
-        rate = np.average(failed(rows["actual"].to_numpy(), spec), weights=rows["weight"])
-        rule.advise_above = advice.risk or max(rate, 0.01)
-    rule.correction = Correction(binary=True)
-    if not spec.binary:
-        errors = (rows["actual"] - rows["predicted"]).to_numpy()
-        rule.uncertainty = Uncertainty.fit(units, errors, name, coverage)
-        rule.correction = Correction.fit(
-            rows.assign(raw=rows["predicted"], stream=streams(units)),
-            rule.uncertainty.domain_spreads,
-            follows=Outcome.fit(earlier, name).tracking,
-        )
-    return rule
-
-
-def _starting_priorities(rows: pd.DataFrame, study: Study, rules: dict[str, Rule]) -> list[float]:
-    wide = rows.pivot(index="row", columns="target", values="predicted").sort_index()[-RANKED:]
-    units, rules = study.units.loc[wide.index], {n: rules[n] for n in study.layout.deciding}
-    risks, widths = np.full((2, len(rules), len(wide)), np.nan)
-    for place, (name, rule) in enumerate(rules.items()):
-        risks[place] = wide[name]
-        if rule.uncertainty:
-            risks[place] = rule.uncertainty.out_of_spec(
-                units, risks[place], study.layout.targets[name]
-            )
-            widths[place] = 2 * rule.uncertainty.half_width(units)
-    return _spread(np.repeat(priority(risks, widths), units["weight"].round().astype(int)))
-
-
-def _spread(priorities: np.ndarray | pd.Series) -> list[float]:
-    places = (np.arange(STARTING_RANKS) + 0.5) / STARTING_RANKS
-    # The oldest leave first, so they are dealt out for what remains to keep the same spread.
-    places = np.random.default_rng(0).permutation(places)
-    return np.quantile(priorities, places).tolist() if len(priorities) else []
-
-
-def _beside(champion: Blend, study: Study, domains: list[str], advice: Advice) -> dict[str, Any]:
-    """What goes with a champion, from the study that it was fitted on."""
-    aside = study.units.filter(like=": set aside").notna().any(axis=1)
-    judged = study.take(study.units["domain"].isin(domains) & ~aside)
-    reasons, recent = Reasons.fit(champion, judged), Recent.fit(study, champion)
-    shelf, follows = None, None
-    if study.units["feedback"].any():
-        follows = max(outcome.tracking for outcome in Outcome.fit_all(study))
-    if study.units["time"].notna().any():
-        shelf = Shelf.fit(study.units["time"].to_numpy(), recent, champion, follows)
-    return {
-        "champion": champion,
-        "reasons": reasons,
-        "trust": Trust.fit(judged, reasons.relied_on(judged)),
-        "recent": recent,
-        "period": shelf,
-        "adviser": Adviser.fit(study, advice.adjustable) if advice.adjustable else None,
+def _as_earned(model: Scorer, usable: bool, replayed: Replay) -> Scorer:
+    """The model with what its replay promises, and with skipping off unless that was earned."""
+    earned = usable and (replayed.proof is Proof.YES or model.plan.skip_unproven)
+    promised = {target: replayed.promise(target) for target in model.rules}
+    changes = {
+        "skipping": model.skipping and earned,
+        "provenance": model.provenance | {"promised": promised},
     }
+    return model.model_copy(update=changes)
 
 
-def _no_worse(refit: Blend, tested: Blend, study: Study, domains: list[str]) -> bool:
-    """The refit has seen these units, so only a broken one can miss them by more."""
-    units = study.units
-    judged = (units["split"] == "test") & units["domain"].isin(domains)
-    newest = study.take(np.flatnonzero(judged & study.targets.notna().any(axis=1))[-CHECKED:])
-    answers = [model.predict(newest, study) for model in (refit, tested)]
-    new, old = (((newest.targets - answer) ** 2).mean().fillna(0) for answer in answers)
-    return bool(np.isfinite(answers[0]).all() and (new <= WORSE**2 * old).all())
+def _all_usable(verdicts: dict[str, Verdict], study: Study) -> bool:
+    return all(verdicts[target].usable for target in study.layout.deciding)

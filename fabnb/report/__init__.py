@@ -1,12 +1,18 @@
 """What notebooks show results with."""
 
+from fabnb.report.charts.evaluate import (
+    plot_failures_caught,
+    plot_results_in_intervals,
+    plot_risk_by_tenth,
+)
+from fabnb.report.charts.normal import plot_abnormality, plot_distances
 from fabnb.report.charts.prepare import plot_results
 from fabnb.report.charts.select import plot_correlations, plot_importance
 from fabnb.report.figures import heat_map, intervals, learning_curves, times
 from fabnb.report.outputs import answer, heading, say, show, table
 from fabnb.report.sentences import Sentence, sentences
 from fabnb.report.style import COLORS, FAIL, MUTED, PASS
-from fabnb.report.words import LABELS, listed, number, readable, shorten
+from fabnb.report.words import LABELS, listed, mix, number, readable, shorten
 from fabnb.serving.spreadsheet import as_csv
 
 __all__ = [
@@ -23,10 +29,16 @@ __all__ = [
     "intervals",
     "learning_curves",
     "listed",
+    "mix",
     "number",
+    "plot_abnormality",
     "plot_correlations",
+    "plot_distances",
+    "plot_failures_caught",
     "plot_importance",
     "plot_results",
+    "plot_results_in_intervals",
+    "plot_risk_by_tenth",
     "readable",
     "say",
     "sentences",

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -161,3 +161,28 @@ def listed(names: Sequence[str], most: int) -> str:
     if len(names) > most:
         text += f" and {len(names) - most} more"
     return text
+
+
+def mix(shares: Mapping[str, float]) -> str:
+    """Name a mix of models, for a table's cell.
+
+    Parameters
+    ----------
+    shares : mapping of str to float
+        Each model's share, as one target's entry in ``choice.shares``.
+
+    Returns
+    -------
+    str
+        The models' full names, with their shares if there are several.
+
+    Examples
+    --------
+    >>> fabnb.report.mix({"lightgbm": 0.7, "linear": 0.3})
+    '70% LightGBM + 30% Linear model'
+    """
+    names = [LABELS.get(model, model) for model in shares]
+    if len(names) == 1:
+        return names[0]
+    parts = zip(shares.values(), names, strict=True)
+    return " + ".join(f"{share:.0%} {name}" for share, name in parts)
