@@ -9,235 +9,358 @@ changes a study's setting for an ablation, as in `--set conformer.kalman_head=fa
 """
 
 import argparse
+import contextlib
 import json
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import peers
+from ruamel.yaml import YAML
 from scipy.io import loadmat
 from sklearn import metrics
 from sklearn.model_selection import KFold, StratifiedKFold
 
 import fabnb
 from fabnb import Fold, Study
-from fabnb._project.commands.fetch import fetch
-from fabnb.analysis import Analysis
-from fabnb.config.params import read_params
-from fabnb.evaluation.champion import choose_champion
-from fabnb.study.history import with_history
+
+type Analysis = Any  # What `fabnb.analyse` returns.
+type Score = Callable[[pd.Series, pd.Series], float]  # Of the actual and the predicted.
 
 SEED = 0
+# The plant tables, each with the hours that a result takes to arrive.
 DELAYS = {"tablets": 108, "debutanizer": 0.75, "flotation": 1.5, "turbine": 5.5, "die_casting": 1}
-OWN = {
+REPORTED_MODELS = {
     "champion": "fabnb",
     "hn_transformer": "HN Sparse Transformer",
     "conformer": "ConFormer",
     "lightgbm": "fabnb's LightGBM",
 }
-Line = tuple[str, str, pd.Series]
+TRANSFER_ARMS = {
+    "prior": "Regression from the source",
+    "transfer": "ConFormer, transferred",
+    "linear": "Local regression",
+    "trees": "Local trees",
+    "mean": "Local mean",
+}
 
 
-def fetched(name: str, source: Path, root: Path) -> Analysis:
-    (root / "params.yaml").write_text("run: []\nstudies: {}\n")
-    fetch(root, name, source)
-    analysis = Analysis(name, read_params(root).studies[name], SEED, root)
-    study, audit = analysis.read()
-    analysis.study = with_history(analysis.screen(analysis.split(study), audit)[0])
-    return analysis
+@dataclass(frozen=True)
+class Run:
+    """What the command line asked for, and a folder that this protocol may fetch into."""
+
+    data: Path
+    scratch: Path
+    validation: bool
+    networks: bool
+    changes: dict[str, dict[str, Any]]  # By section, then by key.
 
 
-def plant_table(name: str, options: argparse.Namespace) -> Analysis:
-    table = pd.read_parquet(options.data / "plants" / f"{name}.parquet")
-    roles = {"id": "unit", "time": "time", "domain": ["domain"] * ("domain" in table)}
-    targets = {"y": {"fail": 1} if name == "die_casting" else {}}
-    return fabnb.analyse(table, **roles, targets=targets, delay_hours=DELAYS[name], **options.set)
+@dataclass(frozen=True)
+class Result:
+    protocol: str
+    score: str
+    by_model: pd.Series
+
+    def __str__(self) -> str:
+        cells = "; ".join(f"{model} {value:.4g}" for model, value in self.by_model.items())
+        return f"{self.protocol}, {self.score}: {cells}"
 
 
-def compete(
-    analysis: Analysis, options: argparse.Namespace, forward: list[Fold] | None = None
-) -> pd.DataFrame:
-    """A column of predictions for the champion, its networks and each peer, beside `actual`."""
-    study, settings, recipes = analysis.study, analysis.settings, analysis.baselines()
-    forward = forward or study.folds()
-    if options.networks:
-        own = {
-            name: getattr(settings, name).model_copy(update=options.set.get(name, {}))
-            for name in ("hn_transformer", "conformer")
-        }
+def fetched(name: str, run: Run) -> Analysis:
+    """The study that `fabnb fetch` adds to a project, without a plan."""
+    params = run.scratch / "params.yaml"
+    params.write_text("run: []\nstudies: {}\n")
+    command = [sys.executable, "-m", "fabnb", "fetch", name, "--from", run.data]
+    subprocess.run(command, cwd=run.scratch, check=True, stdout=subprocess.DEVNULL)
+
+    sections = YAML(typ="safe").load(params)["studies"][name]
+    sections.pop("plan", None)
+    for section, changes in run.changes.items():
+        sections[section] = sections.get(section, {}) | changes
+    data = sections.pop("data")
+    with contextlib.chdir(run.scratch):
+        return fabnb.analyse(None, **data, **sections, seed=SEED)
+
+
+def plant_table(name: str, run: Run) -> Analysis:
+    table = pd.read_parquet(run.data / "plants" / f"{name}.parquet")
+    return fabnb.analyse(
+        table,
+        id="unit",
+        time="time",
+        domain=["domain"] if "domain" in table else [],
+        targets={"y": {"fail": 1} if name == "die_casting" else {}},
+        delay_hours=DELAYS[name],
+        **run.changes,
+    )
+
+
+def fabnb_answers(analysis: Analysis, run: Run, folds: list[Fold]) -> pd.DataFrame:
+    """A column of predictions for the champion and for each model that is reported beside it."""
+    settings = analysis.settings
+    recipes = analysis.baselines()
+    if run.networks:
         recipes["hn_transformer"] = fabnb.HNSparseTransformerModel(
-            options=own["hn_transformer"], selection=settings.selection
+            options=settings.hn_transformer, selection=settings.selection
         )
-        recipes["conformer"] = fabnb.ConFormerModel(options=own["conformer"])
-    fitted = {name: analysis.fit_forward(recipe, forward) for name, recipe in recipes.items()}
-    table = pd.concat(analysis.predict_forward(n, each, forward) for n, each in fitted.items())
-    candidates = {name: models[-1] for name, models in fitted.items()}
-    choice = choose_champion(table, candidates, study, forward, SEED)
-    print("  champion:", choice.champion.shares, flush=True)
+        recipes["conformer"] = fabnb.ConFormerModel(options=settings.conformer)
 
-    wide = choice.table.pivot(index="row", columns="model", values="predicted")
-    wide = wide[[name for name in OWN if name in wide]].rename(columns=OWN)
-    labels, scored = study.targets.iloc[:, 0], []
-    for fold in forward[:-1] if options.validation else forward[-1:]:
+    tables = []
+    candidates = {}
+    for name, recipe in recipes.items():
+        fitted = analysis.fit_forward(recipe, folds)
+        tables.append(analysis.predict_forward(name, fitted, folds))
+        candidates[name] = fitted[-1]
+    choice = analysis.choose_champion(pd.concat(tables), candidates, folds)
+    print("  champion:", choice.shares, flush=True)
+
+    answers = choice.table.pivot(index="row", columns="model", values="predicted")
+    return answers.filter(list(REPORTED_MODELS)).rename(columns=REPORTED_MODELS)
+
+
+def compete(analysis: Analysis, run: Run, folds: list[Fold] | None = None) -> pd.DataFrame:
+    """fabnb's and the peers' predictions of the scored units.
+
+    Beside them are `actual`, and the mean result of the units that were fitted on, as `rate`.
+    """
+    study = analysis.study
+    folds = folds or study.folds()
+    answers = fabnb_answers(analysis, run, folds)
+    labels = study.targets.iloc[:, 0]
+    parts = []
+    for fold in folds[:-1] if run.validation else folds[-1:]:
         held = fold.held & labels.notna().to_numpy()
-        rows = wide.loc[np.flatnonzero(held)].assign(**peers.predictions(study, fold.fit, held))
-        scored.append(rows.assign(actual=labels, rate=labels[fold.fit].mean()))
-    return pd.concat(scored)
+        rows = answers.loc[np.flatnonzero(held)].assign(**peers.predictions(study, fold.fit, held))
+        parts.append(rows.assign(actual=labels, rate=labels[fold.fit].mean()))
+    return pd.concat(parts)
 
 
-def each(rows: pd.DataFrame, score: Callable) -> pd.Series:
-    models = rows.drop(columns=["actual", "rate"])
+def score_each(rows: pd.DataFrame, score: Score) -> pd.Series:
+    models = rows.columns.drop(["actual", "rate"])
     return pd.Series({model: score(rows["actual"], rows[model]) for model in models})
 
 
-def plant(name: str, root: Path, options: argparse.Namespace) -> Iterator[Line]:
-    rows = compete(plant_table(name, options), options)
+def plant(name: str, run: Run) -> Iterator[Result]:
+    rows = compete(plant_table(name, run), run)
     if name == "die_casting":
-        yield name, "PR-AUC", each(rows, metrics.average_precision_score)
+        yield Result(name, "PR-AUC", score_each(rows, metrics.average_precision_score))
     else:
-        yield name, "RMSE", each(rows, metrics.root_mean_squared_error)
+        yield Result(name, "RMSE", score_each(rows, metrics.root_mean_squared_error))
 
 
-def cmp(name: str, root: Path, options: argparse.Namespace) -> Iterator[Line]:
-    analysis, mse = fetched("cmp", options.data, root), metrics.mean_squared_error
-    study = analysis.study = analysis.study.take(analysis.study.targets.notna().all(axis=1))
-    rows = compete(analysis, options)
-    yield f"CMP forward ({len(rows)} runs)", "MSE", each(rows, mse)
+def cmp(name: str, run: Run) -> Iterator[Result]:
+    def result(protocol: str, rows: pd.DataFrame) -> Result:
+        errors = score_each(rows, metrics.mean_squared_error)
+        return Result(f"CMP {protocol} ({len(rows)} runs)", "MSE", errors)
 
-    sampled = analysis.study = with_history(study, every=10)
-    rows = compete(analysis, options)
-    rows = rows[~sampled.units["feedback"][rows.index]]
-    yield f"CMP sampled ({len(rows)} runs)", "MSE", each(rows, mse)
+    analysis = fetched(name, run)
+    study = analysis.study.take(analysis.study.targets.notna().all(axis=1))
+    analysis.study = study
+    yield result("forward", compete(analysis, run))
 
-    def listed(pattern: str) -> np.ndarray:
-        answers = pd.read_csv(next((root / "data" / "cmp").rglob(pattern)), dtype=str)
-        return study.units["unit"].isin(answers["WAFER_ID"] + "/" + answers["STAGE"]).to_numpy()
+    analysis.study = analysis.with_feedback(study, every=10)
+    rows = compete(analysis, run)
+    was_fed_back = analysis.study.units["feedback"][rows.index]
+    yield result("sampled", rows[~was_fed_back])
 
-    train, test = listed("*training-removalrate.csv"), listed("*test-removalrate.csv")
-    hidden = with_history(replace(study, targets=study.targets.where(pd.Series(train), axis=0)))
-    analysis.study = replace(hidden, targets=study.targets)
-    positions = np.flatnonzero(train)
-    shuffled = []
-    for _, held in KFold(4, shuffle=True, random_state=SEED).split(positions):
-        mask = np.isin(np.arange(len(study)), positions[held])
-        shuffled.append(Fold("shuffled", train & ~mask, mask))
-    rows = compete(analysis, options, [*shuffled, Fold("test", train, test)])
-    yield f"CMP official ({len(rows)} runs)", "MSE", each(rows, mse)
+    # The challenge's own split ignores time, and gives only the training runs' results as feedback.
+    train = listed_in("*training-removalrate.csv", study, run)
+    test = listed_in("*test-removalrate.csv", study, run)
+    training_results = study.targets.where(pd.Series(train), axis=0)
+    with_feedback = analysis.with_feedback(replace(study, targets=training_results))
+    analysis.study = replace(with_feedback, targets=study.targets)
+    folds = [*shuffled_folds(train), Fold("test", train, test)]
+    yield result("official", compete(analysis, run, folds))
 
 
-def untimed(analysis: Analysis, study: Study, test: np.ndarray) -> Analysis:
+def listed_in(pattern: str, study: Study, run: Run) -> np.ndarray:
+    """Which units are in one of the CMP challenge's files of results."""
+    listed = pd.read_csv(next((run.scratch / "data" / "cmp").rglob(pattern)), dtype=str)
+    return study.units["unit"].isin(listed["WAFER_ID"] + "/" + listed["STAGE"]).to_numpy()
+
+
+def shuffled_folds(train: np.ndarray) -> Iterator[Fold]:
+    rows = np.flatnonzero(train)
+    for _, positions in KFold(4, shuffle=True, random_state=SEED).split(rows):
+        held = np.isin(np.arange(len(train)), rows[positions])
+        yield Fold("shuffled", train & ~held, held)
+
+
+def compete_without_time(
+    analysis: Analysis, study: Study, test: np.ndarray, run: Run
+) -> pd.DataFrame:
+    """As `compete`, on a given split of units that have lost their times and lots."""
     units = study.units.assign(time=np.nan, lot="", split=np.where(test, "test", "train"))
     analysis.settings.split.test_start = None
-    analysis.study = with_history(analysis.split(replace(study, units=units)))
-    return analysis
+    analysis.study = analysis.with_feedback(analysis.split(replace(study, units=units)))
+    return compete(analysis, run)
 
 
-def secom(name: str, root: Path, options: argparse.Namespace) -> Iterator[Line]:
-    analysis = fetched("secom", options.data, root)
-    study, rows = analysis.study, compete(analysis, options)
-    weights = fabnb.metrics.lot_weights(study.units["lot"][rows.index], SEED)
-    draws = fabnb.metrics.scores(rows.assign(predicted=rows["fabnb"]), True, weights)["roc_auc"]
-    _, low, high = fabnb.metrics.interval(draws)
-    label = f"AUC (fabnb: {low:.2f} to {high:.2f})"
-    yield "SECOM forward", label, each(rows, metrics.roc_auc_score)
+def secom(name: str, run: Run) -> Iterator[Result]:
+    analysis = fetched(name, run)
+    study = analysis.study
+    rows = compete(analysis, run)
+    aucs = score_each(rows, metrics.roc_auc_score)
+    yield Result("SECOM forward", f"AUC (fabnb: {auc_interval(rows, study)})", aucs)
 
-    aucs, errors = [], []
-    tests = StratifiedKFold(10, shuffle=True, random_state=SEED).split(study.table, study.targets)
-    for _, held in list(tests)[: 1 if options.validation else 10]:
-        rows = compete(untimed(analysis, study, np.isin(np.arange(len(study)), held)), options)
-        aucs.append(each(rows, metrics.roc_auc_score))
+    aucs_by_fold = []
+    errors_by_fold = []
+    splits = StratifiedKFold(10, shuffle=True, random_state=SEED).split(study.table, study.targets)
+    for _, held in splits:
+        rows = compete_without_time(analysis, study, np.isin(np.arange(len(study)), held), run)
+        aucs_by_fold.append(score_each(rows, metrics.roc_auc_score))
         # For calibrated chances, the training failure rate is the cut of least balanced error.
         alarms = rows.ge(rows["rate"], axis=0).assign(actual=rows["actual"])
-        errors.append(1 - each(alarms, metrics.balanced_accuracy_score))
-    yield "SECOM 10-fold", "AUC", pd.DataFrame(aucs).mean()
-    yield "SECOM 10-fold", "Balanced error (%)", 100 * pd.DataFrame(errors).mean()
+        errors_by_fold.append(1 - score_each(alarms, metrics.balanced_accuracy_score))
+        if run.validation:
+            break
+    yield Result("SECOM 10-fold", "AUC", pd.DataFrame(aucs_by_fold).mean())
+    yield Result("SECOM 10-fold", "Balanced error (%)", 100 * pd.DataFrame(errors_by_fold).mean())
 
 
-def wafer(name: str, root: Path, options: argparse.Namespace) -> Iterator[Line]:
-    source = loadmat(options.data / "cmu_wafer" / "Wafer.mat", simplify_cells=True)["mts"]
-    labels, traces = {}, []
-    for part in ("train", "test"):
-        for number, trace in enumerate(source[part]):
-            labels[f"{part}{number}"] = source[f"{part}labels"][number]
-            samples = pd.DataFrame(trace.T).add_prefix("sensor ")
-            traces.append(samples.assign(wafer=f"{part}{number}"))
-    table = pd.Series(labels, name="label").rename_axis("wafer").reset_index()
+def auc_interval(rows: pd.DataFrame, study: Study) -> str:
+    weights = fabnb.metrics.lot_weights(study.units["lot"][rows.index], SEED)
+    draws = fabnb.metrics.scores(rows.assign(predicted=rows["fabnb"]), True, weights)
+    interval = fabnb.metrics.interval(draws["roc_auc"])
+    return f"{interval['low']:.2f} to {interval['high']:.2f}"
+
+
+def wafer(name: str, run: Run) -> Iterator[Result]:
+    table, samples = read_cmu_wafers(run.data / "cmu_wafer" / "Wafer.mat")
     roles = {"id": "wafer", "targets": {"label": {"fail": 1}}, "traces": {"segments": 16}}
-    analysis = fabnb.analyse(table, pd.concat(traces, ignore_index=True), **roles)
-    study = analysis.study
-    rows = compete(untimed(analysis, study, study.units["unit"].str.startswith("test")), options)
-    accuracy = each(rows, lambda actual, predicted: 100 * ((predicted >= 0.5) == actual).mean())
-    yield f"CMU Wafer ({len(rows)} wafers)", "Accuracy (%)", accuracy
+    analysis = fabnb.analyse(table, samples, **roles, **run.changes)
+    test = analysis.study.units["unit"].str.startswith("test").to_numpy()
+    rows = compete_without_time(analysis, analysis.study, test, run)
+    accuracy = score_each(rows, lambda actual, risk: 100 * ((risk >= 0.5) == actual).mean())
+    yield Result(f"CMU Wafer ({len(rows)} wafers)", "Accuracy (%)", accuracy)
 
 
-def moved(analysis: Analysis, domain: str, fit: np.ndarray, held: np.ndarray) -> pd.Series:
-    """Each arm's score on one domain's `held` units, without feedback. The source is whichever
-    other domains the `fit` units have."""
+def read_cmu_wafers(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The wafers, named after the part of the published split that each is in, and their traces."""
+    published = loadmat(path, simplify_cells=True)["mts"]
+    labels = {}
+    traces = []
+    for part in ("train", "test"):
+        for number, trace in enumerate(published[part]):
+            name = f"{part}{number}"
+            labels[name] = published[f"{part}labels"][number]
+            traces.append(pd.DataFrame(trace.T).add_prefix("sensor ").assign(wafer=name))
+    table = pd.Series(labels, name="label").rename_axis("wafer").reset_index()
+    return table, pd.concat(traces, ignore_index=True)
+
+
+def score_arms(analysis: Analysis, domain: str, fit: np.ndarray, held: np.ndarray) -> pd.Series:
+    """Each arm's score on one domain's `held` units, without feedback.
+
+    The source is whichever other domains the `fit` units have.
+    """
     study = analysis.study.without_history()
-    names = study.units["domain"].where(study.units["domain"] == domain, "source")
-    study = replace(study, units=study.units.assign(domain=names, chamber=names))
-    fitting, tested = study.take(fit), study.take(held & (names == domain)).measured()
+    domains = study.units["domain"].where(study.units["domain"] == domain, "source")
+    study = replace(study, units=study.units.assign(domain=domains, chamber=domains))
+    fitting = study.take(fit)
+    tested = study.take(held & (domains == domain)).measured()
+
+    ((target, spec),) = study.layout.targets.items()
+    score = metrics.average_precision_score if spec.binary else metrics.mean_squared_error
+    return pd.Series(
+        {
+            label: score(tested.targets[target], recipe.fit(fitting).predict(tested))
+            for label, recipe in transfer_recipes(analysis, domain).items()
+        }
+    )
+
+
+def transfer_recipes(analysis: Analysis, domain: str) -> dict[str, Any]:
     settings = {"conformer": analysis.settings.conformer, "options": analysis.settings.transfer}
-    arms = {"prior": "Regression from the source", "transfer": "ConFormer, transferred"}
-    arms |= {"linear": "Local regression", "trees": "Local trees", "mean": "Local mean"}
     recipes = {
         label: fabnb.Transferred(arm=arm, sources={domain: "source"}, **settings)
-        for arm, label in arms.items()
-    } | {"Pooled trees": analysis.baselines()["lightgbm"]}
-    ((target, kind),) = study.layout.targets.items()
-    score = metrics.average_precision_score if kind.binary else metrics.mean_squared_error
-    answers = {label: recipe.fit(fitting).predict(tested) for label, recipe in recipes.items()}
-    return pd.Series({n: score(tested.targets[target], answer) for n, answer in answers.items()})
+        for arm, label in TRANSFER_ARMS.items()
+    }
+    return recipes | {"Pooled trees": analysis.baselines()["lightgbm"]}
 
 
-def transfer(name: str, root: Path, options: argparse.Namespace) -> Iterator[Line]:
-    analysis, rng = fetched("cmp", options.data, root), np.random.default_rng(SEED)
-    units, fold = analysis.study.units, analysis.study.folds()[-2 if options.validation else -1]
+def transfer(name: str, run: Run) -> Iterator[Result]:
+    yield from cmp_transfer(fetched("cmp", run), run)
+    if run.validation:  # The plant tables' protocol has no validation rows.
+        return
+
+    casting = plant_table("die_casting", run)
+    for domain in ("CODE_8413", "CODE_8576"):
+        scores = score_after_first(200, casting, domain)
+        yield Result(f"die_casting {domain} from 200", "PR-AUC", scores)
+
+    tablets = plant_table("tablets", run)
+    sizes = tablets.study.units["domain"].value_counts()
+    for domain in sorted(sizes.index[sizes > 60]):
+        yield Result(f"tablets {domain} from 16", "MSE", score_after_first(16, tablets, domain))
+
+
+def cmp_transfer(analysis: Analysis, run: Run) -> Iterator[Result]:
+    """From one tool set and stage to two others, each averaged over five draws of 32 runs."""
+    units = analysis.study.units
+    fold = analysis.study.folds()[-2 if run.validation else -1]
     measured = fold.fit & analysis.study.targets.notna().all(axis=1)
+    source = measured & (units["domain"] == "4-6/A")
+    rng = np.random.default_rng(SEED)
     for domain in ("4-6/B", "1-3/A"):
-        source, pool = (
-            measured & (units["domain"] == "4-6/A"),
-            measured & (units["domain"] == domain),
-        )
-        draws = [units.index.isin(rng.choice(units.index[pool], 32, False)) for _ in range(5)]
-        scores = [moved(analysis, domain, source | drawn, fold.held) for drawn in draws]
-        yield f"CMP {domain} from 32 runs", "MSE", pd.DataFrame(scores).mean()
+        pool = units.index[measured & (units["domain"] == domain)]
+        draws = [units.index.isin(rng.choice(pool, 32, replace=False)) for _ in range(5)]
+        scores = [score_arms(analysis, domain, source | drawn, fold.held) for drawn in draws]
+        yield Result(f"CMP {domain} from 32 runs", "MSE", pd.DataFrame(scores).mean())
 
-    for table, first in [("die_casting", 200), ("tablets", 16)] * (not options.validation):
-        analysis = plant_table(table, options)
-        units = analysis.study.units
-        sizes = units["domain"].value_counts()
-        domains = ["CODE_8413", "CODE_8576"] if first == 200 else sorted(sizes.index[sizes > 60])
-        for domain in domains:
-            known = (
-                units["time"] <= units["time"][units["domain"] == domain].iloc[first - 1]
-            ).to_numpy()
-            score = "PR-AUC" if first == 200 else "MSE"
-            yield f"{table} {domain} from {first}", score, moved(analysis, domain, known, ~known)
+
+def score_after_first(count: int, analysis: Analysis, domain: str) -> pd.Series:
+    """Each arm learns from all that ran up to a domain's first units, and predicts its others."""
+    units = analysis.study.units
+    cutoff = units["time"][units["domain"] == domain].iloc[count - 1]
+    known = (units["time"] <= cutoff).to_numpy()
+    return score_arms(analysis, domain, known, ~known)
+
+
+PROTOCOLS = {
+    **dict.fromkeys(DELAYS, plant),
+    "cmp": cmp,
+    "secom": secom,
+    "wafer": wafer,
+    "transfer": transfer,
+}
+
+
+def parse_changes(assignments: list[str]) -> dict[str, dict[str, Any]]:
+    changes: dict[str, dict[str, Any]] = {}
+    for assignment in assignments:
+        setting, _, value = assignment.partition("=")
+        section, _, key = setting.partition(".")
+        changes.setdefault(section, {})[key] = json.loads(value)
+    return changes
 
 
 def main() -> None:
-    protocols = dict.fromkeys(DELAYS, plant) | {
-        f.__name__: f for f in (cmp, secom, wafer, transfer)
-    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("names", nargs="*", default=list(protocols))
+    parser.add_argument("names", nargs="*", default=list(PROTOCOLS))
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--no-networks", dest="networks", action="store_false")
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     options = parser.parse_args()
-    changes, options.set = options.set, {}
-    for key, _, value in (change.partition("=") for change in changes):
-        options.set.setdefault(key.split(".")[0], {})[key.split(".")[1]] = json.loads(value)
     for name in options.names:
-        with tempfile.TemporaryDirectory() as folder:
-            for protocol, score, values in protocols[name](name, Path(folder), options):
-                cells = "; ".join(f"{model} {value:.4g}" for model, value in values.items())
-                print(f"{protocol}, {score}: {cells}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            run = Run(
+                data=options.data.resolve(),
+                scratch=Path(scratch),
+                validation=options.validation,
+                networks=options.networks,
+                changes=parse_changes(options.set),
+            )
+            for result in PROTOCOLS[name](name, run):
+                print(result, flush=True)
 
 
 if __name__ == "__main__":
