@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fabnb.config.options import Data
-from fabnb.read.reading import read_study
+from fabnb.read import read_study
 
 ROLES = {"id": "Wafer", "time": "Time", "lot": "Lot", "targets": {"Result": {"fail": "Fail"}}}
 

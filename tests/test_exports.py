@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fabnb.errors import InputError
-from fabnb.read.reading import read_study, read_units
+from fabnb.read import read_study, read_units
 
 TABLE = wafers()
 CSV = TABLE.to_csv(index=False, lineterminator="\n")

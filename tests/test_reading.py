@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from fabnb.errors import InputError
 from fabnb.files import expand
-from fabnb.read.reading import read_study, read_units
+from fabnb.read import read_study, read_units
 
 TABLE = wafers()
 CSV = TABLE.to_csv(index=False, lineterminator="\n")
@@ -349,7 +349,7 @@ def test_imports_stay_light():
     probe = """
 import sys, fabnb.files
 assert not {"numpy", "pydantic"} & set(sys.modules)
-import fabnb.read.reading
+import fabnb.read
 assert not {"sklearn", "duckdb", "keras"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", probe], check=True)

@@ -11,9 +11,10 @@ from exports import counts, options, read, samples, seconds, wafers
 from studies import ROOT
 
 from fabnb.errors import InputError
-from fabnb.read import reduction, tables
-from fabnb.read.reading import read_units
-from fabnb.read.samples import Sampler
+from fabnb.read import read_units
+from fabnb.read.files import batches
+from fabnb.read.traces import reduction
+from fabnb.read.traces.reader import SampleReader
 
 TABLE = wafers()
 SAMPLES = samples(TABLE)
@@ -25,7 +26,7 @@ STEPPED = {"files": "trace*.csv", "step": "Step"}
 def pieces(request, monkeypatch):
     """Each file is a task, and a batch has a few units, as with traces of millions of rows."""
     if request.param == "in pieces":
-        monkeypatch.setattr(tables, "BATCH_BYTES", 2**14)
+        monkeypatch.setattr(batches, "BATCH_BYTES", 2**14)
         for name, value in {"TASK_BYTES": 1, "MOST_HELD": 2**11, "END_ROWS": 4}.items():
             monkeypatch.setattr(reduction, name, value)
 
@@ -113,7 +114,7 @@ def test_a_plateau_at_zero_is_exactly_zero(tmp_path):
 
 
 def test_shuffled_batches_in_another_dialect(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "BATCH_BYTES", 2**13)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 2**13)
     # The first batches have only dates that could be read either way.
     early, late = SAMPLES[:150].sample(frac=1, random_state=0), SAMPLES[150:][::-1]
     how = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y %H:%M:%S"}
@@ -224,7 +225,7 @@ def test_two_spark_workers_read_the_files(tmp_path, monkeypatch):
     # A standalone master and two workers, each with an executor process.
     builder = sql.SparkSession.builder.master("local-cluster[2,1,1024]")
     session = builder.config("spark.ui.enabled", False).getOrCreate()
-    monkeypatch.setattr(Sampler, "read", None)  # In this process only.
+    monkeypatch.setattr(SampleReader, "read", None)  # In this process only.
     on_spark = STEPPED | {"engine": "spark"}
     try:
         early, late = ARRANGED["by time"][::2]
@@ -357,7 +358,7 @@ def test_an_interrupt_leaves_no_regrouped_traces(tmp_path, monkeypatch):
 
     (tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
-    monkeypatch.setattr(reduction, "_together", interrupted)
+    monkeypatch.setattr(reduction, "_summarise_bucket", interrupted)
     with pytest.raises(KeyboardInterrupt):
         traced(tmp_path, *MENDED["'Haet' is read as 'Heat'"])
     assert not list((tmp_path / "temporary").iterdir())

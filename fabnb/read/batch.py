@@ -1,33 +1,60 @@
 """A run of rows as named columns, whatever kind of file they came from."""
 
 import re
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fabnb.config.options import Data
 from fabnb.errors import InputError
-from fabnb.read.values import TEXT, Column, as_text, cell_text, fits
+from fabnb.read.cells.text import TEXT, Column, as_text, cell_text, matches
 from fabnb.spelling import key, tidy
+from fabnb.study.audit import Audit
+from fabnb.study.schema import FileKind, Schema
+
+NAMELESS = re.compile(r"column \d+")  # What a column with no name is called.
+NOT_CASTABLE_TO_TEXT = "binary|extension|duration|list|struct|map"
 
 
-@dataclass
+@dataclass(frozen=True)
+class FileContext:
+    """What is known of a study's table or traces before their files are opened."""
+
+    kind: FileKind
+    data: Data
+    schema: Schema
+    expected: frozenset[str]  # The keys of the study's columns, by which a header is known.
+    audit: Audit
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a text file is written. Other kinds of file have neither."""
+
+    delimiter: str | None = None
+    encoding: str | None = None  # None for Unicode.
+
+
+@dataclass(frozen=True)
 class Batch:
-    file: str
+    """Cells as they were written. `batch["Temp"]` finds the column under any spelling."""
+
+    file: str  # For messages. It may name a run of files, or a data frame.
     size: int
     names: dict[str, str]  # The spelling of each column, by its key.
-    columns: dict[str, Column]
-    doubled: set[str]  # Keys that differing columns have.
-    dialect: dict[str, str]  # Of text: `delimiter` and `encoding`.
-    sites: pd.DataFrame | None = None  # Of STDF: the dies, each with its wafer's `row`.
+    columns: dict[str, Column]  # By key.
+    clashing: frozenset[str] = frozenset()  # Keys that two differing columns have.
+    dialect: Dialect = field(default_factory=Dialect)
+    dies: pd.DataFrame | None = None  # Of STDF: rows of `Study.sites`, each with its wafer's `row`.
 
     def __contains__(self, name: str | None) -> bool:
         return key(name or "") in self.columns
 
     def __getitem__(self, name: str) -> Column:
-        if key(name) in self.doubled:
+        if key(name) in self.clashing:
             raise InputError(
                 f"{self.file} has two columns named '{name}' (letter case aside) that differ. "
                 "Rename one, or leave both out with `ignore` (--ignore)."
@@ -35,54 +62,82 @@ class Batch:
         return self.columns[key(name)]
 
     def where(self, name: str) -> str:
+        """How a message about one column begins."""
         return f"{self.file}, column '{name}'"
 
-    def take(self, rows: np.ndarray) -> Batch:
+    def take(self, rows: np.ndarray) -> Self:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return replace(self, size=len(rows), columns=columns)
 
+    def with_column(self, name: str, column: Column) -> Self:
+        names = self.names | {key(name): name}
+        return replace(self, names=names, columns=self.columns | {key(name): column})
 
-def from_table(file: str, table: pa.Table) -> Batch:
-    dialect = {k.decode(): v.decode() for k, v in (table.schema.metadata or {}).items()}
-    batch = Batch(file, len(table), {}, {}, set(), dialect)
-    for i, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True), 1):
-        column = _simplified(column)
-        if not key(name) and not fits(as_text(column), r"\S").any():
+    def without(self, keys: set[str]) -> Self:
+        kept = [column_key for column_key in self.columns if column_key not in keys]
+        names = {column_key: self.names[column_key] for column_key in kept}
+        columns = {column_key: self.columns[column_key] for column_key in kept}
+        return replace(self, names=names, columns=columns)
+
+
+def batch_from_table(file: str, table: pa.Table, dialect: Dialect) -> Batch:
+    """A column with neither name nor cells is left out. Two that are the same count once."""
+    names: dict[str, str] = {}
+    columns: dict[str, Column] = {}
+    clashing = set()
+    for number, (header, cells) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        column = _as_column(cells)
+        if not key(header) and not matches(as_text(column), r"\S").any():
             continue
-        name = tidy(name) or f"column {i}"
-        if name not in batch:
-            batch.names[key(name)], batch.columns[key(name)] = name, column
-        elif not as_text(column).equals(as_text(batch.columns[key(name)])):
-            batch.doubled.add(key(name))
-    return batch
+        name = tidy(header) or f"column {number + 1}"
+        if key(name) not in columns:
+            names[key(name)] = name
+            columns[key(name)] = column
+        elif not as_text(column).equals(as_text(columns[key(name)])):
+            clashing.add(key(name))
+    return Batch(file, len(table), names, columns, frozenset(clashing), dialect)
 
 
-def from_frame(frame: pd.DataFrame) -> Batch:
+def batch_from_frame(frame: pd.DataFrame, file: str = "The data frame") -> Batch:
+    """A named index counts as columns."""
     if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
-    floats = frame.dtypes.to_numpy() == np.dtype(float)  # Most columns, so taken as one block.
-    block, size = pa.array(frame.iloc[:, floats].to_numpy(float).ravel("F")), len(frame)
-    slices = (block.slice(i * size, size) for i in range(len(floats)))
-    arrays = [next(slices) if f else _array(frame.iloc[:, i]) for i, f in enumerate(floats)]
-    return from_table("The data frame", pa.table(arrays, list(map(str, frame.columns.tolist()))))
+    # Most columns hold floats, and converting those as one block is far faster than one by one.
+    is_float = frame.dtypes.to_numpy() == np.dtype(float)
+    floats = pa.array(frame.iloc[:, is_float].to_numpy(float).ravel("F"))
+    arrays = []
+    start = 0
+    for number, in_block in enumerate(is_float):
+        if in_block:
+            arrays.append(floats.slice(start, len(frame)))
+            start += len(frame)
+        else:
+            arrays.append(_as_array(frame.iloc[:, number]))
+    names = list(map(str, frame.columns.tolist()))
+    return batch_from_table(file, pa.table(arrays, names), Dialect())
 
 
-def _array(cells: pd.Series) -> pa.Array:
+def _as_array(cells: pd.Series) -> pa.Array:
     if cells.dtype != object:
-        with suppress(pa.ArrowException):  # Arrow has no sparse, complex or mixed columns.
+        try:
             return pa.array(cells)
+        except pa.ArrowException:
+            pass  # Arrow has no sparse, complex or mixed columns.
     return pa.array(map(cell_text, cells), TEXT)
 
 
-def _simplified(column: pa.ChunkedArray) -> Column:
-    if column.type == TEXT:
-        return column.fill_null("") if column.null_count else column
-    kind = str(column.type)
+def _as_column(cells: pa.ChunkedArray) -> Column:
+    """Numbers and timestamps stay as they are. Every other type becomes text without nulls."""
+    if cells.type == TEXT:
+        return cells.fill_null("") if cells.null_count else cells
+    kind = str(cells.type)
     if kind.startswith(("double", "float", "int", "uint", "timestamp")):
-        return column
-    if kind.startswith("decimal"):
-        with suppress(pa.ArrowInvalid):  # Whole numbers may be ids, which a float would round.
-            return _simplified(column.cast(pa.decimal256(76)).cast(TEXT))
-        return column.cast(pa.float64())
-    is_castable = not re.search("binary|extension|duration|list|struct|map", kind)
-    return _simplified(column.cast(TEXT)) if is_castable else as_text(column)
+        return cells
+    if pa.types.is_decimal(cells.type):
+        try:  # Whole numbers may be ids, which a float would round.
+            return _as_column(cells.cast(pa.decimal256(76)).cast(TEXT))
+        except pa.ArrowInvalid:
+            return cells.cast(pa.float64())
+    if re.search(NOT_CASTABLE_TO_TEXT, kind):
+        return as_text(cells)
+    return _as_column(cells.cast(TEXT))

@@ -1,186 +1,262 @@
-"""Give each column its role, and read it by a schema as that role needs."""
+"""Read a batch's columns as labels, numbers or times, as their roles and the schema require."""
 
+import copy
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fabnb.config.options import Data
+from fabnb.config.roles import Role
 from fabnb.errors import InputError
-from fabnb.read import numbers, values
-from fabnb.read.batch import Batch
-from fabnb.read.headers import Headers
-from fabnb.read.tables import Source, batches
-from fabnb.read.times import SAY_FORMAT, read_times
-from fabnb.read.values import TEXT, as_text, blanked, fits, label, spread
+from fabnb.read.batch import NAMELESS, Batch, FileContext
+from fabnb.read.cells.dates import ASK_FOR_FORMAT
+from fabnb.read.cells.decimal_marks import OTHER_MARK, find_decimal_marks
+from fabnb.read.cells.numbers import Oddity, plain_numbers, read_numbers
+from fabnb.read.cells.text import BLANK, MISSING, PLAIN_NUMBER, TEXT, as_label, as_text, with_blanks
+from fabnb.read.cells.times import read_times
+from fabnb.read.files import Source, read_batches
+from fabnb.read.split_times import with_joined_time
 from fabnb.spelling import key
 from fabnb.study.audit import Audit
-from fabnb.study.schema import Schema
+from fabnb.study.schema import Clock, FileKind, Schema
 
-ID_JOIN = "\x1f"  # Stands for "/" until the join is done, since an id's parts may hold one.
-LARGEST = 9e29  # Meters and testers write 1e30 or 9.91e37 for no reading.
+LARGEST_READING = 9e29  # Meters and testers write 1e30 or 9.91e37 for no reading.
 ROUNDED_ID = re.compile(r"\d[.,]\d+e\+\d+|\de\+\d\d", re.IGNORECASE)
-NAMELESS = re.compile(r"column \d+")
-DATE_OR_TIME = (
-    "date|time|dt|tm|datum|uhrzeit|zeit|heure|fecha|hora|日期|日付|时间|時間|時刻|날짜|시간"
-)
-MIDNIGHT = r"[ T](00:00(:00(\.0+)?)?|12:00:00 AM)$"
-DAY = r"^(\d{8}|[^:]*\w[^\w:]+\w+[^\w:]+\d\d?\d?\d?[日일.]?)\s*$"
-HOUR = r"^\s*(\D{0,3}\d\d?[:.]\d\d([:.]\d\d([.,:]\d+)?)?\D*(\d\d:\d\d)?|\d{5,6})\s*$"
+MOST_COLUMNS_LISTED = 12
+ODDITY_WORDS = {
+    Oddity.NOT_A_NUMBER: "read as missing (not numbers)",
+    Oddity.STATES_A_LIMIT: "read as the limit that they state",
+    Oddity.OTHER_DECIMAL_MARK: "read with the other decimal mark",
+    Oddity.THOUSANDS_SEPARATOR: "whose '{separator}' separates thousands",
+}
+
+
+class CodedLabels(NamedTuple):
+    """A column of labels, as `labels[codes]`. Traces have many rows and few labels."""
+
+    codes: np.ndarray
+    labels: np.ndarray
 
 
 class ColumnReader:
-    """A study's columns. It remembers only their names and the first spelling of each label."""
+    """Reads the columns of all of a study's files, and tells the audit of any odd cells.
 
-    def __init__(self, data: Data, audit: Audit, blank: frozenset[str] = values.BLANK) -> None:
-        self.data, self.audit = data, audit
+    It keeps no readings. From file to file it remembers only the columns that it has seen, and one
+    spelling of each label, so that `etch a` in a later file is the `Etch A` of an earlier one.
+    """
+
+    def __init__(self, data: Data, audit: Audit, *, none_is_a_category: bool = True) -> None:
+        self.data = data
+        self.audit = audit
         self.roles = {key(name): role for name, role in data.roles.items()}
-        self.seen: dict[str, str] = {}
-        words = {key(word) for word in data.missing if not re.match(values.NUMBER, key(word))}
-        self.missing, self._blank = values.MISSING | words, blank | words
-        self._sentinels = np.array([w for w in data.missing if key(w) not in words], np.float32)
         self.valid = {key(name): limits for name, limits in data.valid.items()}
+        self.seen: dict[str, str] = {}  # The first spelling of each column's name, by its key.
+        self.non_numbers: dict[str, str] = {}  # A cell that was no number, by its column's name.
         self._derived = {key(name): derived for name, derived in data.derive.items()}
-        self._spellings: dict[str, dict[str, str]] = {}
+        self._spellings: dict[str, dict[str, str]] = {}  # By the keys of the column and the label.
 
-    def is_free(self, own: str) -> bool:
-        """Whether the column's cells decide its role."""
-        is_nameless = NAMELESS.fullmatch(own) and own not in map(key, self.data.keep)
-        return own not in self.roles and not is_nameless
+        sentinels = [word for word in data.missing if re.match(PLAIN_NUMBER, key(word))]
+        missing_words = {key(word) for word in data.missing if word not in sentinels}
+        self._sentinels = np.array(sentinels, np.float32)
+        self.missing = MISSING | missing_words
+        self._blank_categories = BLANK | missing_words if none_is_a_category else self.missing
 
-    def batches(self, source: Source, schema: Schema, kind: str) -> Iterator[Batch]:
+    def with_new_audit(self) -> Self:
+        """A reader that reads alike, and whose counts are kept apart from this one's."""
+        other = copy.copy(self)
+        other.audit = Audit()
+        other.seen = dict(self.seen)
+        return other
+
+    def see(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.seen.setdefault(key(name), name)
+
+    def is_inferred(self, column_key: str) -> bool:
+        """Whether the column's cells decide if it is a sensor. The options may say otherwise."""
+        if column_key in self.roles:
+            return False
+        return not NAMELESS.fullmatch(column_key) or column_key in map(key, self.data.keep)
+
+    def batches(self, source: Source, schema: Schema, kind: FileKind) -> Iterator[Batch]:
+        """The source's data rows, with the columns that the options make out of other columns."""
         expected = frozenset([*self.roles, *map(key, [*schema.numbers, *schema.texts])])
-        for batch in batches(source, Headers(self.data, schema, expected, self.audit, kind)):
-            for own, role in self.roles.items():
-                if role in ("time", "measured at"):
-                    self._join_time(batch, own, expected)
+        context = FileContext(kind, self.data, schema, expected, self.audit)
+        times = [name for name, role in self.roles.items() if role in (Role.TIME, Role.MEASURED_AT)]
+        for batch in read_batches(source, context):
+            for time in times:
+                batch = with_joined_time(batch, time, context)
             for name, derived in self.data.derive.items():
-                if derived.source in batch:
-                    batch.names[key(name)], batch.columns[key(name)] = name, batch[derived.source]
-            self.seen = self.seen | batch.names | self.seen
+                if derived.source in batch:  # Its values are grouped when they are read.
+                    batch = batch.with_column(name, batch[derived.source])
+            self.see(batch.names.values())
             yield batch
 
-    def _join_time(self, batch: Batch, own: str, expected: frozenset[str]) -> None:
-        """Join a date and a time of day, named as `Day+Clock` or as `End Date` and `End Time`."""
-        swapped = (re.sub(DATE_OR_TIME, word, own) for word in DATE_OR_TIME.split("|"))
-        named = dict.fromkeys(swapped if own in batch else map(key, own.split("+")))
-        pair = [name for name in named if name in batch]
-        for day, hour in (pair, pair[::-1]) if len(pair) == 2 else ():
-            days = pc.replace_substring_regex(as_text(batch[day]), MIDNIGHT, "")
-            hours = as_text(batch[hour])
-            if 2 * (fits(spread(days, 99), DAY) & fits(spread(hours, 99), HOUR)).sum() > min(
-                batch.size, 99
-            ):
-                self.audit.note(f"'{batch.names[day]}' and '{batch.names[hour]}' are read as one.")
-                hours = pc.replace_substring_regex(hours, r"^\d{1,6}$", r"00000\0")  # Lost zeros.
-                hours = pc.replace_substring_regex(hours, r"^0*(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
-                joined = pc.binary_join_element_wise(days, hours, " ")
-                for part in {day, hour} - expected:
-                    del batch.names[part], batch.columns[part]
-                batch.names.setdefault(own, own)
-                batch.columns[own] = pc.if_else(pc.equal(days, ""), "", joined)
-                return
+    def require(self, names: Iterable[str], file: str, present: dict[str, str]) -> None:
+        """Refuse a file that lacks one of these columns. `present` has its names, by key."""
+        for name in names:
+            if key(name) not in present:
+                derived = self._derived.get(key(name))
+                raise InputError(
+                    self._no_column(derived.source if derived else name, file, present)
+                )
 
-    def require(self, names: list[str], file: str, present: dict[str, str]) -> None:
-        for name in [name for name in names if key(name) not in present]:
-            name = self._derived[key(name)].source if key(name) in self._derived else name
-            close = difflib.get_close_matches(key(name), present, n=1)
-            shown = ", ".join(list(present.values())[:12])[:300] + (", ..." * (len(present) > 12))
-            raise InputError(
-                f"{file} has no column '{name}' ({self.roles.get(key(name), 'named in `data`')}). "
-                + (f"Did you mean '{present[close[0]]}'? " if close else "")
-                + f"Its columns are: {shown}. Correct the name or, if those look wrong, set "
-                "`format.header_row`, `format.delimiter` or `format.encoding`."
-            )
+    def _no_column(self, name: str, file: str, present: dict[str, str]) -> str:
+        role = self.roles.get(key(name), "named in `data`")
+        close = difflib.get_close_matches(key(name), present, n=1)
+        suggestion = f"Did you mean '{present[close[0]]}'? " if close else ""
+        listed = ", ".join(list(present.values())[:MOST_COLUMNS_LISTED])[:300]
+        if len(present) > MOST_COLUMNS_LISTED:
+            listed += ", ..."
+        return (
+            f"{file} has no column '{name}' ({role}). {suggestion}Its columns are: {listed}. "
+            "Correct the name or, if those look wrong, set `format.header_row`, "
+            "`format.delimiter` or `format.encoding`."
+        )
 
-    def coded(self, batch: Batch, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's position in a list of labels, which have one spelling for all files."""
+    def labels(self, batches: list[Batch], name: str) -> np.ndarray:
+        """The column as text, which is empty where a cell is blank or a batch lacks the column."""
+        coded = [self.coded_labels(batch, name) for batch in batches]
+        return np.concatenate([labels[codes] for codes, labels in coded])
+
+    def coded_labels(self, batch: Batch, name: str) -> CodedLabels:
         if name not in batch:
-            return np.zeros(batch.size, np.int32), np.array([""], object)
+            return CodedLabels(np.zeros(batch.size, np.int32), np.array([""], object))
         encoded = batch[name].combine_chunks().dictionary_encode(null_encoding="encode")
-        codes, found = encoded.indices.to_numpy(), encoded.dictionary
-        cells = found.to_numpy(False) if pa.types.is_floating(found.type) else found.to_pylist()
-        labels = ["" if cell is None else label(str(cell)) for cell in cells]
-        if derived := self._derived.get(key(name)):
-            groups = {key(label(v)): new for new, old in derived.groups.items() for v in old}
-            labels = [groups.get(key(text), text) for text in labels]
-        for text in filter(ROUNDED_ID.fullmatch, labels if name in self.data.id else ()):
-            raise InputError(
-                f"{batch.where(name)}: ids such as '{text}' were rounded by a spreadsheet, so "
-                "different units look alike. Export them again, with the column formatted as text."
-            )
-        # A pass may be written "none", so a target's words are judged with the target.
-        special = {"target": frozenset[str](), "id": self.missing, "lot": self.missing}
-        missing = special.get(self.roles.get(key(name), ""), self._blank)
-        spellings = self._spellings.setdefault(key(name), {})
-        for i in np.argsort(-np.bincount(codes), kind="stable").tolist():
-            folded = key(labels[i])
-            labels[i] = "" if folded in missing else spellings.setdefault(folded, labels[i])
-        return codes, np.array(labels, object)
+        codes = encoded.indices.to_numpy()
+        labels = self._grouped(name, _as_labels(encoded.dictionary))
+        if name in self.data.id:
+            _refuse_rounded_ids(labels, batch.where(name))
 
-    def labels(self, batch: Batch, name: str) -> np.ndarray:
-        codes, labels = self.coded(batch, name)
-        return labels[codes]
+        # Of several new spellings of one label, the commonest is kept.
+        blanks = self._blank_labels(name)
+        spellings = self._spellings.setdefault(key(name), {})
+        for code in np.argsort(-np.bincount(codes), kind="stable").tolist():
+            label_key = key(labels[code])
+            if label_key in blanks:
+                labels[code] = ""
+            else:
+                labels[code] = spellings.setdefault(label_key, labels[code])
+        return CodedLabels(codes, np.array(labels, object))
+
+    def _grouped(self, name: str, labels: list[str]) -> list[str]:
+        """For a column that `derive` makes, the group of each of its source's labels."""
+        derived = self._derived.get(key(name))
+        if not derived:
+            return labels
+        group_of = {
+            key(as_label(member)): group
+            for group, members in derived.groups.items()
+            for member in members
+        }
+        return [group_of.get(key(label), label) for label in labels]
+
+    def _blank_labels(self, name: str) -> frozenset[str]:
+        match self.roles.get(key(name)):
+            case Role.TARGET:  # A pass may be written "none", so the target judges its own words.
+                return frozenset()
+            case Role.ID | Role.LOT:
+                return self.missing
+            case _:
+                return self._blank_categories
 
     def numbers(self, batch: Batch, schema: Schema) -> dict[str, np.ndarray]:
-        """Those of the schema's columns of numbers that the batch has."""
-        plain = {n: numbers.plain_numbers(batch[n]) for n in schema.numbers if n in batch}
-        found = {name: read for name, read in plain.items() if read is not None}
-        # Beside decimal commas, a plain 1.234 may mean a thousand.
-        commas = "," in (schema.given.decimal, schema.decimal)
-        commas &= schema.firm or batch.dialect.get("delimiter") != ","
-        if not batch.size or not commas and len(found) == len(plain):
-            return found
-        cells = {n: as_text(batch[n]) for n in plain if n not in found or batch[n].type == TEXT}
-        marks = numbers.decimal_marks(list(cells.values()), schema)[1:] if cells else []
-        for name, mark in zip(cells, marks, strict=True):
-            if mark != "." or name not in found:
-                found[name] = self._respelt(batch, name, mark, schema.numbers[name])
-        return {name: found[name] for name in plain}
+        """Each of the schema's columns of numbers that the batch has."""
+        names = [name for name in schema.numbers if name in batch]
+        plain = {name: plain_numbers(batch[name]) for name in names}
+        numbers = {name: values for name, values in plain.items() if values is not None}
+        all_plain = len(numbers) == len(names)
+        if not batch.size or (all_plain and not _may_have_decimal_commas(batch, schema)):
+            return numbers
 
-    def _respelt(self, batch: Batch, name: str, mark: str | None, unit: str) -> np.ndarray:
-        cells = blanked(batch[name], self.missing)
-        if mark and (plain := numbers.plain_numbers(cells, mark)) is not None:
+        written = [name for name in names if name not in numbers or batch[name].type == TEXT]
+        if written:
+            marks = find_decimal_marks([as_text(batch[name]) for name in written], schema)
+            for name, mark in zip(written, marks.of_columns, strict=True):
+                # Beside decimal commas, even a plain 1.234 may mean a thousand.
+                if name not in numbers or mark != ".":
+                    numbers[name] = self._written_numbers(batch, name, mark, schema.numbers[name])
+        return {name: numbers[name] for name in names}
+
+    def _written_numbers(self, batch: Batch, name: str, mark: str | None, unit: str) -> np.ndarray:
+        cells = with_blanks(batch[name], self.missing)
+        plain = plain_numbers(cells, mark) if mark else None
+        if plain is not None:
             return plain
-        read = numbers.read_numbers(cells, mark, unit, batch.where(name))
-        for what, rows in read[read["odd"] != ""].groupby("odd").groups.items():
-            self.audit.cells(name, what, len(rows), cells[rows[0]].as_py())
-        return read["value"].to_numpy()
+        numbers = read_numbers(cells, mark, unit, batch.where(name))
+        for oddity, rows in numbers.odd_rows.items():
+            example = cells[rows[0]].as_py()
+            words = ODDITY_WORDS[oddity].format(separator=OTHER_MARK[mark or "."])
+            self.audit.cells(name, words, len(rows), example)
+            if oddity is Oddity.NOT_A_NUMBER:
+                self.non_numbers.setdefault(name, example)
+        return numbers.values
 
-    def screened(self, names: list[str], block: np.ndarray) -> np.ndarray:
-        """`[column, row]` numbers, with NaN for sentinels and impossible values."""
-        bad = np.abs(block) > LARGEST
+    def without_impossible(self, names: list[str], block: np.ndarray) -> np.ndarray:
+        """`[column, row]` numbers, with NaN for sentinels and for values outside `valid`."""
+        is_bad = np.abs(block) > LARGEST_READING
         if len(self._sentinels):
-            bad |= np.isin(np.where(bad, np.nan, block).astype(np.float32), self._sentinels)
-        for i in np.flatnonzero(bad.any(axis=1)).tolist():
-            self.audit.cells(names[i], "read as missing (sentinels or overflow)", bad[i].sum())
-        for i, name in enumerate(names):
+            is_bad |= np.isin(np.where(is_bad, np.nan, block).astype(np.float32), self._sentinels)
+        for column in np.flatnonzero(is_bad.any(axis=1)).tolist():
+            count = is_bad[column].sum()
+            self.audit.cells(names[column], "read as missing (sentinels or overflow)", count)
+        for column, name in enumerate(names):
             if key(name) in self.valid:
-                low, high = np.array(self.valid[key(name)], float)
-                outside = ((block[i] < low) | (block[i] > high)) & ~bad[i]
-                self.audit.cells(name, "read as missing (outside `valid`)", outside.sum())
-                bad[i] |= outside
-        return np.where(bad, np.nan, block) if bad.any() else block
+                low, high = np.array(self.valid[key(name)], float)  # NaN for an open side.
+                is_outside = ((block[column] < low) | (block[column] > high)) & ~is_bad[column]
+                self.audit.cells(name, "read as missing (outside `valid`)", is_outside.sum())
+                is_bad[column] |= is_outside
+        return np.where(is_bad, np.nan, block) if is_bad.any() else block
 
     def seconds(self, batch: Batch, name: str | None, schema: Schema) -> np.ndarray:
+        """A column of times. One cell in a hundred may be no time, and is then NaN."""
         if not name or name not in batch:
             return np.full(batch.size, np.nan)
-        seconds, shown = read_times(batch[name], schema, batch.where(name))
-        clocks, gaps = {schema.clock, shown.get("clock")} - {None}, np.isnan(seconds)
-        if len(clocks) > 1 and "dates" in clocks and not gaps.all():
-            raise InputError(
-                f"{batch.where(name)} holds {shown['clock']}, but the study's other times are "
-                f"{schema.clock}. Export them alike, or set `format.time_unit`."
-            )
-        written = as_text(batch[name].filter(gaps)).to_pylist() if gaps.any() else []
-        unread = [text for text in written if key(text) not in self.missing]
-        if len(unread) > max(1, batch.size / 100) or len(unread) == batch.size > 0:
+        times = read_times(batch[name], schema, batch.where(name))
+        is_gap = np.isnan(times.seconds)
+        if not is_gap.all():
+            _refuse_mixed_clocks(times.clock, schema.clock, batch.where(name))
+        gaps = as_text(batch[name].filter(is_gap)).to_pylist() if is_gap.any() else []
+        unread = [cell for cell in gaps if key(cell) not in self.missing]
+        if not unread:
+            return times.seconds
+        if len(unread) > max(1, batch.size / 100) or len(unread) == batch.size:
             raise InputError(
                 f"{batch.where(name)}: '{unread[0]}' is not a date, and nor are {len(unread) - 1} "
-                f"other cells. {SAY_FORMAT} '%d.%m.%Y %H:%M', or check `format.date_order`."
+                f"other cells. {ASK_FOR_FORMAT} '%d.%m.%Y %H:%M', or check `format.date_order`."
             )
-        self.audit.cells(name, "read as missing (not times)", len(unread), "".join(unread[:1]))
-        return seconds
+        self.audit.cells(name, "read as missing (not times)", len(unread), unread[0])
+        return times.seconds
+
+
+def _as_labels(cells: pa.Array) -> list[str]:
+    # Through NumPy, a float32 prints as 0.1 and not as 0.10000000149.
+    values = cells.to_numpy(False) if pa.types.is_floating(cells.type) else cells.to_pylist()
+    return ["" if value is None else as_label(str(value)) for value in values]
+
+
+def _refuse_rounded_ids(ids: list[str], where: str) -> None:
+    rounded = next(filter(ROUNDED_ID.fullmatch, ids), None)
+    if rounded:
+        raise InputError(
+            f"{where}: ids such as '{rounded}' were rounded by a spreadsheet, so "
+            "different units look alike. Export them again, with the column formatted as text."
+        )
+
+
+def _may_have_decimal_commas(batch: Batch, schema: Schema) -> bool:
+    """A file that is delimited by commas has decimal points, unless an option insists."""
+    expects_commas = "," in (schema.options.decimal, schema.decimal)
+    return expects_commas and (schema.options_win or batch.dialect.delimiter != ",")
+
+
+def _refuse_mixed_clocks(found: Clock | None, expected: Clock | None, where: str) -> None:
+    if found and expected and (found is Clock.DATES) != (expected is Clock.DATES):
+        raise InputError(
+            f"{where} holds {found.describe()}, but the study's other times are "
+            f"{expected.describe()}. Export them alike, or set `format.time_unit`."
+        )

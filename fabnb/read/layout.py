@@ -1,0 +1,103 @@
+"""Decide, in training, which steps, features and categories a study has."""
+
+from itertools import compress
+
+import numpy as np
+
+from fabnb.config.options import Target
+from fabnb.config.roles import Role
+from fabnb.errors import InputError
+from fabnb.read.columns import ColumnReader
+from fabnb.read.joining import Join
+from fabnb.read.part import FeatureName, Part, TracePart
+from fabnb.spelling import key
+from fabnb.study.layout import Feature, Layout
+from fabnb.study.schema import Clock, FileKind
+
+FEW_CATEGORIES = 20  # Text with more values than this is a category only if they repeat.
+
+
+def choose_layout(join: Join, targets: dict[str, Target], columns: ColumnReader) -> Layout:
+    _require_named_columns(join, columns)
+    steps = []
+    features: list[FeatureName] = []
+    context = []
+    for part in join.parts:
+        has_readings = _has_readings(part)
+        if has_readings.any():
+            steps += part.steps
+        features += compress(part.features, has_readings)
+        context += [
+            name for name, cells in part.labels.items() if _is_context(name, cells, columns)
+        ]
+    if not features:
+        raise InputError(
+            f"{', '.join(columns.data.files)} has no column of numbers to predict from. Add sensor "
+            f"columns, another table (--join) or traces (--traces).\n{columns.audit.text()}"
+        )
+    schemas = {FileKind.TABLE: join.tables[0].schema}
+    if join.traces:
+        schemas[FileKind.TRACES] = join.traces.schema
+    clock = join.parts[0].schema.clock or join.parts[-1].schema.clock
+    return Layout(
+        steps=list(dict.fromkeys(steps)),
+        features=[
+            Feature(sensor=sensor, statistic=statistic)
+            for sensor, statistic in dict.fromkeys(features)
+        ],
+        context=list(dict.fromkeys(context)),
+        targets=targets,
+        dated=clock is Clock.DATES,
+        schemas={kind.value: schema for kind, schema in schemas.items()},
+    )
+
+
+def _require_named_columns(join: Join, columns: ColumnReader) -> None:
+    """Every column that the options put to use must be in one of the files."""
+    data = columns.data
+    site_columns = join.tables[0].schema.sites
+    # Where sites are columns, `site` holds patterns, and their target needs no column of its own.
+    exempt = [*data.site, *site_columns.values()] if site_columns else []
+    used = [name for name, role in data.roles.items() if role is not Role.IGNORED]
+    needed = [name for name in used if name not in exempt] + [*data.valid, *data.keep]
+    columns.require(needed, ", ".join(data.files), columns.seen)
+
+
+def _has_readings(part: Part) -> np.ndarray:
+    """A table's blank column is no sensor. In traces, each sensor has every statistic."""
+    if isinstance(part, TracePart):
+        return np.ones(len(part.features), bool)
+    return ~np.isnan(part.values).all(axis=(0, 1))
+
+
+def _is_context(name: str, cells: np.ndarray, columns: ColumnReader) -> bool:
+    role = columns.roles.get(key(name))
+    if role:
+        return role in (Role.CONTEXT, Role.DOMAIN, Role.CHAMBER)
+    filled = cells[cells != ""]
+    return 0 < len(set(filled)) <= max(FEW_CATEGORIES, len(filled) / 2)
+
+
+def note_layout(layout: Layout, columns: ColumnReader) -> None:
+    """Tell the audit what became of each column, and how the files were read."""
+    audit = columns.audit
+    roles = {key(feature.sensor): "sensor" for feature in layout.features}
+    roles |= {key(name): Role.CONTEXT for name in layout.context}
+    roles |= columns.roles
+    texts = {name for schema in layout.schemas.values() for name in schema.texts}
+    for column_key, name in columns.seen.items():
+        if column_key in roles:
+            audit.role(name, roles[column_key])
+        elif not columns.is_inferred(column_key):
+            why = "has no name; give it a role by this one, or list it under `keep`"
+            audit.role(name, "dropped", why)
+        elif name in texts:
+            why = "text that seldom repeats; list it under `context` to use it"
+            audit.role(name, "dropped", why)
+        else:
+            audit.role(name, "dropped", "holds no readings to use")
+    for name in columns.data.ignore:
+        if key(name) not in columns.seen:
+            audit.note(f"`ignore` names '{name}', which is in none of the files.")
+    for kind, schema in layout.schemas.items():
+        audit.note(f"Read the {kind} with {schema.describe()}.")
