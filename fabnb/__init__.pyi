@@ -1,4 +1,4 @@
-from . import inspection, maps, metrics, report, simulate
+from . import causes, inspection, maps, metrics, monitoring, report, simulate
 from ._project.pipeline.stage import open_stage
 from .analysis import analyse
 from .errors import InputError

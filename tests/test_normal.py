@@ -6,9 +6,12 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from studies import ROOT, notebook_methods
+from studies import ROOT
+from threadpoolctl import threadpool_limits
 
 import fabnb
+from fabnb import monitoring
+from fabnb.evaluation.monitoring.cycles import cycles_of, period_of
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 from faults import planted
@@ -18,11 +21,13 @@ ROLES = {"id": "Wafer", "time": "Time", "domain": "Recipe", "chamber": "Tool"}
 
 def line(count, first=0, drift=0.0):
     """Twelve sensors with a spread of 1. The first four move together, and S5 may drift."""
-    rng, number = np.random.default_rng(first), first + np.arange(count)
+    rng = np.random.default_rng(first)
+    number = first + np.arange(count)
     values = rng.normal(size=(count, 12))
     values[:, :4] = 0.95 * values[:, :1] + 0.3 * rng.normal(size=(count, 4))
     values[:, 5] += drift * number
-    recipe, tool = rng.choice(["thin", "thick"], count), rng.choice(["A", "B"], count)
+    recipe = rng.choice(["thin", "thick"], count)
+    tool = rng.choice(["A", "B"], count)
     values += 100 + 30 * (recipe == "thick")[:, None] + 3 * (tool == "B")[:, None]
     frame = pd.DataFrame(values).add_prefix("S")
     return frame.assign(Wafer=number, Time=600.0 * number, Recipe=recipe, Tool=tool, Runs=number)
@@ -43,9 +48,9 @@ def model():
 
 @pytest.mark.parametrize(("rate", "time"), [(0.01, "Time"), (0.1, "Time"), (0.05, None)])
 def test_good_units_are_held_at_the_stated_rate(rate, time):
-    old, new = (
-        frame.drop(columns=[] if time else "Time") for frame in (line(800), line(3000, 900))
-    )
+    dropped = [] if time else ["Time"]
+    old = line(800).drop(columns=dropped)
+    new = line(3000, 900).drop(columns=dropped)
     model = learnt(old, time=time, evaluation={"false_alarms": rate})
     assert 0.4 * rate < held(model, new).mean() < 1.5 * rate
 
@@ -62,7 +67,8 @@ def test_a_shift_and_a_broken_correlation_are_held_and_named(model):
 
 
 def test_a_few_bad_units_in_training_do_not_hide_the_next():
-    old, new = line(800), line(400, 800)
+    old = line(800)
+    new = line(400, 800)
     old.loc[::25, "S7"] += 9
     new.loc[::20, "S7"] += 9
     found = held(learnt(old), new)
@@ -70,7 +76,8 @@ def test_a_few_bad_units_in_training_do_not_hide_the_next():
 
 
 def test_drift_is_followed_alike_in_any_batches(tmp_path):
-    model, new = learnt(line(800, drift=0.02)), line(800, 800, drift=0.02)
+    model = learnt(line(800, drift=0.02))
+    new = line(800, 800, drift=0.02)
     whole = model.predict(new)
     parts = [model.predict(new[i : i + 200], log=tmp_path / "log") for i in range(0, 800, 200)]
     assert (whole["action"] == "hold").mean() < 0.03
@@ -110,21 +117,39 @@ def test_few_failures_of_many_kinds_are_ranked_by_their_distance_from_normal():
 
 
 def test_the_chapter_claims_a_planted_sensor_and_step_and_nothing_else():
-    found, quiet = planted(101, 8), planted(101, 0)
+    with threadpool_limits(1):  # On a busy machine, threads make these small fits much slower.
+        found = planted(101, shift=8)
+        quiet = planted(101, shift=0)
     assert found["Planted sensor and step claimed"] and not found["Any other claim"]
     assert not quiet["Any other claim"]
 
 
+def test_a_fault_is_followed_in_the_chamber_where_it_lasts():
+    frame = line(400)
+    is_faulty = (frame.index >= 350) & (frame["Tool"] == "B") & (frame["Recipe"] == "thin")
+    frame.loc[is_faulty, "S7"] += 12
+    analysis = fabnb.analyse(frame, **ROLES)
+    scores, tested, _ = analysis.learn_normal()
+
+    fault = monitoring.find_faults(tested, analysis.study.take(scores["split"] == "test"))[0]
+    band = monitoring.fault_band(tested, analysis.study, fault)
+    assert (band.name, band.domain, band.chamber) == ("S7", "thin", "B")
+    assert band.units.query("held_for_it").index.tolist() == frame.index[is_faulty].tolist()
+    (change,) = monitoring.lasting_changes(scores, analysis.study)
+    assert (change.first_unit, change.units) == (str(is_faulty.idxmax()), is_faulty.sum())
+
+
 def test_a_cycle_is_found_despite_jitter_and_none_in_noise():
-    methods, rng = notebook_methods("show"), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     cycles = [np.r_[np.ones(10), np.zeros(20 + rng.integers(-1, 2))] for _ in range(60)]
     trace = np.concatenate(cycles)
-    assert methods["period_of"](trace + rng.normal(0, 0.1, len(trace))) == 30
-    assert methods["period_of"](rng.normal(size=2000).cumsum()) is None
-    folded = methods["cycles_of"](trace, np.r_[np.ones(10), np.zeros(19)])
+    assert period_of(trace + rng.normal(0, 0.1, len(trace))) == 30
+    assert period_of(rng.normal(size=2000).cumsum()) is None
+    folded = cycles_of(trace, np.r_[np.ones(10), np.zeros(19)])
     assert folded.mean(axis=0).tolist() == [1] * 10 + [0] * 19
 
 
+@pytest.mark.slow
 def test_from_files_to_a_book_a_held_unit_and_its_page(tmp_path):
     def run(*command, folder=tmp_path / "project"):
         done = subprocess.run(
@@ -133,16 +158,15 @@ def test_from_files_to_a_book_a_held_unit_and_its_page(tmp_path):
         return done.stdout + done.stderr
 
     run("fabnb", "init", "project", folder=tmp_path)
-    project, wafers = (
-        tmp_path / "project",
-        line(130).assign(Wafer=lambda f: "<b>" + f["Wafer"].map(str)),
-    )
+    project = tmp_path / "project"
+    wafers = line(130)
+    wafers["Wafer"] = "<b>" + wafers["Wafer"].map(str)
     samples = wafers.loc[wafers.index.repeat(8), ["Wafer"]].assign(Step=["Etch", "Clean"] * 520)
     samples["Flow"] = np.random.default_rng(0).normal(50, 1, len(samples))
     samples.loc[(samples["Wafer"] == "<b>125") & (samples["Step"] == "Etch"), "Flow"] += 10
-    for name, own in {"old": wafers[:120], "new": wafers[120:]}.items():
-        own.to_csv(project / f"{name}.csv", index=False)
-        samples[samples["Wafer"].isin(own["Wafer"])].to_csv(project / f"{name}_t.csv", index=False)
+    for name, part in {"old": wafers[:120], "new": wafers[120:]}.items():
+        part.to_csv(project / f"{name}.csv", index=False)
+        samples[samples["Wafer"].isin(part["Wafer"])].to_csv(project / f"{name}_t.csv", index=False)
     roles = [word for role, column in ROLES.items() for word in (f"--{role}", column)]
     run("fabnb", "add", "s", "old.csv", *roles, "--traces", "old_t.csv", "--step", "Step", "--only")
     assert "The book is ready" in run("dvc", "repro")

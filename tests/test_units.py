@@ -1,44 +1,59 @@
 """A leakage current in amperes or a doping level per cm³ must give what ordinary numbers give."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
-from studies import evaluate, line, notebook_methods
+from studies import SENSORS, as_export, line
 
-from fabnb.config.settings import Selection
-from fabnb.models.baselines import baselines
-from fabnb.policy.advice import Adviser
-from fabnb.policy.reasons import Reasons
-from fabnb.policy.uncertainty import Uncertainty
-from fabnb.study.history import with_history
-from fabnb.study.selection import select
+import fabnb
+from fabnb import causes
 
-EXPLAIN = notebook_methods("explain")
+
+def analysed(unit):
+    table = as_export(line(150)).astype(dict.fromkeys(SENSORS, float))
+    table["c"] = table["a"] + table["c"] / 10  # A near copy.
+    table[[*SENSORS, "depth"]] *= unit
+    return fabnb.analyse(
+        table,
+        id="wafer",
+        time="time",
+        domain="tool",
+        delay_hours=0.5,
+        targets={"fail": {"fail": "Fail"}, "depth": {"upper": 14 * unit}},
+        split={"folds": 1},
+        plan={"batch_hours": 100},
+        advice={"adjustable": {"a": (-unit, unit)}},
+    )
 
 
 def findings(unit):
     """Each is divided by `unit` where it has one."""
-    study = line(150)
-    study.values[:, 0, 2] = study.values[:, 0, 0] + study.values[:, 0, 2] / 10  # A near copy.
-    targets = study.targets.assign(depth=study.targets["depth"] * unit)
-    study = with_history(replace(study, values=study.values * np.float32(unit), targets=targets))
-    recipes = baselines(study, 0)
-    champion, rows = evaluate(study, {n: recipes[n] for n in ("forest", "lightgbm", "linear")})
-    rows = rows[rows["target"] == "depth"]
-    errors = (rows["actual"] - rows["predicted"]).to_numpy()
-    units, reasons = study.units.loc[rows["row"]], Reasons.fit(champion, study)
-    groups, rng = EXPLAIN["nominate"](reasons, study, "depth"), np.random.default_rng(0)
-    causes = EXPLAIN["rank_causes"](champion, groups, study, study, "depth", rng)
-    return {
-        **{name: r.fit(study).predict(study, study) / [1, unit] for name, r in recipes.items()},
-        "champion": champion.predict(study) / [1, unit],
-        "selected": select(study, Selection(importance=0), 0).sensors,
-        "interval": Uncertainty.fit(units, errors, "depth", 0.9).half_width(units) / unit,
-        "relied on": pd.Index(list("abcde")).isin(reasons.relied_on(study)),
-        "importance": causes["importance"],
-        "setting's spread": Adviser.fit(study, {"a": (-unit, unit)}).spreads / unit,
+    analysis = analysed(unit)
+    study = analysis.study
+    recipes = analysis.baselines()
+    found = {
+        name: recipe.fit(study).predict(study, study) / [1, unit]
+        for name, recipe in recipes.items()
+    }
+
+    fitted = {
+        name: analysis.fit_forward(recipes[name])
+        for name in ("constant", "forest", "lightgbm", "linear")
+    }
+    table = pd.concat([analysis.predict_forward(name, folds) for name, folds in fitted.items()])
+    choice = analysis.choose_champion(table, {name: folds[-1] for name, folds in fitted.items()})
+    model = analysis.run_trial(choice).model
+    evidence = causes.gather(model, study)
+    suspects = causes.nominate(evidence, "depth")
+    ranking = causes.rank(evidence, "depth", suspects, np.random.default_rng(0))
+    _, selected = analysis.select(study, importance=0)
+    return found | {
+        "champion": model.champion.predict(study) / [1, unit],
+        "selected": selected.sensors,
+        "interval": model.rules["depth"].uncertainty.half_width(study) / unit,
+        "relied on": np.isin(SENSORS, model.trust.relied_on),
+        "importance": ranking.table()["importance"],
+        "setting's spread": model.adviser.spreads / unit,
     }
 
 

@@ -5,9 +5,17 @@ from fabnb.report.charts.evaluate import (
     plot_results_in_intervals,
     plot_risk_by_tenth,
 )
+from fabnb.report.charts.explain import (
+    plot_response_curves,
+    plot_response_surface,
+    plot_trace_examples,
+    window_table,
+)
+from fabnb.report.charts.monitor import plot_control_chart, plot_fault_band
 from fabnb.report.charts.normal import plot_abnormality, plot_distances
 from fabnb.report.charts.prepare import plot_results
 from fabnb.report.charts.select import plot_correlations, plot_importance
+from fabnb.report.charts.show import plot_trace_views, plot_unit_maps
 from fabnb.report.figures import heat_map, intervals, learning_curves, times
 from fabnb.report.outputs import answer, heading, say, show, table
 from fabnb.report.sentences import Sentence, sentences
@@ -32,13 +40,20 @@ __all__ = [
     "mix",
     "number",
     "plot_abnormality",
+    "plot_control_chart",
     "plot_correlations",
     "plot_distances",
     "plot_failures_caught",
+    "plot_fault_band",
     "plot_importance",
+    "plot_response_curves",
+    "plot_response_surface",
     "plot_results",
     "plot_results_in_intervals",
     "plot_risk_by_tenth",
+    "plot_trace_examples",
+    "plot_trace_views",
+    "plot_unit_maps",
     "readable",
     "say",
     "sentences",
@@ -46,4 +61,5 @@ __all__ = [
     "show",
     "table",
     "times",
+    "window_table",
 ]

@@ -1,0 +1,1 @@
+"""The statistics that watch a process and its model, with a target or without."""
