@@ -23,9 +23,14 @@ from ruamel.yaml import YAML
 
 import fabnb
 
-TARGET, LOWER, UPPER, BUDGET = "AVG_REMOVAL_RATE", 65, 160, 0.2
-SMOOTHING = 0.3
-SHIFTS, WITHIN = 20, 15
+TARGET = "AVG_REMOVAL_RATE"
+LOWER = 65
+UPPER = 160
+BUDGET = 0.2
+BATCH_HOURS = (24, 4)
+SMOOTHING = 0.3  # Of the moving average that the model is compared with.
+SHIFTS = 20  # How many are planted, each in a copy of the log.
+NOTICED_WITHIN = 15  # Results.
 
 
 def run(root: Path, *command: str | Path) -> None:
@@ -46,105 +51,134 @@ def build(root: Path, hours: float) -> dict:
 
 
 def exported(root: Path, pattern: str) -> pd.DataFrame:
+    """The rows of CMP's own files, indexed by their run's id."""
     frame = pd.concat(map(pd.read_csv, sorted(root.glob(pattern)))).infer_objects()
     return frame.set_axis(frame["WAFER_ID"].astype(str) + "/" + frame["STAGE"])
+
+
+def prepared_units(root: Path) -> pd.DataFrame:
+    """The book's units by id. `actual` is blank where a gross result was set aside."""
+    study = fabnb.Study.load(root / "results/cmp/prepare/study")
+    return study.units.assign(actual=study.targets[TARGET]).set_index("unit")
 
 
 class Line:
     """The test runs in batches, with the model as the book tested it."""
 
-    def __init__(self, root: Path, units: pd.DataFrame, hours: float) -> None:
-        self.model, self.units = fabnb.load(root / "results/cmp/evaluate/evaluated"), units
+    def __init__(self, root: Path, units: pd.DataFrame, hours: float, logs: Path) -> None:
+        self.model = fabnb.load(root / "results/cmp/evaluate/evaluated")
+        self.units = units
+        self.logs = logs
         self.results = exported(root, "data/cmp/*removalrate.csv")
         self.traces = exported(root, "data/cmp/*/CMP-*.csv")
         time = units.loc[units["split"] == "test", "time"]
-        self.batches = [own.index for _, own in time.groupby((time - time.min()) // (3600 * hours))]
+        batch_number = (time - time.min()) // (3600 * hours)
+        self.batches = [batch.index for _, batch in time.groupby(batch_number)]
 
     def step(
-        self, number: int, log: Path, shift: float = 0, most: int | None = None
+        self, number: int, log: Path, shift: float = 0, most_results: int | None = None
     ) -> pd.DataFrame:
+        """Score a batch, record what the plan measured, and ask for the status."""
         table = self.results.loc[self.batches[number]]
-        scores = self.model.predict(
-            table.drop(columns=TARGET), self.traces.loc[table.index], log=log
-        )
-        scores = scores.set_index("unit")
-        measured = table.loc[scores.index[scores["action"] != "skip"][:most]]
+        traces = self.traces.loc[table.index]
+        scores = self.model.predict(table.drop(columns=TARGET), traces, log=log).set_index("unit")
+        chosen = scores["action"] != "skip"
+        measured = table.loc[scores.index[chosen][:most_results]]
         self.model.record(measured.assign(**{TARGET: measured[TARGET] + shift}), log=log)
         alarm = self.model.status(log=log).summary["state"] == "alarm"
-        return scores.assign(batch=number, alarm=alarm)
+        return scores.assign(batch=number, measured=chosen, alarm=alarm)
 
-    def serve(self, folder: Path) -> pd.DataFrame:
-        """It leaves a copy of the log as it was after each batch."""
+    def serve(self) -> pd.DataFrame:
+        """Every batch's scores with the truth. A copy of the log is kept after each."""
         scored = []
         for number in range(len(self.batches)):
-            scored.append(self.step(number, folder / "log"))
-            shutil.copyfile(folder / "log", folder / str(number))
-        truth = {"actual": self.units["actual"], "domain": self.units["domain"]}
-        return pd.concat(scored).assign(typed=self.results[TARGET], **truth)
+            scored.append(self.step(number, self.logs / "live"))
+            shutil.copyfile(self.logs / "live", self.logs / f"after {number}")
+        return pd.concat(scored).assign(
+            as_typed=self.results[TARGET], actual=self.units["actual"], domain=self.units["domain"]
+        )
 
-    def notices(self, after: int, shift: float, folder: Path) -> bool:
-        """Whether there is an alarm within the first results that are shifted."""
-        left = WITHIN
+    def notices(self, shift: float, after: int) -> bool:
+        """Whether a shift that begins after a batch raises an alarm within its first results."""
+        results_left = NOTICED_WITHIN
         for number in range(after + 1, len(self.batches)):
-            scores = self.step(number, folder / str(after), shift, left)
-            left -= (scores["action"] != "skip").sum()
-            if scores["alarm"].any() or left <= 0:
-                return scores["alarm"].any()
+            scores = self.step(number, self.logs / f"after {after}", shift, results_left)
+            if scores["alarm"].any():
+                return True
+            results_left -= scores["measured"].sum()
+            if results_left <= 0:
+                break
         return False
 
 
-def alarms(served: Line, scores: pd.DataFrame, folder: Path) -> str:
+def alarm_figures(line: Line, scores: pd.DataFrame) -> dict[str, str]:
     """The alarms on the real results, and how many planted shifts raise one."""
-    by_batch = scores.assign(measured=scores["action"] != "skip").groupby("batch")
-    alarm, results = by_batch["alarm"].any(), by_batch["measured"].sum()
-    quiet = alarm.index[~alarm & (results.sum() - results.cumsum() >= WITHIN)]
+    in_alarm = scores.groupby("batch")["alarm"].any()
+    results = scores.groupby("batch")["measured"].sum()
+    results_to_come = results.sum() - results.cumsum()
+    quiet = in_alarm.index[~in_alarm & (results_to_come >= NOTICED_WITHIN)]
     starts = np.unique(quiet[np.linspace(0, len(quiet) - 1, SHIFTS).astype(int)])
-    shift = 2 * (scores["actual"] - scores["predicted"]).std()
-    noticed = sum(served.notices(s, shift * (-1) ** i, folder) for i, s in enumerate(starts))
-    raised = (np.diff(alarm, prepend=0) > 0).sum()
-    return f"{raised} in {results.sum()} results | {noticed} of {len(starts)}"
+
+    size = 2 * (scores["actual"] - scores["predicted"]).std()
+    shifts = np.resize([size, -size], len(starts))
+    noticed = sum(map(line.notices, shifts, starts, strict=True))
+    raised = (np.diff(in_alarm, prepend=0) > 0).sum()
+    return {
+        "Alarms": f"{raised} in {results.sum()} results",
+        "Shifts noticed": f"{noticed} of {len(starts)}",
+    }
 
 
 def moving_average(scores: pd.DataFrame, earlier: pd.DataFrame) -> pd.Series:
     """The peer: each domain's weighted mean of the same measurements, at the same times."""
-    known, predicted = earlier.dropna(subset="actual"), []
+    known = earlier.dropna(subset="actual")
+    predicted = []
     for _, batch in scores.groupby("batch"):
-        by_domain = known.groupby("domain")["actual"]
-        level = by_domain.agg(lambda own: own.ewm(alpha=SMOOTHING, adjust=False).mean().iloc[-1])
-        predicted.append(batch["domain"].map(level))
-        known = pd.concat([known, batch[batch["action"] != "skip"]])
+        levels = known.groupby("domain")["actual"].agg(
+            lambda results: results.ewm(alpha=SMOOTHING, adjust=False).mean().iloc[-1]
+        )
+        predicted.append(batch["domain"].map(levels))
+        known = pd.concat([known, batch[batch["measured"]]])
     return pd.concat(predicted)
 
 
-def line(root: Path, hours: float) -> str:
-    book = build(root, hours)
-    prepared = root / "results/cmp/prepare/study"
-    units = pd.read_parquet(prepared / "units.parquet")
-    units = units.assign(actual=pd.read_parquet(prepared / "targets.parquet")[TARGET])
-    units = units.set_index("unit")
-    with tempfile.TemporaryDirectory() as folder:
-        served = Line(root, units, hours)
-        scores = served.serve(Path(folder))
-        alarmed = alarms(served, scores, Path(folder))
-    measured = scores["action"] != "skip"
-    escapes = (~scores["typed"].between(LOWER, UPPER) & ~measured).sum()
-    share, distrusted = measured.mean(), 1 - scores["trusted"].mean()
+def plan_figures(scores: pd.DataFrame, units: pd.DataFrame, book: dict) -> dict[str, str]:
+    """How the predictions and the plan did. It fails if the book's replay said otherwise."""
+    measured_share = scores["measured"].mean()
+    escapes = (~scores["as_typed"].between(LOWER, UPPER) & ~scores["measured"]).sum()
+
     # Gross rates are scored and fed back as they stand, but the protocol counts no error on them.
-    scores = scores.dropna(subset="actual")
-    actual, failing = scores["actual"], ~scores["actual"].between(LOWER, UPPER)
-    mse = ((scores["predicted"] - actual) ** 2).mean()
-    peer = ((moving_average(scores, units[units["split"] != "test"]) - actual) ** 2).mean()
-    coverage = actual.between(scores["low"], scores["high"]).mean()
+    sound = scores.dropna(subset="actual")
+    mse = ((sound["predicted"] - sound["actual"]) ** 2).mean()
+    peer = moving_average(sound, units[units["split"] != "test"])
+    peer_mse = ((peer - sound["actual"]) ** 2).mean()
+    coverage = sound["actual"].between(sound["low"], sound["high"]).mean()
+    failing = sound[~sound["actual"].between(LOWER, UPPER)]
+
     np.testing.assert_allclose(
-        [mse**0.5, coverage, share, escapes],
+        [mse**0.5, coverage, measured_share, escapes],
         [book[name] for name in ("rmse_in_service", "coverage", "measured_share", "escapes")],
         rtol=1e-3,  # The book's file holds four digits.
     )
-    return (
-        f"| {hours} h | {mse:.1f} | {peer:.1f} | {coverage:.1%} | {share:.1%} | "
-        f"{measured[actual.index[failing]].sum()} of {failing.sum()} | {book['beats_random']} | "
-        f"{distrusted:.1%} | {alarmed} |"
-    )
+    return {
+        "MSE": f"{mse:.1f}",
+        "Moving average's MSE": f"{peer_mse:.1f}",
+        "90% interval covers": f"{coverage:.1%}",
+        "Measured": f"{measured_share:.1%}",
+        "Caught": f"{failing['measured'].sum()} of {len(failing)}",
+        "Beats random": str(book["beats_random"]),
+        "Not trusted": f"{1 - scores['trusted'].mean():.1%}",
+    }
+
+
+def table_row(root: Path, hours: float) -> dict[str, str]:
+    book = build(root, hours)
+    units = prepared_units(root)
+    with tempfile.TemporaryDirectory() as logs:
+        line = Line(root, units, hours, Path(logs))
+        scores = line.serve()
+        alarms = alarm_figures(line, scores)
+    return {"Batch": f"{hours} h"} | plan_figures(scores, units, book) | alarms
 
 
 def main() -> None:
@@ -157,14 +191,12 @@ def main() -> None:
         if not root.exists():
             run(Path(folder), "fabnb", "init", root)
             run(root, "fabnb", "fetch", "cmp", "--from", options.data.resolve())
-        lines = [line(root, hours) for hours in (24, 4)]
-    print(
-        "| Batch | MSE | Moving average's MSE | 90% interval covers | Measured | Caught "
-        "| Beats random | Not trusted | Alarms | Shifts noticed |",
-        "|---" * 10 + "|",
-        *lines,
-        sep="\n",
-    )
+        rows = [table_row(root, hours) for hours in BATCH_HOURS]
+
+    print(f"| {' | '.join(rows[0])} |")
+    print("|---" * len(rows[0]) + "|")
+    for row in rows:
+        print(f"| {' | '.join(row.values())} |")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,19 @@
 """A model in service: the log, the budget and months of untidy days."""
 
+import shutil
 import sqlite3
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
-from studies import RESULT, ROOT, THICK, built, wafers
+from studies import RESULT, THICK, built, wafers
 
+import fabnb
 from fabnb import InputError
+from fabnb._project.cli import app
+from fabnb.serving.scores import in_words
 
 PER_DAY = 24
 OLD = wafers(1200, per_day=PER_DAY)
@@ -29,13 +32,18 @@ def model(trial):
     return trial.refit()[0]
 
 
+@pytest.fixture(scope="module")
+def pass_fail_model():
+    return built(OLD, RESULT, {"budget": 0.2}, models=["linear"])[0].model
+
+
 @pytest.fixture
 def log(tmp_path):
     return tmp_path / "logs" / "line.sqlite"
 
 
 def count(log, table):
-    with sqlite3.connect(log) as database:
+    with closing(sqlite3.connect(log)) as database:
         return database.execute(f"SELECT count(*) FROM {table} WHERE current").fetchone()[0]
 
 
@@ -52,9 +60,8 @@ def serve(model, frame, target, log):
 def test_the_books_replay_is_what_predict_and_record_give(trial, log):
     scores = serve(trial.model, OLD[trial.study.units["split"] == "test"], "Thick", log)
     shared = ["unit", "predicted", "low", "high", "risk", "action", "basis", "chance_measured"]
-    pd.testing.assert_frame_equal(
-        scores[shared].reset_index(drop=True), trial.replay.rows[shared], check_dtype=False
-    )
+    replayed = in_words(trial.replay.rows[shared])
+    pd.testing.assert_frame_equal(scores[shared].reset_index(drop=True), replayed)
 
 
 def untidy_months(seed):
@@ -71,10 +78,11 @@ def untidy_months(seed):
     return truth, logged, day + rng.choice([0, 0, 0, 1, 4], len(truth))
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_months_of_untidy_days_keep_the_budget_and_the_coverage(model, log, seed):
     truth, logged, due = untidy_months(seed)
-    scores, measured = [], pd.Series(False, logged.index)
+    scores = []
+    measured = pd.Series(False, logged.index)
     for number, day in logged.groupby(logged.index // PER_DAY):
         blind = day.drop(columns=["Thick", "Result"])
         scores.append(model.predict(blind, log=log).set_axis(day.index))
@@ -86,11 +94,8 @@ def test_months_of_untidy_days_keep_the_budget_and_the_coverage(model, log, seed
             logged.loc[measured & due.isin([number - 1, number]), ["Wafer", "Thick"]], log=log
         )
 
-    scores, faulty = (
-        pd.concat(scores),
-        (logged[["Temp", "Pressure"]] != truth[["Temp", "Pressure"]]),
-    )
-    faulty = faulty.any(axis=1)
+    scores = pd.concat(scores)
+    faulty = (logged[["Temp", "Pressure"]] != truth[["Temp", "Pressure"]]).any(axis=1)
     inside = truth["Thick"].between(scores["low"], scores["high"])
     assert measured.mean() == pytest.approx(0.25, rel=0.1)
     assert 0.87 <= inside[scores["trusted"]].mean() <= 0.93
@@ -121,8 +126,8 @@ def test_the_size_of_a_batch_changes_no_decision(model, log):
     assert parts["basis"].tolist() == whole["basis"].tolist()
 
 
-def test_the_budget_holds_when_every_risk_moves():
-    model = built(OLD, RESULT, {"budget": 0.2})[0].model
+def test_the_budget_holds_when_every_risk_moves(pass_fail_model):
+    model = pass_fail_model
     many = wafers(3000, seed=5, day=50, per_day=200).drop(columns=["Thick", "Result"])
     for shift in (-6, -3, 0):
         scores = model.predict(
@@ -196,7 +201,7 @@ def test_waiting_results_keep_their_lot(model, log):
 
 
 def test_a_result_that_waited_is_not_used_before_it_was_measured(log):
-    timed = OLD.assign(Done=OLD["Time"] + pd.Timedelta(hours=4))
+    timed = OLD[-400:].assign(Done=OLD["Time"] + pd.Timedelta(hours=4))
     model = built(timed, THICK, measured_at="Done")[0].model
     late = NEW[["Wafer"]][:50].assign(Thick=NEW["Thick"] + 2, Done=pd.Timestamp("2026-09-01"))
     model.record(late, log=log)
@@ -210,12 +215,63 @@ def test_another_model_decides_afresh_even_before_it_is_saved(trial, model, log)
     assert (before["predicted"] != after["predicted"]).all()
 
 
+def weights_from(log, export, **roles):
+    """The weight of each unit of an export, in a study that is told of the log."""
+    export = export.drop(columns="Thick")
+    roles |= {"time": "Time", "chamber": "Tool", "targets": RESULT}
+    return fabnb.analyse(export, **roles, split={"folds": 1}, log=log).study.units["weight"]
+
+
 def test_units_without_an_id_are_weighted_too(log):
-    old, new = OLD.drop(columns="Wafer"), wafers(1500, 4, 50, PER_DAY).drop(columns="Wafer")
-    scores = built(old, RESULT, id=[])[0].model.predict(new.drop(columns="Result"), log=log)
+    model = built(OLD.drop(columns="Wafer"), RESULT, models=["linear"], id=[])[0].model
+    new = wafers(1500, 4, 50, PER_DAY).drop(columns="Wafer")
+    scores = model.predict(new.drop(columns="Result"), log=log)
     chosen = new.assign(Result=new["Result"].where(scores["action"] != "skip"))
-    weights = built(chosen, RESULT, log=log, id=[])[0].study.units["weight"]
+    weights = weights_from(log, chosen, lot="Lot")
     assert ((weights > 1) == (scores["basis"] == "random audit")).all() and weights.max() == 20
+
+
+def test_a_real_lot_called_block_7_is_not_taken_for_a_stand_in(pass_fail_model, log):
+    new = wafers(600, 4, 50, PER_DAY)
+    new["Lot"] = "block " + (new.index // 8).astype(str)
+    scores = pass_fail_model.predict(new.drop(columns="Result"), log=log)
+    chosen = new.assign(Result=new["Result"].where(scores["action"] != "skip"))
+    audited = scores["basis"] == "random audit"
+    assert audited.sum() > 10
+
+    same_lots = weights_from(log, chosen, id="Wafer", lot="Lot")
+    assert ((same_lots > 1) == audited).all()
+    # The same ids in other lots are other units, which no plan chose.
+    other_lots = chosen.assign(Lot="block " + (new.index // 8 + 1000).astype(str))
+    assert (weights_from(log, other_lots, id="Wafer", lot="Lot") == 1).all()
+    # The blocks that stand in for a study's lots say nothing against the logged ones.
+    no_lots = weights_from(log, chosen.drop(columns="Lot"), id="Wafer")
+    assert ((no_lots > 1) == audited).all()
+
+
+def test_two_passes_in_one_file_each_get_their_own_result(model, log):
+    first = NEW[:3]
+    second = first.assign(Time=first["Time"] + pd.Timedelta(days=2), Thick=first["Thick"] + 0.5)
+    both = pd.concat([first, second])
+    for one_pass in (first, second):
+        model.predict(one_pass.drop(columns="Thick"), log=log)
+    assert "6 added to the log" in model.record(both[["Wafer", "Time", "Thick"]], log=log)
+    for one_pass in (first, second):
+        scores = model.predict(one_pass.drop(columns="Thick"), log=log)
+        assert scores["actual"].tolist() == pytest.approx(one_pass["Thick"].tolist())
+
+
+def test_old_and_new_units_in_one_file_keep_their_order_and_their_scores(model, log):
+    before = model.predict(BLIND[:20:2], log=log)
+    mixed = model.predict(BLIND[:20], log=log)
+    assert mixed["unit"].tolist() == BLIND["Wafer"][:20].tolist()
+    pd.testing.assert_frame_equal(mixed[::2].reset_index(drop=True), before)
+    pd.testing.assert_frame_equal(model.predict(BLIND[:20], log=log), mixed)
+
+
+def test_a_model_prints_on_one_line(model):
+    expected = f"Scorer(study='study', version='{model.version}', targets=['Thick'])"
+    assert repr(model) == str(model) == expected
 
 
 def test_predict_writes_nothing_without_a_log(model, tmp_path, monkeypatch):
@@ -228,13 +284,14 @@ def test_retraining_on_what_the_plan_chose_does_not_flatter_the_book(log):
     line = wafers(12_000, seed=4, day=50, per_day=600)
     unforeseeable = np.random.default_rng(0).random(len(line)) < 0.06
     line["Result"] = line["Result"].mask(unforeseeable, "Fail")
-    blind, failing = line.drop(columns=["Thick", "Result"]), line["Result"] == "Fail"
+    blind = line.drop(columns=["Thick", "Result"])
+    failing = line["Result"] == "Fail"
     plan = {"budget": 0.3, "audit_share": 0.12}
-    scores = built(OLD, RESULT, plan)[0].model.predict(blind[:8000], log=log)
+    scores = built(OLD, RESULT, plan, ["linear"])[0].model.predict(blind[:8000], log=log)
     chosen = line[:8000].assign(Result=line["Result"][:8000].where(scores["action"] != "skip"))
 
     def claimed_and_true(export, log=None):
-        trial = built(export, RESULT, plan, log=log)[0]
+        trial = built(export, RESULT, plan, ["linear"], log=log)[0]
         units = trial.replay.units
         failures = (units["failed"] * units["weight"]).fillna(0)
         fresh = trial.model.predict(blind[8000:])["action"][failing[8000:].to_numpy()]
@@ -248,62 +305,63 @@ def test_retraining_on_what_the_plan_chose_does_not_flatter_the_book(log):
     assert claimed > true + 0.15
 
 
-def command(*arguments, **options):
-    line = [sys.executable, "-m", "fabnb", *map(str, arguments)]
-    return subprocess.run(line, cwd=ROOT, capture_output=True, text=True, **options)
-
-
 def test_two_scorings_at_once_lose_nothing(model, log, tmp_path):
     model.save(tmp_path)
+    for part in (0, 1):
+        BLIND[part::2].to_csv(tmp_path / f"{part}.csv", index=False)
 
     def score(part):
-        BLIND[part::2].to_csv(tmp_path / f"{part}.csv", index=False)
         arguments = tmp_path, tmp_path / f"{part}.csv", "-o", tmp_path / "out.csv", "--log", log
-        return command("score", *arguments).returncode
+        app(["score", *map(str, arguments)], standalone_mode=False)
 
-    assert list(ThreadPoolExecutor().map(score, (0, 1))) == [0, 0]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(score, (0, 1)))
     assert count(log, "decisions") == len(BLIND)
     written = pd.read_csv(tmp_path / "out.csv")["unit"].tolist()
     assert written in [BLIND["Wafer"][part::2].tolist() for part in (0, 1)]
 
 
-KILLED = """
-import os, sqlite3, sys, fabnb
-connect = sqlite3.connect
-def fragile(*arguments, **options):
-    database = connect(*arguments, **options)
-    database.execute("PRAGMA cache_size = 1")  # So that half-done pages reach the disk.
-    database.set_trace_callback(lambda sql: sql.startswith(sys.argv[4]) and os._exit(9))
-    return database
-sqlite3.connect = fragile
-fabnb.load(sys.argv[1]).predict(sys.argv[2], log=sys.argv[3])
-"""
-
-
 @pytest.mark.parametrize("statement", ["INSERT INTO predictions", "COMMIT"])
 def test_a_kill_while_writing_leaves_the_log_as_it_was(model, log, tmp_path, statement):
-    model.save(tmp_path)
-    BLIND[40:].to_csv(tmp_path / "new.csv", index=False)
+    """A kill would leave the log's folder as it is at that moment, so the test copies it then."""
     model.predict(BLIND[:40], log=log)
-    arguments = [tmp_path, tmp_path / "new.csv", log, statement]
-    assert subprocess.run([sys.executable, "-c", KILLED, *arguments], cwd=ROOT).returncode == 9
-    assert count(log, "decisions") == 40
-    again = model.predict(BLIND[40:], log=log)
+    before = log.read_bytes()
+    killed = tmp_path / "killed" / log.name
+    connect = sqlite3.connect
+
+    def copy_once(sql):
+        if sql.startswith(statement) and not killed.exists():
+            shutil.copytree(log.parent, killed.parent)
+
+    def fragile(path, **options):
+        database = connect(path, **options)
+        database.execute("PRAGMA cache_size = 1")  # So that half-done pages reach the disk.
+        database.set_trace_callback(copy_once)
+        return database
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sqlite3, "connect", fragile)
+        model.predict(BLIND[40:], log=log)
+    assert killed.read_bytes() != before
+    assert count(killed, "decisions") == 40
+    again = model.predict(BLIND[40:], log=killed)
     assert again["basis"].tolist() == model.predict(BLIND)["basis"][40:].tolist()
 
 
 def test_no_query_reads_more_of_a_longer_log(log, monkeypatch):
     """SQLite counts its own steps, which unlike seconds are the same on any machine."""
     model = built(OLD, THICK, models=["linear"], delay_hours=4)[0].model
-    steps, connect = [], sqlite3.connect
+    steps = []
+    connect = sqlite3.connect
 
-    def counting(*arguments, **options):
-        database = connect(*arguments, **options)
+    def counting(path, **options):
+        database = connect(path, **options)
         database.set_progress_handler(lambda: steps.append(1), 100)
         return database
 
     monkeypatch.setattr(sqlite3, "connect", counting)
-    line, work = wafers(12_000, seed=3, day=50, per_day=2000), []
+    line = wafers(12_000, seed=3, day=50, per_day=2000)
+    work = []
     for start, end in ((0, 3000), (3000, 12_000)):
         model.predict(line[start : end - 10], log=log)
         steps.clear()
@@ -318,11 +376,12 @@ def test_a_file_that_is_not_this_studys_log_is_refused_and_kept(model, log, tmp_
     other = model.model_copy(update={"provenance": model.provenance | {"study": "other"}})
     with pytest.raises(InputError, match="log of study 'study'"):
         other.predict(BLIND[:5], log=log)
-    with sqlite3.connect(log) as database:
+    with closing(sqlite3.connect(log)) as database:
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="later fabnb"):
         model.predict(BLIND[:5], log=log)
-    (notes := tmp_path / "notes.txt").write_text("Not a database. " * 99)
+    notes = tmp_path / "notes.txt"
+    notes.write_text("Not a database. " * 99)
     with pytest.raises(InputError, match="unchanged"):
         model.predict(BLIND[:5], log=notes)
     assert notes.read_text() == "Not a database. " * 99

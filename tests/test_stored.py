@@ -30,7 +30,8 @@ def test_a_format_1_model_scores_as_it_did(first_model):
 
 
 def test_a_format_1_model_gets_the_guards_and_the_log(first_model, tmp_path):
-    units, log = pd.read_csv(STORED / "units.csv"), tmp_path / "log"
+    units = pd.read_csv(STORED / "units.csv")
+    log = tmp_path / "log"
     blind = units.drop(columns=["fail", "depth"])
     years_later = first_model.predict(blind.assign(time=units["time"] + 1e8))
     assert years_later["doubts"].str.contains("days old").all()
@@ -43,7 +44,8 @@ def test_a_format_1_model_gets_the_guards_and_the_log(first_model, tmp_path):
 
 def test_a_format_1_log_gives_back_its_decisions_and_results(first_model, tmp_path):
     """It holds decisions on the first twelve units, and every unit's results."""
-    log, units = tmp_path / "log", pd.read_csv(STORED / "units.csv")
+    units = pd.read_csv(STORED / "units.csv")
+    log = tmp_path / "log"
     log.write_bytes(lzma.decompress((STORED / "log_1.sqlite.xz").read_bytes()))
     scored = first_model.predict(units.drop(columns=["fail", "depth"]), log=log)
     assert "12 scored before" in scored.attrs["audit"]

@@ -234,7 +234,7 @@ def _advice(
         return policy.risk(copies, target, timeline, shift=shifts[originals])
 
     advice = policy.adviser.recommend(study.take(at_risk), risk_of, threshold)
-    by_row = dict(zip(at_risk, advice, strict=True))
+    by_row = dict(zip(at_risk.tolist(), advice, strict=True))
     return [by_row.get(row) for row in range(len(study))]
 
 

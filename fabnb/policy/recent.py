@@ -15,7 +15,6 @@ from fabnb.study.study import Study
 
 NEWEST = 2500  # Results that are remembered,
 NEWEST_PER_STREAM = 100  # and those of each chamber, however seldom it runs.
-TEXT, TIMES = ["unit", "lot", "domain", "chamber"], ["time", "arrival"]  # SHIM
 
 
 class Recent(Stored):
@@ -61,15 +60,6 @@ class Recent(Stored):
             time=self.time,
             arrival=self.arrival,
         )
-
-    @property
-    def times(self) -> np.ndarray:  # SHIM
-        return np.column_stack([self.time, self.arrival])
-
-    @property
-    def results(self) -> dict:  # SHIM
-        units = {name: getattr(self.units, name) for name in TEXT + TIMES}
-        return units | {"actual": self.actual, "raw": self.raw, "miss": self.raw * np.nan}
 
 
 def _measured_units(study: Study) -> pd.DataFrame:

@@ -103,7 +103,9 @@ def _with_true_times(
 ) -> LoggedDecisions:
     """Where `rows` is set, the made-up time and its warning give way to the true `time`."""
     units = replace(logged.units, time=np.where(rows, time, logged.units.time))
-    return replace(logged, units=units, warning=np.where(rows, None, logged.warning))
+    warning = logged.warning.copy()
+    warning[rows] = None
+    return replace(logged, units=units, warning=warning)
 
 
 def _with_logged_inputs(study: Study, rows: np.ndarray, logged: Study) -> Study:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.options import Data
-from fabnb.config.params import project_root
 from fabnb.errors import InputError, NoRows
+from fabnb.files import project_root
 from fabnb.formats.model_file import MODEL_FILE, read_model, write_model
 from fabnb.policy.policy import Policy
 from fabnb.read import read_results, read_units
@@ -187,6 +187,7 @@ class Scorer(Policy):
         >>> print(model.record(wafers[-3:][["Wafer", "Thick"]], log="line.sqlite"))
         Table: 3 rows read; 3 became a unit.
         Results: 2 added to the log; 1 kept until their units are scored.
+        Failing results: 1, such as W0238.
         """
         if self.normal:
             raise InputError("This study has no target, so there are no results to record.")
@@ -289,10 +290,6 @@ class Scorer(Policy):
                 raise  # The table has units, so it is their traces that are missing.
             return None
         return Submission.screened(study, self)
-
-    def _read(self, frame: Source, traces: Source, audit: Audit) -> Study | None:  # SHIM
-        submission = self.read(frame, traces, audit)
-        return submission.study if submission else None
 
     @staticmethod
     def load(name: str | Path) -> Scorer:  # SHIM

@@ -115,8 +115,8 @@ def _decide_and_log(
 def _latest_time(policy: Policy, units: Units, logged_time: float) -> float:
     """The nearest that can be told to "now" on the line's own clock."""
     recent = policy.recent
-    times = [logged_time, recent.time, recent.arrival, units.time, units.arrival]
-    return np.nanmax(np.hstack(times))
+    times = [np.array([logged_time]), recent.time, recent.arrival, units.time, units.arrival]
+    return np.nanmax(np.concatenate(times))
 
 
 def _as_batch(policy: Policy, recalled: Recalled, latest_time: float) -> Batch:

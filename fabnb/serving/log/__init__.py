@@ -9,8 +9,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from fabnb.config.params import project_root
 from fabnb.errors import InputError
+from fabnb.files import project_root
 from fabnb.formats.log_file import log_in_memory, open_log, transaction
 from fabnb.serving.log.database import Database
 from fabnb.serving.log.decisions import DecisionTable
@@ -59,20 +59,6 @@ class Log:
     def __exit__(self, *error: Any) -> None:
         self._transaction.__exit__(*error)
 
-    def columns(self, query, *values):  # SHIM
-        from fabnb.serving.scores import in_words
-
-        return {n: c.to_numpy() for n, c in in_words(self.decisions._table(query, *values)).items()}
-
-    def study_of(self, rows, layout):  # SHIM
-        return self.decisions.inputs(rows["decision"], layout)
-
-    def weights(self, keyed, measured):  # SHIM
-        from fabnb.serving.weights import logged_weights
-
-        self._transaction.close()
-        return logged_weights(self.path, *keyed, measured)
-
     def _check_study(self, database: Database) -> None:
         """A log belongs to the first study that opens it."""
         if self.study is None:
@@ -85,10 +71,3 @@ class Log:
                 f"{self.path} is the log of study '{owner}', not of '{self.study}'. "
                 "Name another file with --log."
             )
-
-
-def keyed(study, named):  # SHIM
-    return study, named
-
-
-DecisionTable.__call__ = lambda self, numbers: {"decision": numbers}  # SHIM

@@ -1,10 +1,9 @@
 """Doubts, reasons and advice as the JSON that the log holds. These keys never change."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from fabnb.policy.doubts import Doubt, DoubtKind
 from fabnb.policy.explanations import Advice, Change, Reason, ReasonKind
@@ -17,7 +16,7 @@ def write_warning(warning: Doubt | None) -> str | None:
 
 
 def read_warning(cell: str | None) -> Doubt | None:
-    return _doubt_from_json(json.loads(cell)) if cell else None
+    return _doubt_from_json(from_json(cell)) if cell else None
 
 
 def write_doubts(doubts: Iterable[Doubt]) -> str:
@@ -28,7 +27,7 @@ def read_doubts(cell: str | None) -> tuple[Doubt, ...]:
     """There is no cell where a decision has no prediction for a target."""
     if cell is None:
         return (Doubt(DoubtKind.TARGET_ADDED_LATER),)
-    return tuple(_doubt_from_json(doubt) for doubt in json.loads(cell))
+    return tuple(_doubt_from_json(doubt) for doubt in from_json(cell))
 
 
 def write_reasons(reasons: Iterable[Reason]) -> str:
@@ -46,7 +45,7 @@ def write_reasons(reasons: Iterable[Reason]) -> str:
 
 
 def read_reasons(cell: str | None) -> tuple[Reason, ...] | str:
-    stored = json.loads(cell) if cell else []
+    stored = from_json(cell) if cell else []
     if isinstance(stored, str):
         return stored
     return tuple(
@@ -73,7 +72,7 @@ def write_advice(advice: Advice | None) -> str:
 
 
 def read_advice(cell: str | None) -> Advice | str | None:
-    stored = json.loads(cell) if cell else None
+    stored = from_json(cell) if cell else None
     if not isinstance(stored, dict):
         return stored
     changes = tuple(Change(setting, value) for setting, value in stored["changes"].items())
