@@ -2,6 +2,7 @@
 
 With a target: `sensor_drift`, `control_chart` and `judge_retraining`. With none: `find_faults` and
 `lasting_changes`. For one unit: a `UnitCase`, and the functions that compare it with normal units.
+For a model in service: `service_charts`.
 """
 
 from fabnb.evaluation.monitoring.case import UnitCase
@@ -29,6 +30,7 @@ from fabnb.evaluation.monitoring.retraining import (
     known_before,
     quick_members,
 )
+from fabnb.evaluation.service import ServiceCharts, service_charts
 
 __all__ = [
     "Band",
@@ -37,6 +39,7 @@ __all__ = [
     "Fault",
     "LastingChange",
     "Retraining",
+    "ServiceCharts",
     "TraceView",
     "UnitCase",
     "UnitMaps",
@@ -51,6 +54,7 @@ __all__ = [
     "level_shifts",
     "quick_members",
     "sensor_drift",
+    "service_charts",
     "trace_views",
     "unit_maps",
     "watched_target",

@@ -15,6 +15,7 @@ from fabnb.report.charts.monitor import plot_control_chart, plot_fault_band
 from fabnb.report.charts.normal import plot_abnormality, plot_distances
 from fabnb.report.charts.prepare import plot_results
 from fabnb.report.charts.select import plot_correlations, plot_importance
+from fabnb.report.charts.service import plot_service_charts, service_tables
 from fabnb.report.charts.show import plot_trace_views, plot_unit_maps
 from fabnb.report.figures import heat_map, intervals, learning_curves, times
 from fabnb.report.outputs import answer, heading, say, show, table
@@ -51,12 +52,14 @@ __all__ = [
     "plot_results",
     "plot_results_in_intervals",
     "plot_risk_by_tenth",
+    "plot_service_charts",
     "plot_trace_examples",
     "plot_trace_views",
     "plot_unit_maps",
     "readable",
     "say",
     "sentences",
+    "service_tables",
     "shorten",
     "show",
     "table",
