@@ -1,11 +1,11 @@
 """A measurement at many sites, as a few numbers for each unit that any model can learn."""
 
 from enum import StrEnum, auto
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from fabnb.study.patterns import find_patterns, pattern_amounts
 
@@ -91,25 +91,6 @@ class SiteMap(BaseModel, ser_json_inf_nan="constants"):
     places: list[Place] = []
     typical: list[float] = []
     patterns: list[list[float]] = []
-
-    @property  # SHIM
-    def statistics(self) -> list[str]:
-        return [STATISTIC_LABELS[statistic] for statistic in self.statistic_targets]
-
-    @statistics.setter  # SHIM
-    def statistics(self, labels: list[str]) -> None:
-        codes = {label: code for code, label in STATISTIC_LABELS.items()}
-        self.statistic_targets = {codes[x]: codes[x].target_name(self.target) for x in labels}
-
-    @model_validator(mode="before")  # SHIM
-    @classmethod
-    def _old_results(cls, saved: Any) -> Any:
-        if "statistics" in saved:
-            codes = {label: code for code, label in STATISTIC_LABELS.items()}
-            name, count = saved["target"], len(saved["patterns"])
-            saved["statistic_targets"] = {codes[x]: f"{name} ({x})" for x in saved["statistics"]}
-            saved["amounts"] = [f"{name} (pattern {i + 1})" for i in range(count)]
-        return saved
 
     @property
     def extremes(self) -> list[str]:
