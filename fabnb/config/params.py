@@ -11,7 +11,6 @@ from ruamel.yaml import YAML, YAMLError
 
 from fabnb.config.settings import PAPER, Params, Settings
 from fabnb.errors import InputError
-from fabnb.files import project_root as project_root  # SHIM
 
 
 def read_params(root: Path) -> Params:
