@@ -36,7 +36,8 @@ def wafers(count=40, seed=0) -> pd.DataFrame:
 
 def samples(table: pd.DataFrame, seed=0) -> pd.DataFrame:
     """Ragged traces of two steps, which start at each wafer's time."""
-    random, rows = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    rows = []
     for wafer, start in zip(table["Wafer"], table["Time"], strict=True):
         steps = ["Heat"] * random.integers(4, 8) + ["Etch"] * random.integers(4, 8)
         for second, step in enumerate(steps):

@@ -41,6 +41,30 @@ CELLS = st.one_of(
 )
 
 
+def assert_one_cell_changes_no_other(folder, cell, row, column, mark, dates):
+    written = flows().astype(str)
+    for name in ("Temp", "Bias", "Flow"):
+        written[name] = written[name].str.replace(".", mark)
+    written["Time"] = TABLE["Time"].dt.strftime(dates)
+    layout = read(folder, written.to_csv(index=False, sep=";"))[0].layout
+    written.loc[row, column] = cell
+    text = written.to_csv(index=False, sep=";")
+    others = TABLE.assign(Flow=FLOW).drop(row)
+    for study in (read(folder, text)[0], scored(folder, layout, text)):
+        rest = study.take(study.units["unit"] != TABLE["Wafer"][row])
+        assert_holds(rest.without(["Flow"]), others)
+        np.testing.assert_allclose(rest.frame()["Flow"], others["Flow"], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("cell", "column", "mark"),
+    [("45,2", "Flow", "."), ("45.2", "Flow", ","), ("03/13/2026", "Time", ".")],
+)
+def test_a_cell_in_another_convention_changes_no_other(tmp_path, cell, column, mark):
+    assert_one_cell_changes_no_other(tmp_path, cell, 0, column, mark, "%d/%m/%Y %H:%M")
+
+
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(
     cell=CELLS,
@@ -52,17 +76,8 @@ CELLS = st.one_of(
 def test_changing_one_cell_never_changes_how_another_is_read(
     tmp_path_factory, cell, row, column, mark, dates
 ):
-    folder, written = tmp_path_factory.mktemp("cell"), flows().astype(str)
-    for name in ("Temp", "Bias", "Flow"):
-        written[name] = written[name].str.replace(".", mark)
-    written["Time"] = TABLE["Time"].dt.strftime(dates)
-    layout = read(folder, written.to_csv(index=False, sep=";"))[0].layout
-    written.loc[row, column] = cell
-    text, others = written.to_csv(index=False, sep=";"), TABLE.assign(Flow=FLOW).drop(row)
-    for study in (read(folder, text)[0], scored(folder, layout, text)):
-        rest = study.take(study.units["unit"] != TABLE["Wafer"][row])
-        assert_holds(rest.without(["Flow"]), others)
-        np.testing.assert_allclose(rest.frame()["Flow"], others["Flow"], rtol=1e-6)
+    folder = tmp_path_factory.mktemp("cell")
+    assert_one_cell_changes_no_other(folder, cell, row, column, mark, dates)
 
 
 @pytest.mark.parametrize("format", [{}, {"decimal": "."}])
@@ -156,7 +171,7 @@ def test_na_and_none_are_categories(tmp_path):
 
 
 SUMMARIES = "Average,,,1200,0.1,,\nStd Dev,,,300,3,,\nMin:,,,500,-7,,\nMAX,,,1900,6,,\n"
-FURNISHED = {
+EXPORTS = {
     "statistics": CSV + "\n" + SUMMARIES,
     "statistics in another column": CSV + ",,Mean,1200,0.1,,\n,,3 Sigma,900,9,,\n",
     "limits on top": "\n".join([HEADER, "LSL,,,500,-9,,", "USL,,,1900,9,,", *LINES]),
@@ -177,17 +192,17 @@ FURNISHED = {
 SPELLINGS = ["%d-%b-%y %I.%M.%S.000000000 %p", "%Y%m%d_%H%M%S", "%Y-%m-%d-%H.%M.%S.%f"]
 SPELLINGS += ["%d%b%Y:%H:%M:%S", "%b %d %Y %I:%M%p", "%a %b %d %H:%M:%S %Y", "%Y%m%dT%H%M%S"]
 SPELLINGS += ["%Y%m%d%H%M%S00", "%Y%m%d%H%M%S.000", "%Y%m%d%H%M%S%f"]
-FURNISHED |= {form: TABLE.assign(Time=TABLE["Time"].dt.strftime(form)) for form in SPELLINGS}
+EXPORTS |= {form: TABLE.assign(Time=TABLE["Time"].dt.strftime(form)) for form in SPELLINGS}
 for zone, hours in {"GMT+8": 8, "UTC-05:00": -5, "CET": 1, "+0530": 5.5}.items():
     local = TABLE["Time"] + pd.Timedelta(hours=hours)
-    FURNISHED[zone] = TABLE.assign(Time=local.dt.strftime(f"%Y-%m-%d %H:%M:%S {zone}"))
+    EXPORTS[zone] = TABLE.assign(Time=local.dt.strftime(f"%Y-%m-%d %H:%M:%S {zone}"))
 for unit in ("s", "ms", "us", "ns"):
-    FURNISHED[f"epoch {unit}"] = TABLE.assign(Time=TABLE["Time"].dt.as_unit(unit).astype("int64"))
+    EXPORTS[f"epoch {unit}"] = TABLE.assign(Time=TABLE["Time"].dt.as_unit(unit).astype("int64"))
 
 
-@pytest.mark.parametrize("name", FURNISHED)
+@pytest.mark.parametrize("name", EXPORTS)
 def test_an_export_reads_like_a_clean_table(tmp_path, name):
-    study, audit = read(tmp_path, FURNISHED[name])
+    study, audit = read(tmp_path, EXPORTS[name])
     assert_holds(study)
     assert counts(audit, "table")["became a unit"] == len(TABLE)
     assert len(scored(tmp_path, study.layout, (tmp_path / "table.csv").read_text("utf-8"))) == 40
@@ -223,7 +238,7 @@ def test_an_operator_called_max_keeps_his_rows(tmp_path):
 
 
 def test_stated_limits_are_offered(tmp_path):
-    _, audit = read(tmp_path, FURNISHED["limits on top"], targets={"Temp": {}})
+    _, audit = read(tmp_path, EXPORTS["limits on top"], targets={"Temp": {}})
     assert '--lower "Temp=500"' in audit.text() and '--upper "Temp=1900"' in audit.text()
 
 
@@ -323,7 +338,7 @@ def test_tables_are_joined_by_id(tmp_path):
 
 
 def test_a_data_frame_loses_its_summary_rows_in_training(tmp_path):
-    (tmp_path / "table.csv").write_text(FURNISHED["statistics"])
+    (tmp_path / "table.csv").write_text(EXPORTS["statistics"])
     frame = pd.read_csv(tmp_path / "table.csv")
     assert len(read_study(options(time=None), tmp_path, frame)[0]) == len(TABLE)
 

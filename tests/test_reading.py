@@ -1,5 +1,6 @@
 """Tables as people save them, against the frame that they were written from."""
 
+import csv
 import subprocess
 import sys
 import unicodedata
@@ -13,7 +14,11 @@ from hypothesis import strategies as st
 
 from fabnb.errors import InputError
 from fabnb.files import expand
-from fabnb.read import read_study, read_units
+from fabnb.formats.model_2.reading import migrate
+from fabnb.read import read_results, read_study, read_units
+from fabnb.study.audit import Audit
+from fabnb.study.layout import Layout
+from fabnb.study.schema import Clock, Schema
 
 TABLE = wafers()
 CSV = TABLE.to_csv(index=False, lineterminator="\n")
@@ -65,28 +70,47 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name):
     assert counts(audit, "table")["became a unit"] == len(TABLE)
 
 
-@SEEDED
-@given(
-    seed=st.integers(0, 999),
-    order=st.permutations(list(TABLE)),
-    dialect=st.sampled_from([(",", "."), (";", ","), (";", "."), ("\t", ","), (",", ",")]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-    ending=st.sampled_from(["\n", "\r\n"]),
-    quoting=st.sampled_from([0, 1]),
-    blank=st.sampled_from(["", "N/A", "#DIV/0!", "-9999"]),
-    suffix=st.sampled_from(["csv", "csv.gz", "csv.zip", "CSV"]),
-    cut=st.integers(1, 39),
-)
-def test_any_dialect_gives_the_same_study(
-    tmp_path_factory, seed, order, dialect, encoding, ending, quoting, blank, suffix, cut
+def assert_dialect_reads(
+    folder, seed, order, dialect, encoding, ending, quoting, blank, suffix, cut
 ):
-    folder, table = tmp_path_factory.mktemp("a folder [1]"), wafers(seed=seed)
+    table = wafers(seed=seed)
     table.loc[seed % 40, "Temp"] = np.nan
     how = {"sep": dialect[0], "decimal": dialect[1], "lineterminator": ending, "quoting": quoting}
     shuffled = table.sample(frac=1, random_state=seed)[order]
     for i, part in enumerate((shuffled[:cut], shuffled[cut:])):
         part.to_csv(folder / f"{i}.{suffix}", index=False, encoding=encoding, na_rep=blank, **how)
     assert_holds(read_study(options(files=f"*.{suffix}", missing=-9999), folder)[0], table)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        ((";", ","), "utf-8-sig", "\r\n", 0, "#DIV/0!", "csv.zip", 1),
+        (("\t", ","), "utf-16", "\r\n", 0, "N/A", "CSV", 20),
+        ((",", ","), "utf-8", "\n", 1, "-9999", "csv.gz", 39),
+    ],
+)
+def test_some_dialects_give_the_same_study(tmp_path, how):
+    assert_dialect_reads(tmp_path, 1, list(TABLE)[::-1], *how)
+
+
+@pytest.mark.slow
+@SEEDED
+@given(
+    st.tuples(
+        st.integers(0, 999),
+        st.permutations(list(TABLE)),
+        st.sampled_from([(",", "."), (";", ","), (";", "."), ("\t", ","), (",", ",")]),
+        st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+        st.sampled_from(["\n", "\r\n"]),
+        st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+        st.sampled_from(["", "N/A", "#DIV/0!", "-9999"]),
+        st.sampled_from(["csv", "csv.gz", "csv.zip", "CSV"]),
+        st.integers(1, 39),
+    )
+)
+def test_any_dialect_gives_the_same_study(tmp_path_factory, how):
+    assert_dialect_reads(tmp_path_factory.mktemp("a folder [1]"), *how)
 
 
 @SEEDED
@@ -131,6 +155,7 @@ def test_words_far_down_a_file_count_towards_its_encoding(tmp_path, encoding):
     assert study.context["测量"].tolist() == words
 
 
+@pytest.mark.slow
 @SEEDED
 @given(
     name=st.text("ABCDEFGHIJKLMNOPQRSTUVWXYZ_", min_size=12, max_size=80),
@@ -152,9 +177,8 @@ def test_a_few_rows_of_a_frame_read_as_many_do(tmp_path):
     np.testing.assert_array_equal(few.values, many.values[:3])
     for part in ("units", "context", "targets"):
         pd.testing.assert_frame_equal(getattr(few, part), getattr(many, part)[:3])
-    assert np.isnan(few.values[0]).all() and few.units["time"][1:].tolist() == seconds(
-        frame["Time"][1:3]
-    )
+    assert np.isnan(few.values[0]).all()
+    assert few.units["time"][1:].tolist() == seconds(frame["Time"][1:3])
 
 
 @pytest.mark.parametrize("rows", [3, 30])
@@ -329,6 +353,38 @@ def test_new_units_keep_their_order_and_take_the_saved_layout(tmp_path):
     )
     assert slots.units["runs"].tolist() == [3, 1, 1, 1]
     assert slots.units["named"].tolist() == [True, True, True, False]
+
+
+def test_results_at_later_times_are_of_later_passes(tmp_path):
+    sites = TABLE.merge(pd.DataFrame({"Site": ["a", "b"], "Depth": [1.0, 2.0]}), how="cross")
+    data = options(site="Site", targets={"Depth": {}})
+    layout = read_study(data, tmp_path, sites.assign(Depth=sites["Depth"] + sites["Bias"]))[
+        0
+    ].layout
+    reworked = sites[2:4].assign(Time=sites["Time"] + pd.Timedelta(days=1), Depth=[5.0, 9.0])
+    first, second = read_results(data, layout, pd.concat([reworked, sites[:4]]), Audit())
+    assert first.units[["unit", "rework"]].to_numpy().tolist() == [["0001", 0], ["0002", 0]]
+    assert first.targets["Depth"].tolist() == [1.5, 1.5]
+    assert second.units[["unit", "rework"]].to_numpy().tolist() == [["0002", 1]]
+    assert second.targets["Depth"].tolist() == [7]
+    assert second.sites[["unit", "value"]].to_numpy().tolist() == [["0002", 5], ["0002", 9]]
+
+
+def test_a_format_2_schema_keeps_its_meaning():
+    old = {"given": {"decimal": ","}, "firm": True, "clock": "elapsed times"}
+    member = {"layout": {"steps": [], "features": [], "schemas": {"traces": old}}}
+    migrate(member)
+    schema = Schema.model_validate(member["layout"]["schemas"]["traces"])
+    assert schema == Schema(options={"decimal": ","}, options_win=True, clock=Clock.ELAPSED)
+
+
+def test_a_model_from_before_schemas_reads_none_as_blank(tmp_path):
+    layout = read(tmp_path, TABLE)[0].layout
+    intake = {"data": options().model_dump(), "layout": layout.model_dump(exclude={"schemas"})}
+    migrate({"intake": intake})
+    new = TABLE[:1].assign(Tool="None")
+    assert read_units(options(), layout, new).context["Tool"][0] == "None"
+    assert read_units(options(), Layout(**intake["layout"]), new).context["Tool"][0] == ""
 
 
 def test_what_training_proved_settles_a_one_row_file(tmp_path):

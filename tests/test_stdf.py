@@ -29,13 +29,8 @@ def test_the_counts_of_real_files_match_another_readers():
     for name, parts, passed, measured, functional in [
         ("four_sites.stdf.gz", 400, 398, 82_800, 8400),
         ("d10_1.std", 1, 1, 133, 94),
-        (
-            "multi_pin.stdf.gz",
-            3,
-            3,
-            36 - 6,
-            111 + 3,
-        ),  # Three give only a verdict; three did not run.
+        # Three of its tests give only a verdict, and three did not run.
+        ("multi_pin.stdf.gz", 3, 3, 36 - 6, 111 + 3),
     ]:
         found = fabnb.read_stdf(folder / name)
         counts = found.iloc[:, 9:].count()
@@ -93,13 +88,14 @@ def test_yield_a_bin_and_a_test_are_targets_beside_a_tool_log(tmp_path):
         "targets: {yield: {lower: 85}, first_pass_yield: {}, bin 7: {}, '100': {upper: 1.2}}}}}"
     )
     check_study(tmp_path, "sort", tmp_path / "read.parquet")
-    found, bins = pd.read_parquet(tmp_path / "read.parquet"), dies["bin"]
-    for name, own in {
+    found = pd.read_parquet(tmp_path / "read.parquet")
+    bins = dies["bin"]
+    for name, is_counted in {
         "yield": bins.isin([1, 9]),
         "first_pass_yield": bins == 1,
         "bin 7": bins == 7,
     }.items():
-        np.testing.assert_allclose(found[name], 100 * own.groupby(dies["Wafer"]).mean())
+        np.testing.assert_allclose(found[name], 100 * is_counted.groupby(dies["Wafer"]).mean())
     np.testing.assert_allclose(
         found["100 (highest site)"], dies.groupby("Wafer")["Idd"].max(), 1e-6
     )

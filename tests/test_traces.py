@@ -1,19 +1,23 @@
 """Trace summaries, against the same statistics worked out one step at a time."""
 
+import os
 import shutil
 import sys
 import tempfile
+from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
 import pytest
 from exports import counts, options, read, samples, seconds, wafers
-from studies import ROOT
 
+import fabnb
 from fabnb.errors import InputError
 from fabnb.read import read_units
 from fabnb.read.files import batches
 from fabnb.read.traces import reduction
+from fabnb.read.traces.engines import Spark
 from fabnb.read.traces.reader import SampleReader
 
 TABLE = wafers()
@@ -22,9 +26,13 @@ METROLOGY = TABLE[["Wafer", "Lot", "Result"]]
 STEPPED = {"files": "trace*.csv", "step": "Step"}
 
 
-@pytest.fixture(autouse=True, params=["at once", "in pieces"])
+# Every test also runs in pieces, but only those that are about pieces do so in the quick suite.
+ABOUT_PIECES = pytest.mark.parametrize("pieces", ["at once", "in pieces"], indirect=True)
+
+
+@pytest.fixture(autouse=True, params=["at once", pytest.param("in pieces", marks=pytest.mark.slow)])
 def pieces(request, monkeypatch):
-    """Each file is a task, and a batch has a few units, as with traces of millions of rows."""
+    """In pieces, each file is a task and a batch has a few units, as with millions of rows."""
     if request.param == "in pieces":
         monkeypatch.setattr(batches, "BATCH_BYTES", 2**14)
         for name, value in {"TASK_BYTES": 1, "MOST_HELD": 2**11, "END_ROWS": 4}.items():
@@ -40,7 +48,8 @@ def traced(folder, *files, table=METROLOGY, traces=STEPPED, how=None, **changes)
 def expected(frame, sensors=("Power", "Flow")):
     found = {}
     for (wafer, step), rows in frame.groupby(["Wafer", "Step"]):
-        time, row = np.array(seconds(rows["Time"])), found.setdefault(wafer, {})
+        time = np.array(seconds(rows["Time"]))
+        row = found.setdefault(wafer, {})
         row[f"duration @ {step}"] = np.ptp(time)
         for name in sensors:
             x = rows[name].to_numpy()
@@ -66,6 +75,7 @@ def assert_summaries(study, truth=TRUTH):
     np.testing.assert_allclose(found.loc[truth.index, list(truth)], truth, rtol=1e-5, atol=1e-6)
 
 
+@ABOUT_PIECES
 def test_summaries_times_and_counts(tmp_path):
     stray = SAMPLES[:3].assign(Wafer=["", "0001", "0001"], Step=["Heat", "", "Heat"])
     stray.loc[2, "Time"] = None
@@ -116,7 +126,8 @@ def test_a_plateau_at_zero_is_exactly_zero(tmp_path):
 def test_shuffled_batches_in_another_dialect(tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "BATCH_BYTES", 2**13)
     # The first batches have only dates that could be read either way.
-    early, late = SAMPLES[:150].sample(frac=1, random_state=0), SAMPLES[150:][::-1]
+    early = SAMPLES[:150].sample(frac=1, random_state=0)
+    late = SAMPLES[150:][::-1]
     how = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y %H:%M:%S"}
     study, _ = traced(tmp_path, early, late.rename(columns=str.lower).iloc[:, ::-1], how=how)
     assert_summaries(study)
@@ -147,6 +158,7 @@ def test_segments_when_there_is_no_step(tmp_path, clock):
         assert study.units["arrival"].tolist() == seconds(SAMPLES.groupby("Wafer")["Time"].max())
 
 
+@ABOUT_PIECES
 def test_sensor_sets_differ_and_roles_live_in_the_traces(tmp_path):
     odd = "Flow\"; drop table 'x' --"
     frame = SAMPLES.merge(TABLE[["Wafer", "Lot", "Tool"]]).rename(columns={"Flow": odd})
@@ -166,13 +178,13 @@ def test_sensor_sets_differ_and_roles_live_in_the_traces(tmp_path):
 
 def test_a_unit_scored_alone_has_the_features_it_had_in_training(tmp_path):
     trained, _ = traced(tmp_path, SAMPLES)
-    own = SAMPLES[SAMPLES["Wafer"] == "0007"]
-    own = pd.concat([own, own[-1:].assign(Step="Purge", Extra=3)])
-    study = read_units(options(traces=STEPPED), trained.layout, None, own)
+    seventh = SAMPLES[SAMPLES["Wafer"] == "0007"]
+    seventh = pd.concat([seventh, seventh[-1:].assign(Step="Purge", Extra=3)])
+    study = read_units(options(traces=STEPPED), trained.layout, None, seventh)
     np.testing.assert_array_equal(study.values, trained.values[[6]])
     assert study.units["time"][0] == trained.units["time"][6]
     study = read_units(
-        options(traces=STEPPED), trained.layout, METROLOGY[7:5:-1], own.drop(columns="Flow")
+        options(traces=STEPPED), trained.layout, METROLOGY[7:5:-1], seventh.drop(columns="Flow")
     )
     assert study.units["unit"].tolist() == ["0008", "0007"]
     assert study.frame().notna().sum(axis=1).tolist() == [0, 14]
@@ -196,6 +208,7 @@ ARRANGED = {
 }
 
 
+@ABOUT_PIECES
 @pytest.mark.parametrize("how", ARRANGED)
 def test_it_does_not_matter_how_rows_are_spread_over_files(tmp_path, how):
     study, audit = traced(tmp_path, *ARRANGED[how])
@@ -204,6 +217,7 @@ def test_it_does_not_matter_how_rows_are_spread_over_files(tmp_path, how):
     assert len(audit.examples) == 2 * len(SAMPLES)
 
 
+@ABOUT_PIECES
 def test_units_that_lie_together_are_never_written_to_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "no such folder"))
     for number, rows in enumerate([SAMPLES[:205], SAMPLES[205:]]):
@@ -211,32 +225,61 @@ def test_units_that_lie_together_are_never_written_to_disk(tmp_path, monkeypatch
     assert_summaries(traced(tmp_path, traces={"files": "trace*.parquet", "step": "Step"})[0])
 
 
-@pytest.mark.parametrize("pieces", ["in pieces"], indirect=True)
-@pytest.mark.filterwarnings("ignore:PySpark does not yet")
-def test_two_spark_workers_read_the_files(tmp_path, monkeypatch):
-    sql = pytest.importorskip("pyspark.sql", reason="the spark extra is not installed")
+@pytest.fixture
+def spark_sql(monkeypatch):
+    """PySpark, with no Python chosen for its workers."""
+    monkeypatch.setenv("PYSPARK_PYTHON", "")  # So that it is put back after the test.
+    monkeypatch.delenv("PYSPARK_PYTHON")
+    return pytest.importorskip("pyspark.sql", reason="the spark extra is not installed")
+
+
+@pytest.fixture
+def two_spark_workers(spark_sql, monkeypatch):
+    """The next session starts a standalone master and two workers, each with an executor."""
     if not shutil.which("java"):
         pytest.skip("Spark needs Java")
-    settings = {"PYTHONPATH": ROOT, "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    settings |= {"SPARK_HOME": sql.__path__[0].removesuffix("sql"), "SPARK_SCALA_VERSION": 2.13}
-    settings["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"  # Starts sooner.
+    cluster = "--master local-cluster[2,1,1024] --conf spark.ui.enabled=false"
+    settings = {
+        "PYSPARK_SUBMIT_ARGS": f"{cluster} pyspark-shell",
+        "PYTHONPATH": Path(fabnb.__file__).parents[1],
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "SPARK_HOME": Path(spark_sql.__file__).parents[1],
+        "SPARK_SCALA_VERSION": 2.13,
+        "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",  # Starts sooner.
+    }
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
-    # A standalone master and two workers, each with an executor process.
-    builder = sql.SparkSession.builder.master("local-cluster[2,1,1024]")
-    session = builder.config("spark.ui.enabled", False).getOrCreate()
+    yield
+    if session := spark_sql.SparkSession.getActiveSession():
+        session.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pieces", ["in pieces"], indirect=True)
+@pytest.mark.filterwarnings("ignore:PySpark does not yet")
+def test_two_spark_workers_read_the_files_with_this_python(
+    tmp_path, monkeypatch, two_spark_workers
+):
     monkeypatch.setattr(SampleReader, "read", None)  # In this process only.
     on_spark = STEPPED | {"engine": "spark"}
-    try:
-        early, late = ARRANGED["by time"][::2]
-        steps = [rows for _, rows in late.groupby("Step", sort=False)]
-        study, audit = traced(tmp_path, early, *steps, traces=on_spark)
-        with pytest.raises(InputError, match="trace2.csv has no column 'Step'"):
-            traced(tmp_path, early, late, late.drop(columns="Step"), traces=on_spark)
-    finally:
-        session.stop()
+    early, _, late = ARRANGED["by time"]
+    steps = [rows for _, rows in late.groupby("Step", sort=False)]
+    study, audit = traced(tmp_path, early, *steps, traces=on_spark)
     assert_summaries(study)
     assert counts(audit, "traces")["summarised"] == len(SAMPLES)
+    with pytest.raises(InputError, match="trace2.csv has no column 'Step'"):
+        traced(tmp_path, early, late, late.drop(columns="Step"), traces=on_spark)
+    assert set(Spark().map(lambda _: sys.executable, [1, 2])) == {sys.executable}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pieces", ["at once"], indirect=True)
+@pytest.mark.filterwarnings("ignore:PySpark does not yet")
+def test_a_python_that_the_user_chose_for_spark_stands(spark_sql, monkeypatch):
+    monkeypatch.setattr(spark_sql, "SparkSession", MagicMock())
+    monkeypatch.setenv("PYSPARK_PYTHON", "/cluster/bin/python")
+    Spark()
+    assert os.environ["PYSPARK_PYTHON"] == "/cluster/bin/python"
 
 
 FIRST = SAMPLES["Wafer"] == "0001"
@@ -346,9 +389,9 @@ def test_one_file_for_each_wafer(tmp_path, name, above, pattern):
 
 def test_examples_hold_the_raw_samples(tmp_path):
     examples = traced(tmp_path, SAMPLES)[1].examples
-    own = examples.query("unit == '0002' and step == 'Etch' and sensor == 'Flow'")
+    kept = examples.query("unit == '0002' and step == 'Etch' and sensor == 'Flow'")
     written = SAMPLES.query("Wafer == '0002' and Step == 'Etch'")["Flow"]
-    assert own.sort_values("sample")["value"].tolist() == written.tolist()
+    assert kept.sort_values("sample")["value"].tolist() == written.tolist()
 
 
 def test_an_interrupt_leaves_no_regrouped_traces(tmp_path, monkeypatch):

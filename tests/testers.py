@@ -6,9 +6,14 @@ import numpy as np
 import pandas as pd
 
 RINGS = ((0, 1), (49, 8), (98, 16), (147, 24))  # The radius and the number of sites.
-X, Y = np.hstack(
-    [r * np.array([np.cos(a := np.arange(n) * 2 * np.pi / n), np.sin(a)]) for r, n in RINGS]
-).round(1)
+
+
+def ring(radius: float, sites: int) -> np.ndarray:
+    angles = np.arange(sites) * 2 * np.pi / sites
+    return radius * np.array([np.cos(angles), np.sin(angles)])
+
+
+X, Y = np.hstack([ring(radius, sites) for radius, sites in RINGS]).round(1)
 
 
 def tool_log(count: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -73,7 +78,8 @@ def lot(name: str, body: bytes, time=1_770_000_000) -> bytes:
 def sorted_dies(count=60, seed=0, edge=0.0, bad_site=0.0, radius=8):
     """A log, and the dies' first test on four sites. Power and lots move the yield."""
     rng = np.random.default_rng(seed)
-    log, span = tool_log(count, rng), range(-radius, radius + 1)
+    log = tool_log(count, rng)
+    span = range(-radius, radius + 1)
     places = [(x, y, x % 2 + 2 * (y % 2)) for x in span for y in span if x * x + y * y <= radius**2]
     dies = log.merge(pd.DataFrame(places, columns=["x", "y", "site"]), how="cross")
     lots = rng.normal(0, 0.3, count)[pd.factorize(dies["Lot"])[0]]
@@ -91,9 +97,9 @@ def sorted_dies(count=60, seed=0, edge=0.0, bad_site=0.0, radius=8):
 
 def write_sort(dies: pd.DataFrame, folder) -> None:
     """A file for each lot. Bin 9 is poor contact, and passes a retest on site 0."""
-    for name, own in dies.groupby("Lot"):
+    for name, of_lot in dies.groupby("Lot"):
         body = b""
-        for unit, rows in own.groupby("Wafer"):
+        for unit, rows in of_lot.groupby("Wafer"):
             tests = pd.concat([rows, rows[rows["bin"] == 9].assign(bin=1, site=0)])
             parts = b"".join(
                 begin(site) + result(site, 100, idd, "Idd") + end(site, x, y, bin)
