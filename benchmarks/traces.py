@@ -21,7 +21,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,17 +30,39 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-SENSORS, STEPS, SAMPLES = 19, 3, 1000  # SAMPLES a unit.
+SENSORS = 19
+STEPS = 3
+SAMPLES_PER_UNIT = 1000
 UNITS_PER_FILE = 250
 
+type Options = dict[str, Any]  # The `data` section of a study.
 
-def generate(folder: Path, rows: int, suffix: str) -> dict[str, Any]:
-    random, units = np.random.default_rng(0), rows // SAMPLES
+
+class TraceFiles(NamedTuple):
+    """What the peers need to know of a study's traces."""
+
+    paths: list[Path]
+    keys: list[str]  # The columns that name a unit's step.
+    clock: str
+    not_sensors: list[str]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_gb: float
+
+
+def generate(folder: Path, rows: int, suffix: str) -> Options:
+    random = np.random.default_rng(0)
+    units = rows // SAMPLES_PER_UNIT
+    write = pyarrow.csv.write_csv if suffix == "csv" else pyarrow.parquet.write_table
     for first in range(0, units, UNITS_PER_FILE):
-        row = np.arange(first * SAMPLES, min(first + UNITS_PER_FILE, units) * SAMPLES)
-        keys = {"wafer": row // SAMPLES, "step": row % SAMPLES * STEPS // SAMPLES, "time": row}
+        end = min(first + UNITS_PER_FILE, units)
+        row = np.arange(first * SAMPLES_PER_UNIT, end * SAMPLES_PER_UNIT)
+        wafer, sample = np.divmod(row, SAMPLES_PER_UNIT)
+        keys = {"wafer": wafer, "step": sample * STEPS // SAMPLES_PER_UNIT, "time": row}
         signals = {f"s{i}": random.normal(100, 5, len(row)).round(3) for i in range(SENSORS)}
-        write = pyarrow.csv.write_csv if suffix == "csv" else pyarrow.parquet.write_table
         write(pa.table(keys | signals), folder / f"traces_{first:09}.{suffix}")
     table = pd.DataFrame({"wafer": range(units), "rate": random.normal(size=units)})
     table.to_csv(folder / "table.csv", index=False)
@@ -48,28 +70,32 @@ def generate(folder: Path, rows: int, suffix: str) -> dict[str, Any]:
     return {"files": "table.csv", "targets": {"rate": {}}, "id": "wafer", "traces": traces}
 
 
-def cmp_data() -> dict[str, Any]:
+def cmp_options() -> Options:
     from fabnb._project.public import DATA_SETS
 
-    return json.loads(json.dumps(DATA_SETS["cmp"].studies["cmp"]["data"]).replace("data/cmp/", ""))
+    options = json.dumps(DATA_SETS["cmp"].studies["cmp"]["data"])
+    return json.loads(options.replace("data/cmp/", ""))
 
 
-def layout(data: Any, root: Path) -> tuple[list[Path], list[str], str]:
-    """For the peers: the files, the columns that name a unit's step, and that of the time."""
-    files = [file for pattern in data.traces.files for file in sorted(root.glob(pattern))]
+def trace_files(data: Any, root: Path) -> TraceFiles:
+    paths = [path for pattern in data.traces.files for path in sorted(root.glob(pattern))]
     step = data.derive[data.traces.step].source if data.derive else data.traces.step
-    return files, [*data.id, step], data.traces.time or data.time
+    keys = [*data.id, step]
+    clock = data.traces.time or data.time
+    return TraceFiles(paths, keys, clock, not_sensors=[*keys, clock, *data.ignore])
 
 
 def with_pandas(data: Any, root: Path) -> None:
-    files, keys, clock = layout(data, root)
-    read = pd.read_csv if files[0].suffix == ".csv" else pd.read_parquet
-    frame = pd.concat([part for part in map(read, files) if len(part)], ignore_index=True)
-    group, sensors = frame.groupby(keys).ngroup(), frame.drop(columns=[*keys, clock, *data.ignore])
-    grouped, times = sensors.groupby(group), frame[clock].groupby(group)
+    files = trace_files(data, root)
+    read = pd.read_csv if files.paths[0].suffix == ".csv" else pd.read_parquet
+    frame = pd.concat([part for part in map(read, files.paths) if len(part)], ignore_index=True)
+    group = frame.groupby(files.keys).ngroup()
+    sensors = frame.drop(columns=files.not_sensors)
+    grouped = sensors.groupby(group)
+    times = frame[files.clock].groupby(group)
     middle = (times.transform("min") + times.transform("max")) / 2
     mean = grouped.mean()
-    trend = sensors[frame[clock] > middle].groupby(group).mean() - mean
+    trend = sensors[frame[files.clock] > middle].groupby(group).mean() - mean
     active = sensors.where(sensors >= grouped.transform("mean")).groupby(group).mean()
     pd.concat([mean, grouped.std(), grouped.min(), grouped.max(), trend, active])
 
@@ -77,47 +103,72 @@ def with_pandas(data: Any, root: Path) -> None:
 def with_polars(data: Any, root: Path) -> None:
     import polars as pl
 
-    files, keys, clock = layout(data, root)
-    if files[0].suffix == ".csv":
-        names = [name for name in pd.read_csv(files[0], nrows=0) if name not in keys]
-        rows = pl.scan_csv(files, schema_overrides=dict.fromkeys(names, pl.Float64))
+    files = trace_files(data, root)
+    if files.paths[0].suffix == ".csv":
+        names = [name for name in pd.read_csv(files.paths[0], nrows=0) if name not in files.keys]
+        rows = pl.scan_csv(files.paths, schema_overrides=dict.fromkeys(names, pl.Float64))
     else:
-        rows = pl.scan_parquet(files)
-    x, time = pl.exclude(*keys, clock, *data.ignore), pl.col(clock)
-    trend = x.filter(2 * time > time.min() + time.max()).mean() - x.mean()
-    six = [x.mean(), x.std(), x.min(), x.max(), trend, x.filter(x >= x.mean()).mean()]
-    rows.group_by(keys).agg(each.name.suffix(f" {i}") for i, each in enumerate(six)).collect()
+        rows = pl.scan_parquet(files.paths)
+    sensor = pl.exclude(*files.not_sensors)
+    clock = pl.col(files.clock)
+    trend = sensor.filter(2 * clock > clock.min() + clock.max()).mean() - sensor.mean()
+    active = sensor.filter(sensor >= sensor.mean()).mean()
+    statistics = [sensor.mean(), sensor.std(), sensor.min(), sensor.max(), trend, active]
+    named = [statistic.name.suffix(f" {i}") for i, statistic in enumerate(statistics)]
+    rows.group_by(files.keys).agg(named).collect()
 
 
 def parsing(data: Any, root: Path) -> None:
-    for file in layout(data, root)[0]:
-        (pyarrow.csv.read_csv if file.suffix == ".csv" else pyarrow.parquet.read_table)(file)
+    for path in trace_files(data, root).paths:
+        read = pyarrow.csv.read_csv if path.suffix == ".csv" else pyarrow.parquet.read_table
+        read(path)
 
 
 PEERS = {"polars": with_polars, "pandas": with_pandas, "parsing": parsing}
 
 
-def timed(tool: str, written: dict[str, Any], root: Path, release: str) -> tuple[float, float]:
+def timed(tool: str, options: Options, root: Path, release: str) -> tuple[float, float]:
+    """Seconds, and seconds of CPU. It calls the reader itself, as `analyse` does much more."""
     if tool == "release":
         sys.path.insert(0, release)
         modules = ["fabnb.data.options", "fabnb.data.reading", "duckdb"]
     else:
-        modules = ["fabnb.config.options", "fabnb.read.reading", *{tool} & {"polars"}]
-    options, reading, *_ = map(importlib.import_module, modules)
-    start, cpu = time.perf_counter(), time.process_time()
-    PEERS.get(tool, reading.read_study)(options.Data(**written), root)
-    return time.perf_counter() - start, time.process_time() - cpu
+        modules = ["fabnb.config.options", "fabnb.read"]
+    if tool == "polars":
+        modules.append("polars")
+    config, reader, *_ = [importlib.import_module(name) for name in modules]
+    work = PEERS.get(tool, reader.read_study)
+    start = time.perf_counter()
+    cpu_start = time.process_time()
+    work(config.Data(**options), root)
+    return time.perf_counter() - start, time.process_time() - cpu_start
 
 
-def measure(*arguments: Any) -> tuple[float, float, float]:
-    """Seconds, seconds of CPU, and the peak memory in GB."""
+def measure(tool: str, options: Options, root: Path, release: str) -> Cost:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         process = psutil.Process(pool.submit(os.getpid).result())
-        job, peak = pool.submit(timed, *arguments), 0
+        job = pool.submit(timed, tool, options, root, release)
+        peak = 0
         while not job.done():
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.02)
-        return *job.result(), peak / 1e9
+        return Cost(*job.result(), peak_gb=peak / 1e9)
+
+
+def median_costs(case: str, tools: list[str], arguments: argparse.Namespace) -> list[Cost]:
+    with tempfile.TemporaryDirectory() as scratch:
+        if case == "cmp":
+            root = arguments.cmp.resolve()
+            options = cmp_options()
+        else:
+            root = Path(scratch)
+            millions, suffix = case.split("m.")
+            options = generate(root, round(float(millions) * 1e6), suffix)
+        turns = [
+            [measure(tool, options, root, arguments.release) for tool in tools]
+            for _ in range(arguments.turns)
+        ]
+    return [Cost(*medians) for medians in np.median(turns, axis=0)]
 
 
 def main() -> None:
@@ -127,25 +178,20 @@ def main() -> None:
     parser.add_argument("--tools", nargs="+", choices=["fabnb", *PEERS])
     parser.add_argument("--release", help="a checkout of fabnb 0.1.0, which needs duckdb")
     parser.add_argument("--turns", type=int, default=3)
-    options = parser.parse_args()
-    tools = (options.tools or ["fabnb", "polars", "parsing"]) + ["release"] * bool(options.release)
+    arguments = parser.parse_args()
+    tools = arguments.tools or ["fabnb", "polars", "parsing"]
+    if arguments.release:
+        tools.append("release")
     print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}\n")
     print(f"| Traces | Tool | Seconds | Times {tools[0]}'s | CPU seconds | Peak GB |")
     print("|---|---|---|---|---|---|")
-    for case in options.cases:
-        with tempfile.TemporaryDirectory() as scratch:
-            if case == "cmp":
-                root, data = options.cmp.resolve(), cmp_data()
-            else:
-                root, (millions, suffix) = Path(scratch), case.split("m.")
-                data = generate(root, round(float(millions) * 1e6), suffix)
-            turns = [
-                [measure(tool, data, root, options.release) for tool in tools]
-                for _ in range(options.turns)
-            ]
-        medians = np.median(turns, axis=0)
-        for tool, (seconds, cpu, peak) in zip(tools, medians, strict=True):
-            cells = f"{seconds:.2f} | {seconds / medians[0, 0]:.1f} | {cpu:.1f} | {peak:.2f}"
+    for case in arguments.cases:
+        costs = median_costs(case, tools, arguments)
+        for tool, cost in zip(tools, costs, strict=True):
+            ratio = cost.seconds / costs[0].seconds
+            cells = (
+                f"{cost.seconds:.2f} | {ratio:.1f} | {cost.cpu_seconds:.1f} | {cost.peak_gb:.2f}"
+            )
             print(f"| {case} | {tool} | {cells} |", flush=True)
 
 

@@ -18,7 +18,9 @@ names the option that settles it. Every row and column is accounted for in an `A
    Both give a `Part`, which has one row for each unit.
 4. `joining` joins the parts by id, as a `Study` of a given layout.
 
-`training` and `scoring` run those steps. NumPy `arrays` need none of them.
+`training` and `scoring` run those steps. Only training decides the `layout`, gives a measurement
+with sites its `site_targets`, and drops units that cannot be learnt from. NumPy `arrays` need none
+of the steps.
 """
 
 from fabnb.read.scoring import read_results, read_units

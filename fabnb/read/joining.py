@@ -8,6 +8,7 @@ import pandas as pd
 
 from fabnb.config.options import Data
 from fabnb.errors import InputError
+from fabnb.read.cells.times import HOUR
 from fabnb.read.part import (
     ID_SEPARATOR,
     FeatureName,
@@ -24,7 +25,6 @@ from fabnb.study.schema import Clock
 from fabnb.study.study import Study
 
 LEADING_ZEROS = re.compile(f"(^|{ID_SEPARATOR})0+(?=\\d+(?:$|{ID_SEPARATOR}))")
-HOUR = 3600
 
 
 class Join:

@@ -21,16 +21,17 @@ from fabnb.read.cells.text import (
 )
 from fabnb.study.schema import Clock, DateOrder, Schema
 
-DAY = 86_400
+HOUR = 3600
+DAY = 24 * HOUR
 SAMPLE_CELLS = 200  # So many show how a column is written.
 MOST = 0.8  # The share of cells that must be written in one way for the column to be.
 
 _MONTH_AND_DAY = r"(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
-_HOUR = r"([01]\d|2[0-3])"
+_HOUR_DIGITS = r"([01]\d|2[0-3])"
 # Digits that are surely a date, such as 20260314083000, and that may be one, such as 260314.
-DATE_DIGITS = rf"^(19|20)\d\d{_MONTH_AND_DAY}({_HOUR}[0-5]\d(\d\d(\d{{2,}}|\.\d+)?)?)?$"
+DATE_DIGITS = rf"^(19|20)\d\d{_MONTH_AND_DAY}({_HOUR_DIGITS}[0-5]\d(\d\d(\d{{2,}}|\.\d+)?)?)?$"
 MAYBE_DATE_DIGITS = (
-    rf"^((20)?\d\d{_MONTH_AND_DAY}|[0-3]?\d[0-3]\d20[0-4]\d)({_HOUR}([0-5]\d){{0,2}})?$"
+    rf"^((20)?\d\d{_MONTH_AND_DAY}|[0-3]?\d[0-3]\d20[0-4]\d)({_HOUR_DIGITS}([0-5]\d){{0,2}})?$"
 )
 ROUNDED_BY_A_SPREADSHEET = r"^\d[.,]\d{1,5}E\+(09|1\d)$"
 WITH_SECONDS = r":.*[:.,]"  # 0:03:20 and 03:20.0, but not 3:20.

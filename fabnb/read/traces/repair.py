@@ -12,18 +12,17 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fabnb.read.cells.times import DAY
+from fabnb.read.cells.times import DAY, HOUR
 from fabnb.read.traces.groups import Groups
 from fabnb.read.traces.reader import Inventory
 from fabnb.read.traces.samples import Samples, concatenate
 from fabnb.study.audit import Audit
 from fabnb.study.schema import FileKind
 
-HOUR = 3600
 CLOCK_JUMPS = (HOUR, DAY // 2, DAY)  # Summer time ends, or a clock without a date starts over.
 IDLE_SECONDS = 300  # A gap between two runs is longer than this,
 IDLE_INTERVALS = 20  # and than so many of the usual intervals between samples.
-COARSE_SHARE = 0.25  # With more samples than this at the time of the last, the clock is coarse.
+COARSE_SHARE = 0.25  # With more samples than this tied with the one before, a clock is coarse.
 SHUFFLED_SHARE = 0.2  # With more than this going back in time, the rows are simply not sorted.
 TICK = 2.0**-20  # Orders tied samples. As a power of two, it adds exactly to any time.
 
