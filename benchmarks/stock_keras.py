@@ -10,9 +10,9 @@ import keras
 import numpy as np
 from keras import layers
 
-from fabnb.networks.jobs import Job, Schedule
-from fabnb.networks.spec import Spec
-from fabnb.networks.transformer import QUERIES
+from fabnb.training import Job, Schedule, Spec
+
+QUERIES = 2  # The decoder's learned tokens, as in fabnb's network.
 
 
 class Learned(layers.Layer):
@@ -29,6 +29,8 @@ class Learned(layers.Layer):
 
 
 class Hybrid(layers.Layer):
+    """A blend of BatchNorm and LayerNorm."""
+
     def __init__(self) -> None:
         super().__init__()
         self.alpha = self.add_weight((), "zeros", trainable=False)
@@ -63,12 +65,15 @@ def attention(spec: Spec) -> layers.Layer:
 
 
 def conformer(spec: Spec, values: Any) -> Any:
-    x = Learned(spec.tokens, spec.width, 0.02)(layers.Dense(spec.width, "sigmoid")(values))
+    x = layers.Dense(spec.width, "sigmoid")(values)
+    x = Learned(spec.tokens, spec.width, 0.02)(x)
     x = x + layers.Dropout(spec.dropout)(attention(spec)(x, x))
     for _ in range(spec.blocks):
         y = layers.Dense(spec.width)(x) * layers.Dense(spec.width, "sigmoid")(x)
-        y = layers.BatchNormalization(momentum=0.9)(layers.Conv1D(spec.width, 3, padding="same")(y))
-        x = x + layers.Dropout(spec.dropout)(layers.Dense(spec.width)(keras.ops.silu(y)))
+        y = layers.Conv1D(spec.width, 3, padding="same")(y)
+        y = layers.BatchNormalization(momentum=0.9)(y)
+        y = layers.Dense(spec.width)(keras.ops.silu(y))
+        x = x + layers.Dropout(spec.dropout)(y)
     return layers.GlobalAveragePooling1D()(x)
 
 
@@ -77,17 +82,20 @@ def hn_transformer(spec: Spec, values: Any) -> Any:
         return layers.LayerNormalization()(x + layers.Dropout(spec.dropout)(y))
 
     def attend(x: Any, memory: Any, causal: bool = False) -> Any:
-        return add_and_norm(x, Hybrid()(attention(spec)(x, memory, use_causal_mask=causal)))
+        attended = attention(spec)(x, memory, use_causal_mask=causal)
+        return add_and_norm(x, Hybrid()(attended))
 
     def feed_forward(x: Any) -> Any:
-        return add_and_norm(x, layers.Dense(spec.width)(layers.Dense(2 * spec.width, "relu")(x)))
+        expanded = layers.Dense(2 * spec.width, "relu")(x)
+        return add_and_norm(x, layers.Dense(spec.width)(expanded))
 
     memory = Learned(spec.tokens, spec.width, 0.5, sloped=True)(values)
     for _ in range(spec.blocks):
         memory = feed_forward(attend(memory, memory))
     x = Learned(QUERIES, spec.width, 0.5)(values[:, :QUERIES] * 0)
     for _ in range(spec.blocks):
-        x = feed_forward(attend(attend(x, x, causal=True), memory))
+        x = attend(x, x, causal=True)
+        x = feed_forward(attend(x, memory))
     return layers.Flatten()(x)
 
 
@@ -106,7 +114,8 @@ def fit(
         return np.where(targets[:, 0] > 0, 0.5 / targets.mean(), 0.5 / (1 - targets.mean()))
 
     keras.utils.set_random_seed(job.seed)
-    model, epochs = build(spec), Epochs()
+    model = build(spec)
+    epochs = Epochs()
     model.compile(
         keras.optimizers.Adam(schedule.learning_rate),
         keras.losses.BinaryCrossentropy(from_logits=True),

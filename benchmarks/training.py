@@ -2,187 +2,150 @@
 
     python benchmarks/training.py cpu [--epochs N]
     python benchmarks/training.py gpu [--network NAME]
+    python benchmarks/training.py options [--network NAME] [--candidate NAME] [--runs N]
 
-Each measurement has its own process, so that it pays for its own tracing and compiling.
+`options` compares XLA's compiler options on a GPU. Each measurement has its own process, so that
+it pays for its own tracing and compiling.
 """
 
 import argparse
 import importlib.util
 import json
 import os
-import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable
+from itertools import product
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from sklearn.metrics import roc_auc_score
+import fabnb
 
-from fabnb.networks import dedicate_process
-from fabnb.networks.jobs import Examples, Job, Schedule
-from fabnb.networks.spec import Spec
-
-SPECS = {
-    "conformer": Spec("conformer", 2, 817, (True,), width=64, dropout=0.5),
-    "hn_transformer": Spec("hn_transformer", 8, 1, (True,), width=32, blocks=6),
-}
-BATCH_SIZE = {"conformer": 1024, "hn_transformer": 64}
-CPU_ROWS = {"conformer": 20_480, "hn_transformer": 1440}
-GPU_ROWS = {"conformer": 196_608, "hn_transformer": 1152}
-GPU_JOBS = {"conformer": 10, "hn_transformer": 25}
-STEPS_PER_EXECUTION = {"conformer": (8, 64), "hn_transformer": (6, 18)}
+NETWORKS = ["conformer", "hn_transformer"]
 FOLDS = 5
+GPU_JOBS = {"conformer": 10, "hn_transformer": 25}
+STEPS_PER_EXECUTION = {"conformer": (1, 8, 64), "hn_transformer": (1, 6, 18)}
+
+# Each is laid over fabnb's own options. The tiles' option has had two names.
+NO_TILES = {"xla_gpu_override_triton_config": "", "xla_gpu_override_gemm_autotuner": ""}
+CANDIDATES: dict[str, dict[str, Any]] = {
+    "fabnb": {},
+    "no_tiles": NO_TILES,
+    "cost_model": NO_TILES | {"xla_gpu_experimental_cost_model_gemm_tiling_default": True},
+    "cublas": {"xla_gpu_enable_triton_gemm": False},
+    "triton": {"xla_gpu_enable_triton_gemm": True},
+    "autotuned": NO_TILES | {"xla_gpu_autotune_level": 4, "xla_gpu_enable_triton_gemm": True},
+}
+OPTIONS_BLOCKS = 2  # More blocks would only repeat the same kernels, and take longer to compile.
+
+# The peer keeps TensorFlow's defaults, and fabnb runs as it does in a stage.
+PEER_ENVIRONMENT = dict(os.environ)
+fabnb.dedicate_process()
+FABNB_ENVIRONMENT = dict(os.environ)
 
 
-def planted(spec: Spec, count: int, seed: int) -> Examples:
-    """Rows of which about one in six fails, by a noisy rule over the first two tokens."""
-    rng = np.random.default_rng(seed)
-    values = rng.standard_normal((count, spec.tokens, spec.features), "float32")
-    drivers = values[:, :2, :200].sum((1, 2))
-    risk = drivers / drivers.std() + 0.5 * rng.normal(size=count)
-    return Examples(
-        values, np.ones(values.shape[:2], bool), (risk > 1.2)[:, None].astype("float32")
-    )
-
-
-def median_milliseconds(call: Callable[[], Any]) -> float:
-    seconds = []
-    for _ in range(21):
-        began = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - began)
-    return 1000 * statistics.median(seconds)
-
-
-def cross_validate(network: str, stock: bool, epochs: int) -> dict[str, float]:
-    if stock:
-        import stock_keras
-    else:
-        from fabnb.networks.inference import with_hidden
-        from fabnb.networks.training import train
-
-    spec, schedule = SPECS[network], Schedule(1e-3, BATCH_SIZE[network], epochs, epochs)
-    rows, test = planted(spec, CPU_ROWS[network], 0), planted(spec, 2000, 1)
-    folds = np.arange(len(rows.values)) % FOLDS
-    jobs = [
-        Job(Examples(*(a[folds != k] for a in rows)), Examples(*(a[folds == k] for a in rows)), k)
-        for k in range(FOLDS)
-    ]
-    began, cpu_began = time.perf_counter(), time.process_time()
-    if stock:
-        models = [stock_keras.fit(spec, job, schedule)[0] for job in jobs]
-    else:
-        models = [trained.weights for trained in train(spec, jobs, schedule)]
-    seconds, cpu = time.perf_counter() - began, time.process_time() - cpu_began
-
-    def scores(model: Any, count: int) -> np.ndarray:
-        if stock:
-            return model.predict(test.values[:count], batch_size=500, verbose=0)
-        return with_hidden(spec, model, test.values[:count], test.mask[:count])[:, :1]
-
-    aucs = [roc_auc_score(test.targets, scores(model, len(test.values))) for model in models]
-    row = median_milliseconds(lambda: scores(models[0], 1))
-    return {"seconds": seconds, "cpu": cpu, "auc": float(np.mean(aucs)), "row": row}
-
-
-def steady_state(network: str, stock: bool, count: int) -> dict[str, Any]:
-    """`count` is the peer's `steps_per_execution`, or the number of jobs trained together."""
-    import stock_keras
-
-    from fabnb.networks.training import device, train
-
-    spec, schedule = SPECS[network], Schedule(1e-3, BATCH_SIZE[network], 6, 6)
-    rows, stop = planted(spec, GPU_ROWS[network], 0), planted(spec, 4 * schedule.batch_size, 1)
-    began = time.perf_counter()
-    if stock:
-        model, seconds = stock_keras.fit(spec, Job(rows, stop, 0), schedule, count)
-        losses = model.history.history["val_loss"]
-    else:
-        trained = train(spec, [Job(rows, stop, seed) for seed in range(count)], schedule)[0]
-        seconds, losses = trained.history["seconds"], trained.history["stop_loss"]
-    total, epoch = time.perf_counter() - began, statistics.median(seconds[1:])
-    return {
-        "setup": total - epoch * len(seconds) * (1 if stock else count),
-        "epoch": epoch,
-        "loss": min(losses),
-        "device": device(),
-    }
-
-
-def measure(backend: str, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-    command = [sys.executable, __file__, "measure", json.dumps([function.__name__, *arguments])]
-    environment = os.environ | {"KERAS_BACKEND": backend}
+def measure(name: str, backend: str, environment: dict[str, str], **arguments: Any) -> Any:
+    """What the function of that name in `training_runs.py` returns."""
+    script = Path(__file__).with_name("training_runs.py")
+    command = [sys.executable, str(script), name, json.dumps(arguments)]
+    environment = environment | {"KERAS_BACKEND": backend}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def line(*cells: str, header: bool = False) -> None:
-    print("| " + " | ".join(cells) + " |" + ("\n" + "|---" * len(cells) + "|") * header, flush=True)
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
 
 
 def cpu_table(networks: list[str], epochs: int) -> None:
     print(f"{FOLDS} folds of {epochs} epochs on {os.cpu_count()} cores, compiling included.\n")
     columns = "Seconds", "Speed-up", "CPU seconds", "Test AUC", "One row, ms", "Speed-up"
-    line("Network", "Trained by", *columns, header=True)
+    print_header("Network", "Trained by", *columns)
     backends = [name for name in ("tensorflow", "jax") if importlib.util.find_spec(name)]
     for network in networks:
-        peer = measure("tensorflow", cross_validate, network, True, epochs)
+        task = {"network": network, "folds": FOLDS, "epochs": epochs}
+        peer = measure("cross_validate", "tensorflow", PEER_ENVIRONMENT, stock=True, **task)
         results = {"stock Keras, tensorflow": peer}
-        for name in backends:
-            results[f"fabnb, {name}"] = measure(name, cross_validate, network, False, epochs)
-        for label, got in results.items():
-            line(
+        for backend in backends:
+            results[f"fabnb, {backend}"] = measure(
+                "cross_validate", backend, FABNB_ENVIRONMENT, stock=False, **task
+            )
+        for label, result in results.items():
+            print_row(
                 network,
                 label,
-                f"{got['seconds']:.1f}",
-                f"{peer['seconds'] / got['seconds']:.1f}x",
-                f"{got['cpu']:.1f}",
-                f"{got['auc']:.3f}",
-                f"{got['row']:.1f}",
-                f"{peer['row'] / got['row']:.0f}x",
+                f"{result['seconds']:.1f}",
+                f"{peer['seconds'] / result['seconds']:.1f}x",
+                f"{result['cpu']:.1f}",
+                f"{result['auc']:.3f}",
+                f"{result['row']:.1f}",
+                f"{peer['row'] / result['row']:.0f}x",
             )
+
+
+def print_gpu_row(network: str, label: str, result: dict[str, Any], peer_epoch: float) -> None:
+    print_row(
+        network,
+        label,
+        f"{result['epoch']:.4f}",
+        f"{peer_epoch / result['epoch']:.1f}x",
+        f"{result['setup']:.0f}",
+        f"{result['loss']:.3f}",
+        result["device"],
+    )
 
 
 def gpu_table(networks: list[str]) -> None:
     columns = "Seconds per epoch and model", "Speed-up", "Setup, s", "Validation loss", "Device"
-    line("Network", "Trained by", *columns, header=True)
+    print_header("Network", "Trained by", *columns)
     for network in networks:
-        cases = [(True, steps) for steps in (1, *STEPS_PER_EXECUTION[network])]
-        peer = None
-        for stock, count in [*cases, (False, 1), (False, GPU_JOBS[network])]:
-            got = measure("jax", steady_state, network, stock, count)
-            peer = peer or got
-            line(
-                network,
-                f"stock Keras, steps_per_execution={count}" if stock else f"fabnb, {count} at once",
-                f"{got['epoch']:.4f}",
-                f"{peer['epoch'] / got['epoch']:.1f}x",
-                f"{got['setup']:.0f}",
-                f"{got['loss']:.3f}",
-                got["device"],
+        peer_epochs = []
+        for steps in STEPS_PER_EXECUTION[network]:
+            peer = measure(
+                "keras_epochs", "jax", PEER_ENVIRONMENT, network=network, steps_per_execution=steps
             )
+            peer_epochs.append(peer["epoch"])
+            label = f"stock Keras, steps_per_execution={steps}"
+            print_gpu_row(network, label, peer, peer_epochs[0])
+        for jobs in (1, GPU_JOBS[network]):
+            result = measure("fabnb_epochs", "jax", FABNB_ENVIRONMENT, network=network, jobs=jobs)
+            print_gpu_row(network, f"fabnb, {jobs} at once", result, peer_epochs[0])
+
+
+def options_table(networks: list[str], candidates: list[str], runs: int) -> None:
+    """Options are repeatable if every run with them gives the same digest of the weights."""
+    columns = "Seconds per epoch and model", "Setup, s", "Weights", "Device"
+    print_header("Network", "Jobs", "Options", *columns)
+    for network in networks:
+        for jobs, candidate, _ in product((1, GPU_JOBS[network]), candidates, range(runs)):
+            task = {"network": network, "jobs": jobs, "blocks": OPTIONS_BLOCKS}
+            options = CANDIDATES[candidate]
+            result = measure("fabnb_epochs", "jax", FABNB_ENVIRONMENT, xla_options=options, **task)
+            figures = f"{result['epoch']:.5f}", f"{result['setup']:.0f}", result["weights"]
+            print_row(network, str(jobs), candidate, *figures, result["device"])
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["measure"]:
-        name, *arguments = json.loads(sys.argv[2])
-        if not arguments[1]:  # As in a stage. The peer keeps TensorFlow's defaults.
-            dedicate_process()
-        print(json.dumps(globals()[name](*arguments)))
-        return
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["cpu", "gpu"], nargs="?", default="cpu")
-    parser.add_argument("--network", choices=list(SPECS), action="append")
-    parser.add_argument("--epochs", type=int, default=8, help="per fold, for the cpu table")
-    options = parser.parse_args()
-    if options.table == "cpu":
-        cpu_table(options.network or list(SPECS), options.epochs)
+    parser.add_argument("table", choices=["cpu", "gpu", "options"], nargs="?", default="cpu")
+    parser.add_argument("--network", choices=NETWORKS, action="append")
+    parser.add_argument("--epochs", type=int, default=8, help="for each fold of the cpu table")
+    parser.add_argument("--candidate", choices=list(CANDIDATES), action="append")
+    parser.add_argument("--runs", type=int, default=1, help="of each row of the options table")
+    arguments = parser.parse_args()
+    networks = arguments.network or NETWORKS
+    if arguments.table == "cpu":
+        cpu_table(networks, arguments.epochs)
+    elif arguments.table == "gpu":
+        gpu_table(networks)
     else:
-        gpu_table(options.network or list(SPECS))
+        options_table(networks, arguments.candidate or list(CANDIDATES), arguments.runs)
 
 
 if __name__ == "__main__":

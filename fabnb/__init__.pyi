@@ -1,4 +1,4 @@
-from . import causes, inspection, maps, metrics, monitoring, report, simulate
+from . import causes, inspection, maps, metrics, monitoring, report, simulate, training
 from ._project.pipeline.stage import open_stage
 from .analysis import analyse
 from .errors import InputError
@@ -11,7 +11,7 @@ from .models.estimators import (
 )
 from .models.network import ConFormerModel, HNSparseTransformerModel
 from .models.transfer import Transferred, pretrain
-from .networks import keras_model
+from .networks import dedicate_process, keras_model
 from .read.stdf import read_stdf
 from .serving.scorer import load
 from .study.encoding import Encoding, Outcome

@@ -77,6 +77,7 @@ def test_the_pages_examples_search_a_pipeline_and_fit_in_keras():
     assert np.isfinite(given["model"].history.history["label_loss"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*NETWORKS, "FeatureSelector"])
 def test_scikit_learns_checks_pass_but_for_those_that_the_page_lists(name):
     listed = dict(re.findall(r"\| `(check_\w+)` \| (.*) \|", PAGE)) if name in NETWORKS else {}

@@ -4,12 +4,25 @@ import keras
 import numpy as np
 import pytest
 
-from fabnb.models.network import ConFormerModel
-from fabnb.models.transfer import frozen_for, inherit
-from fabnb.networks.attention import Attention, blocking, local_and_strided
-from fabnb.networks.catalog import NETWORKS, Spec, build
-from fabnb.networks.conformer import Convolution
-from fabnb.networks.layers import BatchNorm, HybridNorm, Stream
+import fabnb
+from fabnb.networks import backend
+from fabnb.networks.architectures.catalog import build
+from fabnb.networks.layers.attention import Attention, attention_bias, local_and_strided
+from fabnb.networks.layers.base import built
+from fabnb.networks.layers.context import TokenContext
+from fabnb.networks.layers.convolution import Convolution, ConvolutionBlock
+from fabnb.networks.layers.dense import Dense
+from fabnb.networks.layers.embeddings import FeatureEmbedding, StepEmbedding
+from fabnb.networks.layers.normalization import BatchNorm, HybridNorm, LayerNorm
+from fabnb.networks.layers.transformer_blocks import AttentionSublayer, DecoderBlock, EncoderBlock
+from fabnb.networks.spec import Architecture, Spec
+
+
+@pytest.fixture(autouse=True)
+def full_precision():
+    """These tests compare with NumPy, and a GPU's usual matrix products keep three digits."""
+    with backend.full_precision():
+        yield
 
 
 @pytest.fixture
@@ -31,16 +44,61 @@ def named(model):
     return {variable.name: variable.numpy() for variable in model.weights}
 
 
-def source_of(model, inputs, steps):
-    return ConFormerModel.model_construct(inputs=inputs, steps=steps), named(model)
-
-
 def softmax(scores):
     exponentials = np.exp(scores - scores.max(-1, keepdims=True))
     return exponentials / exponentials.sum(-1, keepdims=True)
 
 
-@pytest.mark.parametrize("architecture", NETWORKS)
+# Each layer's arguments, for three tokens, and the inputs that it is called on.
+LAYERS = [
+    (Dense, {"units": 8}, ["x"]),
+    (LayerNorm, {}, ["x", "context"]),
+    (BatchNorm, {}, ["x", "context"]),
+    (HybridNorm, {}, ["x", "context"]),
+    (StepEmbedding, {"width": 8}, ["values", "context"]),
+    (FeatureEmbedding, {"width": 8}, ["values", "context"]),
+    (Convolution, {"tokens": 3}, ["x"]),
+    (ConvolutionBlock, {"tokens": 3}, ["x", "context"]),
+    (Attention, {"heads": 2, "queries": 3, "keys": 3, "top_k": 2}, ["x", "bias"]),
+    (AttentionSublayer, {"heads": 2, "queries": 3, "keys": 3}, ["x", "bias", "context"]),
+    (EncoderBlock, {"heads": 2, "tokens": 3, "normalization": "hybrid"}, ["x", "bias", "context"]),
+    (
+        DecoderBlock,
+        {"heads": 2, "tokens": 3, "memory_tokens": 3, "top_k": 2},
+        ["x", "bias", "memory", "context"],
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "needs"), LAYERS, ids=[case[0].__name__ for case in LAYERS]
+)
+def test_a_layer_builds_on_its_first_call_and_is_remade_from_its_config(
+    kind, arguments, needs, rng
+):
+    mask = keras.ops.ones((5, 3))
+    available = {
+        "values": normal(rng, 5, 3, 2),
+        "x": normal(rng, 15, 8),
+        "memory": normal(rng, 15, 8),
+        "bias": attention_bias(mask),
+    }
+    tensors = [keras.ops.convert_to_tensor(available[name]) for name in needs if name in available]
+    context = {"context": TokenContext(mask, alpha=0.5)} if "context" in needs else {}
+    layer = kind(**arguments, name="layer")
+    assert not layer.weights
+    expected = layer(*tensors, **context)
+    assert expected.shape == (15, 8)
+    names = [weight.name for weight in layer.weights]
+    assert len(set(names)) == len(names) and all(name.startswith("layer.") for name in names)
+
+    remade = kind.from_config(layer.get_config())
+    remade(*tensors, **context)
+    remade.set_weights(layer.get_weights())
+    np.testing.assert_array_equal(remade(*tensors, **context), expected)
+
+
+@pytest.mark.parametrize("architecture", Architecture)
 def test_masked_tokens_change_neither_outputs_nor_statistics(architecture, rng):
     spec = small(architecture, features=2)
     values, mask = normal(rng, 9, 6, 2), rng.random((9, 6)) > 0.4
@@ -58,8 +116,8 @@ def test_masked_tokens_change_neither_outputs_nor_statistics(architecture, rng):
 @pytest.mark.parametrize("tokens", [4, 9])
 def test_padding_with_further_steps_changes_nothing(tokens, rng):
     short = build(small("conformer", tokens=3, features=5))
-    steps = [str(step) for step in range(tokens)]
-    weights = inherit(*source_of(short, "abcde", steps[:3]), "abcde", steps)
+    weights = named(short)
+    weights["embedding.steps"] = np.pad(weights["embedding.steps"], ((0, tokens - 3), (0, 0)))
     long = build(small("conformer", tokens=tokens, features=5), weights)
     values, mask = normal(rng, 7, tokens, 5), np.tile(np.arange(tokens) < 3, (7, 1))
     expected = short((values[:, :3], mask[:, :3]), training=True)
@@ -68,7 +126,8 @@ def test_padding_with_further_steps_changes_nothing(tokens, rng):
 
 @pytest.mark.parametrize("tokens", [1, 4, 9])
 def test_convolution_mixes_each_step_with_its_neighbours(tokens, rng):
-    layer, x = Convolution("convolution", tokens, 3), normal(rng, 2, tokens, 3)
+    layer = built(Convolution(tokens), 3)
+    x = normal(rng, 2, tokens, 3)
     padded = np.pad(x, ((0, 0), (1, 1), (0, 0)))
     expected = np.concatenate([padded[:, :-2], x, padded[:, 2:]], 2) @ layer.kernel.numpy()
     np.testing.assert_allclose(layer(x.reshape(-1, 3)), expected.reshape(-1, 3), atol=1e-5)
@@ -76,16 +135,16 @@ def test_convolution_mixes_each_step_with_its_neighbours(tokens, rng):
 
 @pytest.mark.parametrize("tokens", [3, 8])
 def test_dense_attention_is_scaled_dot_product_attention(tokens, rng):
-    layer = Attention("attention", small("transformer"), tokens, tokens, tokens)
+    layer = built(Attention(heads=2, queries=tokens, keys=tokens), 8)
     x = normal(rng, 5, tokens, 8)
     query, key, value = (
         (x @ layer.project.kernel.numpy()).reshape(5, tokens, 3, 2, 4).transpose(2, 0, 3, 1, 4)
     )
     mixed = softmax(query @ key.swapaxes(2, 3) / 2) @ value
     expected = mixed.swapaxes(1, 2).reshape(-1, 8) @ layer.merge.kernel.numpy()
-    flat, blocked = x.reshape(-1, 8), blocking(np.ones((5, tokens), "float32"))
-    np.testing.assert_allclose(layer(flat, blocked), expected, atol=1e-5)
-    np.testing.assert_allclose(layer(flat, blocked, memory=flat), expected, atol=1e-5)
+    flat, bias = x.reshape(-1, 8), attention_bias(np.ones((5, tokens), "float32"))
+    np.testing.assert_allclose(layer(flat, bias), expected, atol=1e-5)
+    np.testing.assert_allclose(layer(flat, bias, memory=flat), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -100,11 +159,11 @@ def test_dense_attention_is_scaled_dot_product_attention(tokens, rng):
 )
 def test_each_token_attends_to_its_top_k_present_tokens(architecture, top_k, attended, rng):
     layer = build(small(architecture, tokens=12, top_k=top_k)).encoder[0].attend.attention
-    query, key, _ = layer.projections(keras.ops.convert_to_tensor(normal(rng, 4 * 12, 8)), None)
-    blocked = blocking(np.tile(np.arange(12) != 5, (4, 1)).astype("float32"))
-    shares = np.asarray(layer.shares(query, key, blocked))
-    layer.top_k = 12
-    dense = np.asarray(layer.shares(query, key, blocked))
+    query, key, _ = layer.projections(keras.ops.convert_to_tensor(normal(rng, 4 * 12, 8)))
+    bias = attention_bias(np.tile(np.arange(12) != 5, (4, 1)).astype("float32"))
+    shares = np.asarray(layer.shares(query, key, bias))
+    layer.top_k = None
+    dense = np.asarray(layer.shares(query, key, bias))
     np.testing.assert_array_equal(shares > 0, dense >= np.sort(dense)[..., -attended, None])
     assert ((shares > 0).sum(-1) == attended).all() and not shares[..., 5].any()
 
@@ -122,9 +181,11 @@ def test_ordered_tokens_attend_locally_and_by_stride(rng, monkeypatch):
 
 def test_batch_norm_matches_keras_on_the_present_tokens(rng):
     x, present = 3 + 2 * normal(rng, 20, 4), np.arange(20) % 3 > 0
-    ours, theirs = BatchNorm("norm", 4), keras.layers.BatchNormalization(momentum=0.9)
+    ours, theirs = BatchNorm(), keras.layers.BatchNormalization(momentum=0.9)
     for training in True, False:
-        got = np.asarray(ours(x, stream=Stream(present.astype("float32"), training=training)))
+        got = np.asarray(
+            ours(x, context=TokenContext(present.astype("float32"), training=training))
+        )
         np.testing.assert_allclose(got[present], theirs(x[present], training=training), atol=1e-4)
 
 
@@ -133,14 +194,14 @@ def test_hybrid_norm_blends_batch_and_layer_norm(alpha, rng):
     x = 3 + normal(rng, 20, 4)
     by_batch = keras.layers.BatchNormalization()(x, training=True)
     expected = alpha * by_batch + (1 - alpha) * keras.layers.LayerNormalization()(x)
-    stream = Stream(np.ones((20, 1), "float32"), training=True, alpha=alpha)
-    np.testing.assert_allclose(HybridNorm("norm", 4)(x, stream=stream), expected, atol=1e-4)
+    context = TokenContext(np.ones((20, 1), "float32"), training=True, alpha=alpha)
+    np.testing.assert_allclose(HybridNorm()(x, context=context), expected, atol=1e-4)
 
 
 def test_cross_network_is_a_polynomial_of_one_degree_more_per_layer(rng):
     model, scales = build(small("dcn")), np.linspace(-2, 2, 9, dtype="float32")
     values = keras.ops.convert_to_tensor(scales[:, None, None] * normal(rng, 1, 6, 1))
-    crossed = np.asarray(model.summarise(values, Stream(keras.ops.ones((9, 6)))))[:, :6]
+    crossed = np.asarray(model.summarise(values, TokenContext(keras.ops.ones((9, 6)))))[:, :6]
     misfit = [np.polyfit(scales, crossed, degree, full=True)[1].sum() for degree in (2, 3)]
     assert len(model.cross) == 2 and misfit[0] > 0.01 and misfit[1] < 1e-6
 
@@ -150,8 +211,8 @@ def test_xlnet_guesses_a_token_from_earlier_tokens_only(rng):
     order = np.array([[3, 0, 5, 1, 4, 2]], "float32")
 
     def guess(values):
-        stream = Stream(keras.ops.ones((1, 6)))
-        return np.asarray(model.guess(keras.ops.convert_to_tensor(values), stream, order))[0, :, 0]
+        context = TokenContext(keras.ops.ones((1, 6)))
+        return np.asarray(model.guess(keras.ops.convert_to_tensor(values), context, order))[0, :, 0]
 
     for token in range(6):
         moved = values.copy()
@@ -159,31 +220,9 @@ def test_xlnet_guesses_a_token_from_earlier_tokens_only(rng):
         np.testing.assert_array_equal(guess(moved) != guess(values), order[0] > order[0, token])
 
 
-def test_inherited_weights_follow_names_and_the_adapter_starts_as_identity(rng):
-    source = build(small("conformer", tokens=2, features=3))
-    spec = small("conformer", tokens=2, features=4, adapter=True)
-    steps = ["etch", "rinse"]
-    start = inherit(*source_of(source, ["a", "b", "c"], steps), ["c", "new", "a", "b"], steps)
-    target = build(spec, named(build(spec)) | start)
-    values, mask = normal(rng, 5, 2, 4), np.ones((5, 2))
-    expected = source((values[..., [2, 3, 0]], mask))
-    np.testing.assert_allclose(target((values, mask)), expected, atol=1e-5)
-
-
-def test_arms_leave_the_right_layers_free():
-    spec = small("conformer", blocks=3, adapter=True)
-    names = named(build(spec))
-
-    def free(arm):
-        return {n.split(".")[0] for n in names if not n.startswith(frozen_for(arm, 3, 2))}
-
-    assert free("head_only") == {"adapter", "head"}
-    assert free("transfer") == {"embedding", "attention", "block_2", "adapter", "head"}
-    assert free("full") == free("transfer") | {"block_0", "block_1"}
-
-
 def test_keras_own_fit_trains_a_network(rng):
-    model, values = build(small("conformer", binary=(False,), dropout=0.1)), normal(rng, 64, 6, 1)
+    model = build(small("conformer", binary=(False,), dropout=0.1))
+    values = normal(rng, 64, 6, 1)
     model.compile(keras.optimizers.Adam(0.02), "mse")
     fitted = model.fit((values, np.ones((64, 6))), values.mean(1), epochs=15, verbose=0)
     assert fitted.history["loss"][-1] < fitted.history["loss"][0] / 2
@@ -197,7 +236,7 @@ def test_a_bad_spec_names_its_field(change):
 
 def test_an_unknown_architecture_is_named():
     with pytest.raises(ValueError, match="`architecture` must be in .* got 'lstm'"):
-        build(small("lstm"))
+        fabnb.keras_model("lstm", tokens=6, features=1, binary=[True])
 
 
 def test_a_table_is_refused_with_the_shape_that_it_needs(rng):

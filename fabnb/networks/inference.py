@@ -1,52 +1,80 @@
-"""Outputs and attributions from trained weights."""
+"""Outputs and attributions from trained weights, through Keras.
 
-from collections.abc import Callable
+They are computed at full precision, so that a GPU machine predicts what any other does.
+"""
+
 from functools import partial
 
 import numpy as np
 
-from fabnb.networks.backend import IS_JAX, Tensor, tensor
-from fabnb.networks.program import program_for
-from fabnb.networks.spec import Spec, Weights
-
-# JAX compiles for each shape, so there chunks are padded to one size.
-CHUNK_ROWS = 256 if IS_JAX else 1024
-
-
-def padded(array: np.ndarray, size: int, axis: int = 0, fill: int = 0) -> np.ndarray:
-    if array.shape[axis] == size:
-        return array
-    widths = [(0, size - length if i == axis else 0) for i, length in enumerate(array.shape)]
-    return np.pad(array, widths, constant_values=fill)
+from fabnb.networks import backend
+from fabnb.networks.engine.chunks import in_chunks
+from fabnb.networks.engine.program import Program, program_for
+from fabnb.networks.engine.records import Packed
+from fabnb.networks.spec import Spec, Weights, check_inputs
 
 
-def in_chunks(function: Callable[..., Tensor], values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    results = []
-    for start in range(0, max(1, len(values)), CHUNK_ROWS):
-        chunk = values[start : start + CHUNK_ROWS], mask[start : start + CHUNK_ROWS]
-        count = len(chunk[0])
-        size = CHUNK_ROWS if IS_JAX and len(values) > 1 else max(1, count)
-        result = function(*(tensor(padded(part, size)) for part in chunk))
-        results.append(np.asarray(result)[:count])
-    return np.concatenate(results)
+def predict(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Compute a trained network's outputs.
+
+    Parameters
+    ----------
+    spec : Spec
+        The network.
+    weights : dict of str to ndarray
+        Its weights, as `train` returns them.
+    values : ndarray
+        `[row, token, feature]`.
+    mask : ndarray
+        `[row, token]`: one where a token is present, and otherwise zero.
+
+    Returns
+    -------
+    ndarray
+        `[row, target]`: the logit of a fail, or the standardised measurement.
+
+    Examples
+    --------
+    >>> from fabnb import training
+    >>> values = np.random.default_rng(0).normal(size=(200, 2, 1))
+    >>> rows = training.Examples(values, np.ones((200, 2)), values[:, 0])
+    >>> spec = training.Spec("dnn", tokens=2, features=1, binary=[False], width=4, blocks=1)
+    >>> schedule = training.Schedule(learning_rate=0.01, batch_size=32, epochs=10, patience=3)
+    >>> (trained,) = training.train(spec, [training.Job(rows, rows, seed=0)], schedule)
+    >>> outputs = training.predict(spec, trained.weights, rows.values, rows.mask)
+    >>> bool(np.corrcoef(outputs[:, 0], rows.targets[:, 0])[0, 1] > 0.95)
+    True
+    """
+    return outputs_and_hidden(spec, weights, values, mask)[:, : spec.targets]
 
 
-def _packed(spec: Spec, weights: Weights) -> tuple[Tensor, Tensor]:
+def outputs_and_hidden(
+    spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray
+) -> np.ndarray:
+    """The outputs, and then the last hidden layer as further columns."""
+    check_inputs(spec, values, mask)
     program = program_for(spec)
-    if unknown := set(weights).difference(program.parameters.shapes, program.statistics.shapes):
-        raise ValueError(f"this {spec.architecture} has no weight {min(unknown)!r}")
-    return tensor(program.parameters.pack(weights)), tensor(program.statistics.pack(weights))
-
-
-def with_hidden(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """The outputs, followed by the last hidden layer."""
-    spec.check(values, mask)
-    return in_chunks(partial(program_for(spec).outputs, *_packed(spec, weights)), values, mask)
+    with backend.full_precision():
+        forward = partial(program.compiled_forward, _packed(program, weights))
+        return in_chunks(forward, values, mask)
 
 
 def attribution(spec: Spec, weights: Weights, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Gradient times input, as `[n, tokens, features, targets]`; zero for masked tokens."""
-    spec.check(values, mask)
-    slopes, packed = program_for(spec).slopes, _packed(spec, weights)
-    by_target = (partial(slopes, tensor(target), *packed) for target in np.eye(spec.targets))
-    return np.stack([in_chunks(slope, values, mask) * values for slope in by_target], -1)
+    """Gradient times input, as `[row, token, feature, target]`. It is zero for absent tokens."""
+    check_inputs(spec, values, mask)
+    program = program_for(spec)
+    by_target = []
+    with backend.full_precision():
+        packed = _packed(program, weights)
+        for one_hot in np.eye(spec.targets):
+            slopes = partial(program.compiled_slopes, backend.tensor(one_hot), packed)
+            by_target.append(in_chunks(slopes, values, mask) * values)
+    return np.stack(by_target, -1)
+
+
+def _packed(program: Program, weights: Weights) -> Packed:
+    unknown = set(weights).difference(program.parameters.places, program.statistics.places)
+    if unknown:
+        raise ValueError(f"this {program.spec.architecture} has no weight {min(unknown)!r}")
+    parameters, statistics = program.pack(weights)
+    return Packed(backend.tensor(parameters), backend.tensor(statistics))
