@@ -8,11 +8,12 @@ from studies import RESULT, THICK, built, wafers
 OLD = wafers(1000)
 NEW = wafers(200, seed=9, day=125)
 BLIND = NEW.drop(columns=["Thick", "Result"])
+QUICK = {"feedback": {"earlier_units": False}}  # They cannot help here, and trying them is slow.
 
 
 def trial_of(frame, targets, plan=None, models=("linear",), **options):
     """With a replay in one batch, which is the quickest."""
-    return built(frame, targets, {"batch_hours": 2400} | (plan or {}), models, **options)
+    return built(frame, targets, {"batch_hours": 2400} | (plan or {}), models, **QUICK | options)
 
 
 def saved(*args, **options):
@@ -21,7 +22,7 @@ def saved(*args, **options):
 
 @pytest.fixture(scope="module")
 def measuring():
-    return built(OLD, THICK, delay_hours=4)[0].refit()[0]
+    return built(OLD, THICK, delay_hours=4, **QUICK)[0].refit()[0]
 
 
 @pytest.fixture(scope="module")
@@ -170,9 +171,8 @@ def test_a_sensor_that_was_blank_through_the_test_is_no_longer_expected():
 
 
 def test_intervals_recover_after_a_step_change():
-    trial, _ = built(
-        OLD.assign(Thick=OLD["Thick"] + 2 * (OLD.index >= 760)), THICK, models=["linear"]
-    )
+    stepped = OLD.assign(Thick=OLD["Thick"] + 2 * (OLD.index >= 760))
+    trial, _ = built(stepped, THICK, models=["linear"], **QUICK)
     rows = trial.replay.known("Thick")
     assert rows["actual"].between(rows["low"], rows["high"]).mean() > 0.8
     last = trial.replay.known("Thick").tail(150)
@@ -195,6 +195,6 @@ def test_a_plan_that_is_no_better_than_random_skips_only_when_opted_into():
 @pytest.mark.parametrize(("start", "model"), [(500, "lightgbm"), (760, "linear")])
 def test_a_refits_intervals_hold_after_a_step_change_without_feedback(start, model):
     stepped = OLD.assign(Thick=OLD["Thick"] + 2 * (OLD.index >= start))
-    trial, _ = built(stepped, THICK, models=[model])
+    trial, _ = built(stepped, THICK, models=[model], **QUICK)
     scores = trial.refit()[0].predict(BLIND)
     assert (NEW["Thick"] + 2).between(scores["low"], scores["high"]).mean() > 0.87

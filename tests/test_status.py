@@ -7,7 +7,7 @@ import exports
 import numpy as np
 import pandas as pd
 import pytest
-from studies import RESULT, THICK, built, wafers
+from studies import RESULT, THICK, built, choose_among, wafers
 from typer.testing import CliRunner
 
 import fabnb
@@ -18,11 +18,12 @@ from fabnb.serving import wording
 OLD = wafers(640, per_day=16)
 NEW = wafers(480, seed=9, day=40, per_day=16)
 BLIND = NEW.drop(columns=["Thick", "Result"])
+QUICK = {"feedback": {"earlier_units": False}}  # They cannot help here, and trying them is slow.
 PLAN = {"budget": 0.3, "batch_hours": 240, "skip_unproven": True}
 
 
-def trial_of(frame, **options):
-    return built(frame, THICK, PLAN, models=["linear"], **options)[0]
+def trial_of(frame):
+    return built(frame, THICK, PLAN, models=["linear"], **QUICK)[0]
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def grading():
-    return built(OLD, RESULT, PLAN, models=["linear"])[0].model
+    return built(OLD, RESULT, PLAN, models=["linear"], **QUICK)[0].model
 
 
 @pytest.fixture
@@ -128,7 +129,7 @@ def test_retraining_on_a_lasting_rise_in_failures_ends_its_alarm(log):
         unlucky = (np.random.default_rng(first).random(len(frame)) < 0.3) & (frame.index >= first)
         return frame.assign(Result=frame["Result"].mask(unlucky, "Fail"))
 
-    retrained = built(worse(OLD, 460), RESULT, PLAN, models=["linear"])[0].refit()[0]
+    retrained = built(worse(OLD, 460), RESULT, PLAN, models=["linear"], **QUICK)[0].refit()[0]
     retrained.predict(worse(NEW, 0).drop(columns="Thick"), log=log)
     assert not any("more units" in alarm for alarm in retrained.status(log=log).summary["alarms"])
 
@@ -274,7 +275,9 @@ def test_the_log_joins_the_data_as_it_stood_at_a_time(model, log):
 
     def study(frame, **options):
         roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "chamber": "Tool", "targets": THICK}
-        return fabnb.analyse(frame.drop(columns="Result"), **roles, **options, delay_hours=2).study
+        return fabnb.analyse(
+            frame.drop(columns="Result"), **roles, **options, **QUICK, delay_hours=2
+        ).study
 
     waiting = OLD.assign(Thick=OLD["Thick"][:-10])
     joined = study(waiting, log=log, log_until="2026-03-01")
@@ -295,9 +298,10 @@ def test_logged_units_bring_their_sites(log):
         tilted = [frame["Thick"] + 0.1 * site * (frame["Flow"] - 50) for site in range(4)]
         return pd.concat(frame.assign(Site=f"S{i}", Thick=thick) for i, thick in enumerate(tilted))
 
-    old, new = mapped(OLD[-240:].drop(columns="Result")), mapped(NEW[:99].drop(columns="Result"))
-    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "site": "Site"}
-    model = built(old, THICK, PLAN, models=[], site="Site")[0].model
+    old = mapped(OLD[-240:].drop(columns="Result"))
+    new = mapped(NEW[:99].drop(columns="Result"))
+    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "site": "Site"} | QUICK
+    model = built(old, THICK, PLAN, models=[], site="Site", **QUICK)[0].model
     model.record(new[["Wafer", "Site", "Thick"]], log=log)
     model.predict(BLIND[:99], log=log)
     joined = fabnb.analyse(old, **roles, targets=THICK, log=log, log_until="latest").study
@@ -307,7 +311,8 @@ def test_logged_units_bring_their_sites(log):
 
 
 def test_logged_units_bring_their_step_summaries(log):
-    table, options = exports.wafers(150), {"targets": RESULT, "id": "Wafer", "time": "Time"}
+    table = exports.wafers(150)
+    options = {"targets": RESULT, "id": "Wafer", "time": "Time"} | QUICK
     samples = exports.samples(table)
     early = samples[samples["Wafer"].isin(table["Wafer"][:130])]
 
@@ -315,11 +320,7 @@ def test_logged_units_bring_their_step_summaries(log):
         return fabnb.analyse(table, samples, traces={"step": "Step"}, **options, **more)
 
     first = analysis(table[:130], early)
-    fitted = first.fit_forward(first.baselines()["constant"])
-    choice = first.choose_champion(
-        first.predict_forward("constant", fitted), {"constant": fitted[-1]}
-    )
-    first.run_trial(choice).model.predict(table[130:], samples, log=log)
+    first.run_trial(choose_among(first, [])).model.predict(table[130:], samples, log=log)
     joined = analysis(table[:130], early, log=log, log_until="latest").study
     exported = analysis(table, samples).study
     pd.testing.assert_frame_equal(joined.frame(), exported.frame())
@@ -328,11 +329,10 @@ def test_logged_units_bring_their_step_summaries(log):
 
 def test_only_the_tables_units_are_scored_and_they_need_their_traces(tmp_path):
     table = exports.wafers(130)
-    samples, options = exports.samples(table), {"targets": RESULT, "traces": {"step": "Step"}}
-    analysis = fabnb.analyse(table, samples, id="Wafer", time="Time", **options)
-    fitted = analysis.fit_forward(analysis.baselines()["constant"])
-    rows = analysis.predict_forward("constant", fitted)
-    model = analysis.run_trial(analysis.choose_champion(rows, {"constant": fitted[-1]})).model
+    samples = exports.samples(table)
+    options = {"targets": RESULT, "traces": {"step": "Step"}}
+    analysis = fabnb.analyse(table, samples, id="Wafer", time="Time", **options, **QUICK)
+    model = analysis.run_trial(choose_among(analysis, [])).model
     assert model.predict(table[-5:], samples)["unit"].tolist() == table["Wafer"][-5:].tolist()
     assert model.predict(table[:0], tmp_path / "none" / "*.csv").empty
     samples[:0].to_csv(tmp_path / "header.csv", index=False)

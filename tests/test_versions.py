@@ -16,6 +16,7 @@ from fabnb.evaluation.takeover import offer
 OLD = wafers(640, per_day=16)
 NEW = wafers(480, seed=9, day=40, per_day=16)
 BLIND = NEW.drop(columns=["Thick", "Result"])
+QUICK = {"feedback": {"earlier_units": False}}  # They cannot help here, and trying them is slow.
 PLAN = {"budget": 0.3, "batch_hours": 240, "skip_unproven": True}
 FRAMES = {
     "first": OLD,
@@ -34,7 +35,7 @@ FRAMES = {
 
 def write_results(frame, folder):
     """What `prepare` and `evaluate` leave behind."""
-    trial = built(frame, THICK, PLAN, models=["linear"])[0]
+    trial = built(frame, THICK, PLAN, models=["linear"], **QUICK)[0]
     study = trial.study
     study.save(folder / "prepare/study")
     rows = study.units[["unit", "lot", "split", "weight"]].reset_index(names="row")

@@ -5,7 +5,6 @@ from itertools import combinations
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from fabnb.errors import InputError
 from fabnb.policy.explanations import Advice, Change
@@ -105,21 +104,3 @@ class Adviser(Stored):
             if not np.isnan(new) and new != old
         )
         return Advice(threshold, changes, risk_after=float(risks[best]))
-
-    def advise(self, study: Study, risk_of: Callable, threshold: float) -> pd.DataFrame:  # SHIM
-        found = self.recommend(study, lambda copies, _: risk_of(copies), threshold)
-        rows = [
-            {c.setting: c.value for c in a.changes} | {"risk after": a.risk_after} for a in found
-        ]
-        return pd.DataFrame(rows, columns=[*self.columns, "risk after"], dtype=float)
-
-
-def in_words(advised: pd.DataFrame, threshold: float) -> list[str]:  # SHIM
-    from fabnb.serving.wording import describe_advice
-
-    found = []
-    for row in advised.to_dict("records"):
-        after = row.pop("risk after")
-        changes = tuple(Change(name, value) for name, value in row.items() if value == value)
-        found.append(describe_advice(Advice(threshold, changes, after if after == after else None)))
-    return found

@@ -83,10 +83,6 @@ class Correction(Stored):
             shifts[rows] = self._level_shifts(stream_past)[results_seen]
         return shifts
 
-    def shifts(self, units: dict, known: dict) -> np.ndarray:  # SHIM
-        past = PastResults(*(known[n] for n in ("arrival", "stream", "domain", "raw", "actual")))
-        return self.shifts_at(units["time"], units["stream"], past)
-
     def apply(self, raw: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         if not self.binary:
             return raw + shifts

@@ -1,7 +1,6 @@
 """How a study's files were read and screened, so that scoring can treat new files alike."""
 
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -65,29 +64,8 @@ class Intake(Stored):
             doubts[~familiar] = Doubt(DoubtKind.UNLIKE_PASSING_UNITS, name)
         return doubts.tolist()
 
-    def warnings(self, study: Study) -> np.ndarray:  # SHIM
-        from fabnb.serving.wording import describe_doubt
-
-        return np.array([describe_doubt(d) if d else "" for d in self.find_doubts(study)], object)
-
-    def save(self, folder: Path) -> None:  # SHIM
-        (folder / "intake.json").write_text(self.model_dump_json(), encoding="utf-8")
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:  # SHIM
-        return cls.model_validate_json((folder / "intake.json").read_bytes())
-
-
-LogPath = Path | str | None  # SHIM
-
 
 def screen(*arguments: Any) -> Any:  # SHIM
     from fabnb.evaluation import screening
 
     return screening.screen(*arguments)
-
-
-def set_aside(*arguments: Any) -> str:  # SHIM
-    from fabnb.serving.wording import describe_set_aside
-
-    return describe_set_aside(*arguments)

@@ -98,12 +98,6 @@ class TrustedPeriod(Stored):
     def until(self) -> float:  # SHIM
         return self.trained_until
 
-    def doubts(self, time: np.ndarray, newest_result: np.ndarray, plan: Plan) -> np.ndarray:  # SHIM
-        from fabnb.serving.wording import describe_doubt
-
-        found = self.find_doubts(time, newest_result, plan)
-        return np.array([describe_doubt(doubt) if doubt else "" for doubt in found], object)
-
 
 def _usual_wait(results: pd.DataFrame) -> float:
     """A long gap between one chamber's results, plus the usual delay of a result."""

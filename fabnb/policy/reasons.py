@@ -96,11 +96,6 @@ class Reasons(Stored):
         low, high = self.usual[:, column].tolist()
         return Reason(ReasonKind.READING, name, value, low, high)
 
-    def describe(self, study: Study, target: str) -> list[str]:  # SHIM
-        from fabnb.serving.wording import describe_reasons
-
-        return [describe_reasons(reasons) for reasons in self.explain(study, target)]
-
 
 def _encoding_without_clocks(study: Study) -> Encoding:
     """A column that only follows time explains nothing, so it stays only if every sensor does."""

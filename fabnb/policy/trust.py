@@ -138,14 +138,6 @@ class Trust(Stored):
             for place, column in np.argwhere(cells & wanted[:, None]).tolist():
                 yield place, Doubt(kind, sensors[column])
 
-    def retire(self, study: Study) -> None:  # SHIM
-        self.domains = self.without_retired_sensors(study).domains
-
-    def doubts(self, study: Study, earlier: Study | None = None) -> list[list[str]]:  # SHIM
-        from fabnb.serving.wording import describe_doubt
-
-        return [list(map(describe_doubt, found)) for found in self.find_doubts(study, earlier)]
-
 
 def _values_recur(column: pd.Series) -> bool:
     """False for a column such as a batch number, where a new value is nothing unusual."""

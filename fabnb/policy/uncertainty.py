@@ -9,7 +9,6 @@ from fabnb.config.options import Target
 from fabnb.policy.recent import NEWEST
 from fabnb.study.features import Signal
 from fabnb.study.history import known_at
-from fabnb.study.scores import failed, has_failed  # noqa: F401  # SHIM
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
@@ -39,7 +38,7 @@ class Uncertainty(Stored):
     @classmethod
     def fit(cls, study: Study, errors: np.ndarray, target: str, coverage: float) -> Self:
         """A unit's error counts as often as its `weight` says."""
-        units = _units(study)
+        units = study.units
         floor = 1e-12 * np.abs(errors).max() or 1e-12  # A perfect fit still needs a scale.
         sizes = pd.Series(np.abs(errors) + floor, units.index)
         by_domain = sizes.groupby(units["domain"])
@@ -88,7 +87,7 @@ class Uncertainty(Stored):
 
     def usual_scale(self, study: Study) -> np.ndarray:
         """The size of error to expect of each unit, before recent errors have their say."""
-        domains = _units(study)["domain"].tolist()
+        domains = study.units["domain"].tolist()
         spreads = [self.domain_spreads.get(name, self.spread) for name in domains]
         older_by = _result_ages(study, self.target, default=self.usual_age) - self.usual_age
         return np.array(spreads) * np.maximum(1 + self.ageing * older_by, LEAST_AGE_FACTOR)
@@ -96,7 +95,7 @@ class Uncertainty(Stored):
     def scale(self, study: Study) -> np.ndarray:
         """`usual_scale`, times the mean size of the newest errors that each unit could know of."""
         arrivals, sizes = self.past.T
-        end = np.searchsorted(arrivals, np.nan_to_num(_units(study)["time"], nan=-np.inf))
+        end = np.searchsorted(arrivals, np.nan_to_num(study.units["time"], nan=-np.inf))
         start = np.maximum(end - RECENT_ERRORS, 0)
         totals = np.append(0, sizes).cumsum()
         stand_ins = np.maximum(PRIOR_UNITS - end, 0)  # Errors of the usual size, while few are in.
@@ -129,17 +128,10 @@ class Uncertainty(Stored):
 
 def _result_ages(study: Study, target: str, default: float) -> np.ndarray:
     """Log hours since the newest result of each unit's chamber."""
-    if isinstance(study, pd.DataFrame):  # SHIM
-        ages = study.get(f"{target}: hours since", np.full(len(study), default))  # SHIM
-        return np.nan_to_num(np.asarray(ages, float), nan=default)  # SHIM
     ages = study.signal(target, Signal.HOURS_SINCE)
     if ages is None:
         return np.full(len(study), default)
     return np.nan_to_num(ages, nan=default)
-
-
-def _units(study: Study) -> pd.DataFrame:  # SHIM
-    return study if isinstance(study, pd.DataFrame) else study.units
 
 
 def _shrunk_slope(x: np.ndarray, y: np.ndarray) -> float:

@@ -83,16 +83,6 @@ class Versions:
         self.events = _read_history(self._history_file)
 
     @property
-    def history(self) -> list[dict]:  # SHIM
-        return [asdict(event) for event in self.events]
-
-    def offer(self) -> None:  # SHIM
-        from fabnb.evaluation.takeover import offer
-
-        if outcome := offer(self.folder.parent.parent, self.study):
-            print(outcome)
-
-    @property
     def served(self) -> list[str]:
         return [event.version for event in self.events if event.serves]
 

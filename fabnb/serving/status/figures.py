@@ -42,11 +42,13 @@ def figures_of(record: TrackRecord, spec: Target) -> Figures:
 
 def _scores(results: pd.DataFrame, binary: bool, promised: float) -> Figures:
     name = main_score(binary)
-    figures = {name: scores(results, binary)[name].item(), f"{name}_promised": promised}
     averaged = results.assign(predicted=results["moving_average"]).dropna(subset="predicted")
-    if len(averaged):
-        figures[f"{name}_moving_average"] = scores(averaged, binary)[name].item()
-    return figures
+    of_moving_average = scores(averaged, binary)[name].item() if len(averaged) else np.nan
+    return {
+        name: scores(results, binary)[name].item(),
+        f"{name}_promised": promised,
+        f"{name}_moving_average": of_moving_average,
+    }
 
 
 def _calibration(results: pd.DataFrame, binary: bool) -> Figures:

@@ -108,10 +108,7 @@ class Status:
 
 def status(policy: Policy, log: Log) -> Status:
     with log:
-        outcomes = log.decisions.outcomes(policy.version, MOST_UNITS * len(policy.rules))
-        watched = outcomes["target"].isin([*policy.layout.deciding, *policy.layout.maps])
-        order = ["time", "decision", "target"]  # Targets are reported from Z to A.
-        outcomes = outcomes[watched].sort_values(order, ascending=[True, True, False])
+        outcomes = _read_outcomes(policy, log)
         newest_units = outcomes.drop_duplicates("decision").tail(NEWEST_UNITS)
         inputs = log.decisions.inputs(newest_units["decision"].to_numpy(int), policy.layout)
 
@@ -143,6 +140,13 @@ def status(policy: Policy, log: Log) -> Status:
         figures=figures,
         charts=_charts_table(records),
     )
+
+
+def _read_outcomes(policy: Policy, log: Log) -> pd.DataFrame:
+    """The rows of the targets that matter, in time order. A unit's targets run from Z to A."""
+    outcomes = log.decisions.outcomes(policy.version, MOST_UNITS * len(policy.rules))
+    watched = outcomes[outcomes["target"].isin([*policy.layout.deciding, *policy.layout.maps])]
+    return watched.sort_values(["time", "decision", "target"], ascending=[True, True, False])
 
 
 def _state(records: list[TrackRecord], alarms: list[Alarm]) -> State:
