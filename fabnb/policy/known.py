@@ -46,7 +46,7 @@ def gather_results(policy: Policy, batch: Batch, history: History) -> Known:
     from_training = _not_sent_again(policy, in_service, batch)
 
     results = Results.joined([from_training, in_service])
-    units = replace(results.units, arrival=known_at(results.units))
+    units = replace(results.units, arrival=known_at(results.units))  # Never before its unit ran.
     frame = units.frame()
     is_gross = np.zeros(results.actual.shape, bool)
     for column, target in enumerate(policy.rules):

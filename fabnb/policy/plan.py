@@ -46,13 +46,14 @@ def choose_actions(
     priorities = np.where(trusted, priority(risks, widths), np.nan)
     forced = _forced_bases(policy, batch, predictions, trusted)
 
-    # An untrusted row with a result has mostly come to bring that result, so it is not charged.
+    # Each unit is charged to the budget, except an untrusted one that has a result already. That
+    # is mostly a row which came without readings, only to bring its result.
     has_result = ~np.isnan(batch.study.targets.to_numpy()).all(axis=1)
     charged = policy.skipping & (trusted | ~has_result)
     steps = _sample(policy, batch, ledger, forced, priorities, charged)
 
     # A failure holds its unit even if it looks like a typo. It is applied after sampling, so that
-    # a unit's own result changes nothing in the plan's state.
+    # the plan's state is the same whether the unit passed or failed.
     failed = has_failed(batch.study)
     return Decisions(
         predictions=predictions,
@@ -89,7 +90,7 @@ def _forced_bases(
     was_risky = np.array([basis in (Basis.RISK, Basis.HIGH_RISK) for basis in batch.earlier_bases])
     was_audited = np.array([basis is Basis.RANDOM_AUDIT for basis in batch.earlier_bases])
 
-    rules = {
+    rules = {  # In order of precedence.
         Basis.ABNORMAL: bool(policy.normal) & (first_target.predicted > 1),
         Basis.HIGH_RISK: highest_risk >= plan.hold_risk,
         Basis.NO_USABLE_MODEL: everyone & (not policy.usable),

@@ -2,6 +2,13 @@
 
 Every query is in this package, with a class for each table. `fabnb.formats.log_file` defines the
 tables, and says what a *run* and a *current* row are.
+
+Scoring a unit adds a decision, with a prediction for each target. If its run is scored again with
+other inputs or by another model, a new decision supersedes that one. A result belongs to the run,
+so it outlasts decisions. One that comes before its unit has no run, and waits under the unit's key.
+
+The tables only store and fetch. What to store is decided in `scoring.py` and `recording.py`, and
+`recall.py` turns what is fetched into the arguments of `decide`.
 """
 
 import weakref
