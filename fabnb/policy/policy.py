@@ -63,10 +63,6 @@ class Policy(Stored):
     adviser: Adviser | None = None
 
     @property
-    def shelf(self) -> TrustedPeriod | None:  # SHIM
-        return self.period
-
-    @property
     def normal(self) -> Normal | None:
         """The model of a study with no target."""
         if self.intake.data.targets:
