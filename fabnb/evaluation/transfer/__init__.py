@@ -1,0 +1,1 @@
+"""Whether a model from another domain helps, and how many measurements it saves."""
