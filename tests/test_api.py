@@ -1,61 +1,162 @@
-"""The public names are few, documented, and all that notebooks and the manual use."""
+"""The public names are documented, and are all that notebooks, docs and benchmarks use."""
 
-import importlib
+import ast
+import inspect
 import json
 import re
+import runpy
 import subprocess
 import sys
+from argparse import ArgumentParser
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 import pandas as pd
 import pytest
 from exports import samples, wafers
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from pandas.api.typing import DataFrameGroupBy
+from projects import ROOT
 
 import fabnb
 
-ROOT = Path(__file__).parents[1]
-PAGE = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-MODULES = ["fabnb", "fabnb.metrics", "fabnb.report", "fabnb.simulate"]
-USERS = ["README.md", "docs/*.md", "book/pages/*.md", "notebooks/*.ipynb"]
+REFERENCE = runpy.run_path(str(ROOT / "docs" / "write_reference.py"))
+MODULES = {module.__name__: module for module in REFERENCE["public_modules"]()}
+USERS = ["README.md", "docs/*.md", "book/pages/*.md", "notebooks/*.ipynb", "benchmarks/*.py"]
+# An attribute of one of these may share its name with a private member of fabnb's.
+FOREIGN = [pd.DataFrame, pd.Series, pd.Index, DataFrameGroupBy, pd.Series.str, pd.Series.dt]
+FOREIGN += [np.ndarray, np.random.Generator, Axes, Figure, Path, ArgumentParser]
+FOREIGN += [str, dict, list, set]
 
 
-def documented(heading):
-    """The names in the first column of a section's table."""
-    section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    cells = " ".join(re.findall(r"^\| (.*?) \|", section, re.MULTILINE))
-    return set(re.findall(r"`(?:Study\.)?(\w+)[^`]*`", cells))
+def public_callables():
+    """By name, each public function and class, and each public method."""
+    found = {thing.__name__: thing for thing in REFERENCE["returned_classes"]()}
+    for name, module in MODULES.items():
+        offered = REFERENCE["offered_by"](module)
+        found |= {f"{name}.{key}": thing for key, thing in offered.items() if callable(thing)}
+    for name, thing in list(found.items()):
+        methods = REFERENCE["listed_in"](thing, "Methods") if inspect.isclass(thing) else []
+        found |= {f"{name}.{method}": getattr(thing, method) for method in methods}
+    return found
 
 
-PUBLIC = {module: documented(f"`{module}`") for module in MODULES}
-STAGE = documented("An analysis") | documented("A stage")
+def members_of(kind):
+    """Methods, properties, fields and whatever its methods assign to `self`."""
+    assigned = getattr(kind, "__static_attributes__", ())
+    return {*vars(kind), *inspect.get_annotations(kind), *assigned}
 
 
-@pytest.mark.parametrize("name", MODULES)
-def test_the_reference_lists_what_a_module_offers(name):
-    module = importlib.import_module(name)
-    offered = {key: getattr(module, key) for key in dir(module) if not key.startswith("_")}
-    assert PUBLIC[name] <= set(offered)
-    assert all(isinstance(offered[key], ModuleType) for key in set(offered) - PUBLIC[name])
+@pytest.fixture(scope="module")
+def private_members():
+    every = set().union(*map(members_of, REFERENCE["package_classes"]()))
+    public = {"model_copy"}  # Settings and models are pydantic's.
+    for kind in REFERENCE["package_classes"]():
+        if kind.__module__.startswith("fabnb.config."):  # The page on parameters has these.
+            public |= set(getattr(kind, "model_fields", ()))
+    for thing in filter(inspect.isclass, public_callables().values()):
+        public |= {*REFERENCE["members_of"](thing), *getattr(thing, "__members__", ())}
+    return every - public - {name for kind in FOREIGN for name in dir(kind)}
+
+
+def code_of(path):
+    text = path.read_text(encoding="utf-8")
+    if path.suffix == ".ipynb":
+        cells = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"]
+        return "\n".join("".join(cell["source"]) for cell in cells)
+    if path.suffix == ".md":
+        return "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    return text
+
+
+def private_names_in(code, private_members):
+    nodes = list(ast.walk(ast.parse(code)))
+    imported = {}  # Each name's dotted path.
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            imported |= {alias.asname or alias.name: package + alias.name for alias in node.names}
+    defined_here = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    defined_here |= {node.target.id for node in nodes if is_field(node)}
+
+    paths = set(imported.values())
+    found = set()
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
+            start, *rest = ast.unparse(node).split(".")
+            if start in imported and len(rest) == 1 or imported.get(start) == "fabnb":
+                paths.add(".".join([imported[start], *rest]))
+            elif start not in imported and node.attr in private_members - defined_here:
+                found.add(node.attr)
+    return found | {path for path in paths if not is_public_path(path)}
+
+
+def is_field(node):
+    return isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)
+
+
+def is_public_path(path):
+    module, _, name = path.rpartition(".")
+    if module in MODULES:
+        return name in (*MODULES[module].__all__, "__version__", "__file__")
+    is_member = module.startswith("fabnb.") and is_public_path(module)
+    return is_member or not path.startswith("fabnb.")
 
 
 @pytest.mark.parametrize(
     "path",
     sorted(path for pattern in USERS for path in ROOT.glob(pattern)),
-    ids=lambda path: path.name,
+    ids=lambda path: f"{path.parent.name}/{path.name}",
 )
-def test_notebooks_and_the_manual_use_only_public_names(path):
-    text = path.read_text(encoding="utf-8")
-    if path.suffix == ".ipynb":
-        text = "\n".join("".join(cell["source"]) for cell in json.loads(text)["cells"])
-        assert set(re.findall(r"\bstage\.(\w+)", text)) <= STAGE
-        for module in MODULES[1:]:
-            used = re.findall(rf"(?<![\w\"/`]){module.removeprefix('fabnb.')}\.(\w+)", text)
-            assert set(used) <= PUBLIC[module]
-    top = PUBLIC["fabnb"] | {"metrics", "report", "simulate", "__version__"}
-    imported = ",".join(re.findall(r"from fabnb import (\([^)]*|.*)", text))
-    assert {*re.findall(r"\bfabnb\.(\w+)", text), *re.findall(r"\w+", imported)} <= top
+def test_notebooks_docs_and_benchmarks_use_only_public_names(path, private_members):
+    assert not private_names_in(code_of(path), private_members)
+    if path.suffix == ".md":  # Its prose too.
+        named = set(re.findall(r"`fabnb\.(\w+)", path.read_text(encoding="utf-8")))
+        assert named <= {*fabnb.__all__, "__version__"}
+
+
+@pytest.mark.parametrize(
+    ("code", "private"),
+    [
+        ("model.recent.raw", {"recent"}),
+        ("model.period.assumed_result_time", {"assumed_result_time"}),
+        ("from fabnb.policy.decide import decide", {"fabnb.policy.decide.decide"}),
+        ("from fabnb import report\nreport.words", {"fabnb.report.words"}),
+        ("import fabnb\nfabnb.serving", {"fabnb.serving"}),
+    ],
+)
+def test_a_private_name_is_noticed(code, private, private_members):
+    assert private <= private_names_in(code, private_members)
+
+
+def test_each_public_call_describes_its_parameters():
+    undescribed = {}
+    for name, thing in public_callables().items():
+        text = REFERENCE["docstring"](thing)
+        described = re.findall(r"\w+", " ".join(entry.name for entry in text["Parameters"]))
+        is_ours = inspect.isroutine(thing) and thing.__module__.startswith("fabnb")
+        taken = set(inspect.signature(thing).parameters) - {"self"} if is_ours else set()
+        if not any(text["Summary"]) or taken - set(described):
+            undescribed[name] = taken - set(described)
+    assert not undescribed
+
+
+def test_the_documented_members_exist():
+    for name, thing in public_callables().items():
+        if inspect.isclass(thing):
+            members = set().union(*map(members_of, thing.__mro__))
+            assert set(REFERENCE["members_of"](thing)) <= members, name
+
+
+def test_the_reference_is_up_to_date():
+    written = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert written == REFERENCE["page"](), "Run: python docs/write_reference.py"
+
+
+def test_the_version_is_printed():
+    printed = subprocess.check_output([sys.executable, "-m", "fabnb", "--version"], cwd=ROOT)
+    assert printed.split() == [b"fabnb", fabnb.__version__.encode()]
 
 
 def loaded_by(code):
@@ -84,7 +185,8 @@ def examples(tmp_path_factory):
     folder, left = tmp_path_factory.mktemp("empty"), []
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        for example in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
+        page = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
+        for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
             exec(example, given)
             left.append(dict(given))
     assert not list(folder.iterdir())
@@ -105,12 +207,6 @@ def test_frames_of_samples_and_models_of_ones_own_join(examples):
     second = examples[1]
     assert "Etch" in second["analysis"].study.layout.steps
     assert (second["board"].loc[["bayes", "conformer"], "roc_auc"] > 0.7).all()
-
-
-def test_the_documented_members_exist(examples):
-    analysis = examples[0]["analysis"]
-    assert documented("An analysis") <= set(dir(analysis))
-    assert documented("A study") <= set(dir(analysis.study))
 
 
 def test_a_misspelt_keyword_is_named():
