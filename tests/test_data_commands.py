@@ -26,8 +26,8 @@ from fabnb._project.cli import app
 from fabnb._project.public import DATA_SETS
 from fabnb.config.params import read_params
 from fabnb.errors import InputError
-from fabnb.policy.intake import screen
-from fabnb.read.reading import read_study
+from fabnb.evaluation.screening import screen
+from fabnb.read import read_study
 from fabnb.study.splits import split
 
 ROOT = Path(__file__).parents[1]

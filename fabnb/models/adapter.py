@@ -34,6 +34,10 @@ class Adapted(TableModel):
         model.predictors = [self._fit_target(*lesson) for lesson in lessons]
         return model
 
+    def fit_many(self, studies: list[Study]) -> list[Self]:
+        """In turn, since scikit-learn's ensembles and searches upset each other in threads."""
+        return [self.fit(study) for study in studies]
+
     def _fit_target(self, inputs: np.ndarray, labels: np.ndarray, binary: bool) -> Predictor | None:
         from sklearn.base import is_classifier
         from sklearn.linear_model import Ridge
