@@ -17,14 +17,15 @@ import fabnb
 PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """# Python reference
 
-These are all of fabnb's public names. The notebooks, the benchmarks and this manual use no others, and
-anything else in the package may change without notice. Each name loads on first use, so `import fabnb` is
-instant. [fabnb in Python](python.md) shows how they fit together, and [Parameters](parameters.md) lists the
-members of `settings`.
+These are all of fabnb's public names. The notebooks, the benchmarks and this manual use no
+others, and anything else in the package may change without notice. Each name loads on first use,
+so `import fabnb` is instant. [fabnb in Python](python.md) shows how they fit together, and
+[Parameters](parameters.md) lists the members of `settings`.
 
-The examples run as tests. In them, `wafers` is a made-up table with the columns Wafer, Lot, Time, Tool, Temp,
-Pressure, Flow, Thick and Result, and `analysis` is `fabnb.analyse` of it. `predictions` and `trial` are what
-`analysis.evaluate()` gives, and `model` is `trial.model`. `die_study` has the same wafers, die by die.
+The examples run as tests. In them, `wafers` is a made-up table with the columns Wafer, Lot,
+Time, Tool, Temp, Pressure, Flow, Thick and Result, and `analysis` is `fabnb.analyse` of it.
+`predictions` and `trial` are what `analysis.evaluate()` gives, and `model` is `trial.model`.
+`die_study` has the same wafers, die by die.
 
 This page is written by `python docs/write_reference.py`. To change it, change the docstrings."""
 LISTS = ("Parameters", "Returns", "Yields", "Raises", "Attributes")

@@ -1,9 +1,5 @@
-import os
-
 from fabnb.networks import dedicate_process
 
-# Tests compare layers with NumPy, and a GPU's usual matrix products keep only three digits.
-os.environ |= {"NVIDIA_TF32_OVERRIDE": "0", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}
 # Before Keras loads, so that tests compute what stages and the processes that tests start do.
 dedicate_process()
 

@@ -23,7 +23,9 @@ MODULES = sorted(ROOT.glob("fabnb/**/*.py"))
 
 def late_imports(path):
     """The modules that a file imports inside functions, some with a name of theirs after them."""
-    functions = [n for n in ast.walk(ast.parse(path.read_bytes())) if isinstance(n, ast.FunctionDef)]
+    functions = [
+        n for n in ast.walk(ast.parse(path.read_bytes())) if isinstance(n, ast.FunctionDef)
+    ]
     for node in (node for function in functions for node in ast.walk(function)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -12,7 +12,7 @@ from fabnb.evaluation.metrics import lot_weights
 from fabnb.evaluation.predictions import CHAMPION, predict_forward, rows_of, validation_rows
 from fabnb.models.blend import Blend, stack
 from fabnb.models.members import Member
-from fabnb.models.transfer import LOCAL, Transferred
+from fabnb.models.transfer import Transferred
 from fabnb.study.encoding import Outcome
 from fabnb.study.folds import Fold
 from fabnb.study.history import with_history
@@ -87,8 +87,7 @@ class Choice:
         False
         """
         members = [self.champion.members[name] for name in self.shares[target]]
-        arms = {member.arm for member in members if isinstance(member, Transferred)}
-        return bool(arms - {"scratch", *LOCAL})
+        return any(isinstance(member, Transferred) and member.uses_source for member in members)
 
 
 def choose_champion(

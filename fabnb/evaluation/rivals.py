@@ -49,7 +49,9 @@ def standing(rows: pd.DataFrame, rival: pd.DataFrame, binary: bool, seed: int) -
     """
     if not enough_to_judge(rows["lot"].nunique()):
         return Standing.TOO_FEW_LOTS
-    return clearly(gain(rows, rival, binary, seed), Standing.BETTER, Standing.WORSE, Standing.UNCLEAR)
+    return clearly(
+        gain(rows, rival, binary, seed), Standing.BETTER, Standing.WORSE, Standing.UNCLEAR
+    )
 
 
 def costs(models: dict[str, Model], units: Study) -> pd.DataFrame:

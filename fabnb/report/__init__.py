@@ -17,6 +17,7 @@ from fabnb.report.charts.prepare import plot_results
 from fabnb.report.charts.select import plot_correlations, plot_importance
 from fabnb.report.charts.service import plot_service_charts, service_tables
 from fabnb.report.charts.show import plot_trace_views, plot_unit_maps
+from fabnb.report.charts.training import plot_alpha, plot_domain_scores, plot_label_curve
 from fabnb.report.figures import heat_map, intervals, learning_curves, times
 from fabnb.report.outputs import answer, heading, say, show, table
 from fabnb.report.sentences import Sentence, sentences
@@ -41,12 +42,15 @@ __all__ = [
     "mix",
     "number",
     "plot_abnormality",
+    "plot_alpha",
     "plot_control_chart",
     "plot_correlations",
     "plot_distances",
+    "plot_domain_scores",
     "plot_failures_caught",
     "plot_fault_band",
     "plot_importance",
+    "plot_label_curve",
     "plot_response_curves",
     "plot_response_surface",
     "plot_results",

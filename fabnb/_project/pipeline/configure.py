@@ -18,6 +18,7 @@ from fabnb.config.params import read_params
 from fabnb.config.settings import Params, Settings
 from fabnb.errors import InputError
 from fabnb.files import expand, file_hash
+from fabnb.formats.log_file import bring_up_to_date
 from fabnb.serving.versions import Cause, Versions
 
 # What the book's own stage is made from, inside the package.
@@ -68,6 +69,7 @@ def _record(
 def _log_hash(log: Path) -> str | None:
     if not log.is_file():
         return None
+    bring_up_to_date(log)  # Or the stage would change its own input by opening it.
     return file_hash(log)
 
 

@@ -142,7 +142,8 @@ def draw_results(
     Examples
     --------
     >>> rows = predictions.query("split == 'test' and target == 'Thick'")
-    >>> draws = fabnb.transfer.draw_results(analysis.study, rows, [""], analysis.settings.transfer, 0)
+    >>> options = analysis.settings.transfer
+    >>> draws = fabnb.transfer.draw_results(analysis.study, rows, [""], options, seed=0)
     >>> draws.counts[0], int(draws.studies[0].targets["Thick"].count())
     (16, 16)
     """
@@ -188,7 +189,8 @@ def saving(curve: pd.Series, lead: str, binary: bool) -> Saving:
     Examples
     --------
     >>> names = ["model", "measured units", "draw"]
-    >>> index = pd.MultiIndex.from_product([["prior", "target_mean"], [16, 32, 64], [0]], names=names)
+    >>> levels = [["prior", "target_mean"], [16, 32, 64], [0]]
+    >>> index = pd.MultiIndex.from_product(levels, names=names)
     >>> found = fabnb.transfer.saving(pd.Series([3, 2, 2, 9, 4, 3], index), "prior", binary=False)
     >>> found.least, found.most
     (16, 48)

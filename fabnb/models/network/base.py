@@ -65,12 +65,6 @@ class NetworkModel(EncodedModel):
         options = self.options
         return Schedule(options.learning_rate, options.batch_size, options.epochs, options.patience)
 
-    def options_for(self, kind: type[Schedule], **more: Any) -> dict[str, Any]:  # SHIM
-        return vars(self.schedule()) | more
-
-    def finish(self, study: Study) -> None:  # SHIM
-        vars(self).update(vars(self.finished(study)))
-
     def scaled_to(self, study: Study, encoding: Encoding, **fields: Any) -> Self:
         """An untrained copy."""
         untrained: dict[str, Any] = {"weights": {}, "other_seeds": [], "follower": None}
