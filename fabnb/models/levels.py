@@ -71,8 +71,6 @@ def _with_logged_units(
         return time, units.table, held
     same_chamber = streams(earlier.units) == streams(units.units[:1])
     logged = earlier.take(same_chamber & (earlier.units["time"] > since))
-    if "held" not in logged.units:  # SHIM
-        logged.units["held"] = logged.units["action"] == "hold"  # SHIM
     return (
         np.append(time, logged.units["time"]),
         np.vstack([units.table, logged.table]),

@@ -178,11 +178,6 @@ class Normal(Model):
         ]
         return abnormality, readings
 
-    def judge(self, study: Study, earlier: Study | None) -> tuple[np.ndarray, np.ndarray]:  # SHIM
-        abnormality, found = self.assess(study, earlier)
-        words = "{} = {:.5g} (usual {:.5g} to {:.5g})"
-        return abnormality, np.array(["; ".join(words.format(*r) for r in f) for f in found], "O")
-
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         """As a chance of failing, for calibration to refine: a half at the limit."""
         # A new domain's units are ranked against the newest one's.

@@ -83,9 +83,6 @@ class Earlier(Stored):
         }
         return self.model_copy(update=remembered)
 
-    def remember(self, study: Study) -> None:  # SHIM
-        self.__dict__.update(self.remembering(study).__dict__)
-
     @property
     def inputs(self) -> list[EarlierInput]:
         """What it adds to a study, in the order in which `_look_back` gives the values."""

@@ -102,10 +102,6 @@ class Encoding(Stored):
         return [*self.sensor_names, *categories, *(record.label for record in self.derived)]
 
     @property
-    def history(self) -> list[str]:  # SHIM
-        return [record.label for record in self.derived]
-
-    @property
     def kinds(self) -> list[InputKind]:
         """What each column is."""
         derived = [

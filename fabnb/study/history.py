@@ -46,13 +46,11 @@ class Units(Placed, Timed, Protocol):
 
 def streams(units: Placed) -> np.ndarray:
     """The name of each unit's stream."""
-    units = _shim(units)  # SHIM
     return np.asarray(units.domain, object) + "|" + np.asarray(units.chamber, object)
 
 
 def known_at(units: Timed) -> np.ndarray:
     """When each result became usable. Never before its own unit began, whatever the file says."""
-    units = _shim(units)  # SHIM
     return np.maximum(np.asarray(units.arrival, float), np.asarray(units.time, float))
 
 
@@ -82,7 +80,6 @@ class FeedbackInputs:
         """The study with this feedback, in place of any that it had."""
         earlier_inputs = {record: study.derived[record] for record in study.earlier_inputs}
         units = study.units.assign(feedback=self.in_use)
-        units = units.assign(**{s.label: values for s, values in self.signals.items()})  # SHIM
         return replace(study, units=units, derived=self.signals | earlier_inputs)
 
 
@@ -166,23 +163,3 @@ def _after_each_result(results: np.ndarray) -> dict[Signal, np.ndarray]:
 
 def _smoothed(values: np.ndarray, weight: float) -> np.ndarray:
     return pd.Series(values).ewm(alpha=weight, adjust=False).mean().to_numpy()
-
-
-# SHIM: everything below.
-def _shim(units):  # type: ignore # noqa
-    from types import SimpleNamespace
-
-    return SimpleNamespace(**units) if isinstance(units, dict) else units
-
-
-def history_name(target: str, signal: str) -> str:
-    return f"{target}: {signal}"
-
-
-def history_names(study: Study) -> list[str]:
-    return [signal.label for signal in study.feedback_signals]
-
-
-def history(units, labels, targets, every=1):  # type: ignore # noqa
-    found = feedback_inputs(_shim(units), labels, targets, every)
-    return {"feedback": found.in_use} | {s.label: v for s, v in found.signals.items()}

@@ -255,13 +255,4 @@ def _has_few_validation_results(study: Study, splits: pd.Series) -> bool:
     return False
 
 
-# SHIM: everything below.
-from fabnb.study.folds import Fold  # noqa
-from fabnb.study.sources import sources_of  # noqa
-
-STAND_IN_LOTS = ("block ", "unit ")
-folds = Study.folds
-
-
-def judged(study: Study) -> str:
-    return study.judging.replace("_", " ") if study.judged_on_folds else ""
+folds = Study.folds  # SHIM

@@ -9,20 +9,14 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.options import Target
+from fabnb.errors import InputError
 from fabnb.study.features import Derived, EarlierInput, FeedbackSignal, InputKind, Signal
 from fabnb.study.folds import Fold, Judging, make_folds
-from fabnb.study.layout import UNIT_STEP, Feature, Layout, check_size  # noqa # SHIM but Layout
+from fabnb.study.layout import Layout
 from fabnb.study.maps import SiteMap
 from fabnb.study.stored import Stored
 
 NO_SITES = pd.DataFrame(columns=["unit", "target", "site", "x", "y", "value"])
-
-EARLIER = "Earlier units: "  # SHIM
-Columns = dict[str, np.ndarray]  # SHIM
-
-
-def take(columns: Columns, rows: np.ndarray | slice) -> Columns:  # SHIM
-    return {name: column[rows] for name, column in columns.items()}
 
 
 class _Contents(Stored):
@@ -111,21 +105,9 @@ class Study:
     gross_results: Mapping[str, np.ndarray] = field(default_factory=dict)  # See `set_aside`.
     judging: Judging = Judging.TEST_LOTS
 
-    def __post_init__(self) -> None:  # SHIM
-        names, size = set(self.units.columns), len(self.units)
-        derived = {k: v for k, v in self.derived.items() if len(v) == size}
-        gross = {k: v for k, v in self.gross_results.items() if len(v) == size}
-        for target in self.targets.columns:
-            for signal in (FeedbackSignal(target, each) for each in Signal):
-                if signal.label in names:
-                    derived[signal] = self.units[signal.label].to_numpy()
-            if f"{target}: set aside" in names:
-                gross[target] = self.units[f"{target}: set aside"].to_numpy()
-        self.__dict__.update(derived=derived, gross_results=gross)
-        if "judged" in names and size:
-            self.__dict__["judging"] = Judging(self.units["judged"].iat[0].replace(" ", "_"))
-        elif self.judged_on_folds and "split" in names:
-            self.__dict__["units"] = self.units.assign(judged=self.judging.replace("_", " "))
+    def __post_init__(self) -> None:
+        if any(len(values) != len(self) for values in self.derived.values()):
+            raise ValueError("A study's derived inputs must have one value for each of its units.")
 
     def __len__(self) -> int:
         return len(self.units)
@@ -333,7 +315,6 @@ class Study:
         moved = np.where(rows, self.targets[target], self.set_aside[target])
         targets = self.targets.copy()
         targets.loc[rows, target] = np.nan
-        self = replace(self, units=self.units.assign(**{f"{target}: set aside": moved}))  # SHIM
         return replace(self, targets=targets, gross_results={**self.gross_results, target: moved})
 
     # Inputs from other units.
@@ -403,9 +384,7 @@ class Study:
         kept: dict[Derived, np.ndarray] = {
             record: self.derived[record] for record in self.earlier_inputs
         }
-        units = self.units.assign(feedback=False)
-        units = units.drop(columns=[s.label for s in self.derived], errors="ignore")  # SHIM
-        return replace(self, units=units, derived=kept)
+        return replace(self, units=self.units.assign(feedback=False), derived=kept)
 
     def without_earlier_inputs(self) -> Study:
         kept: dict[Derived, np.ndarray] = {
@@ -520,17 +499,18 @@ class Study:
         >>> len(fabnb.Study.load(Path("study"), mapped=False))
         240
         """
+        if not (folder / "contents.json").is_file():
+            raise InputError(
+                f"{folder} holds no study that this version of fabnb saved. Run `dvc repro`, or "
+                "read the data again."
+            )
         values = np.load(folder / "values.npy", mmap_mode="r" if mapped else None)
 
         def read_frame(name: str) -> pd.DataFrame:
-            if not (folder / f"{name}.parquet").exists():  # SHIM
-                return pd.DataFrame()  # SHIM
             # A frame with no columns is read back with no rows.
             return pd.read_parquet(folder / f"{name}.parquet").reindex(pd.RangeIndex(len(values)))
 
-        contents = _Contents(judging=Judging.TEST_LOTS, derived=[])  # SHIM
-        if (folder / "contents.json").exists():  # SHIM
-            contents = _Contents.model_validate_json((folder / "contents.json").read_bytes())
+        contents = _Contents.model_validate_json((folder / "contents.json").read_bytes())
         derived = [column.to_numpy() for _, column in read_frame("derived").items()]
         return cls(
             units=read_frame("units"),
@@ -545,3 +525,6 @@ class Study:
             },
             judging=contents.judging,
         )
+
+
+from fabnb.study.layout import UNIT_STEP, Feature, check_size  # noqa # SHIM

@@ -1,1 +1,0 @@
-from fabnb.models.earlier_choice import choose_earlier  # noqa # SHIM
