@@ -1,5 +1,7 @@
 """Each model's arithmetic, against an independent answer."""
 
+import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +9,11 @@ import pandas as pd
 import pytest
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
-from studies import line
+from studies import as_export, line
 
+import fabnb
 from fabnb.config.settings import Conformer, Selection, Transfer
 from fabnb.errors import InputError
 from fabnb.metrics import lot_weights
@@ -22,15 +25,42 @@ from fabnb.models.network import ConFormerModel
 from fabnb.models.online import tracker
 from fabnb.models.simple import Constant
 from fabnb.models.transfer import Transferred, pretrain
+from fabnb.study.forests import ForestOptions, grow_forest, impurity_importance
 from fabnb.study.history import with_history
 from fabnb.study.selection import rank_and_select, select
 
 
-def test_stored_trees_predict_as_scikit_learn_does():
+@pytest.mark.parametrize("rows_per_tree", [None, 150])
+@pytest.mark.parametrize("kind", [RandomForestRegressor, ExtraTreesRegressor])
+def test_our_forests_are_scikit_learns(kind, rows_per_tree):
     inputs = np.random.default_rng(0).normal(size=(3000, 6)).astype(np.float32)
-    forest = ExtraTreesRegressor(40, random_state=0).fit(inputs[:200], inputs[:200].prod(axis=1))
-    stored = PackedTrees.of(forest, np.ones(6)).predict(inputs)
-    np.testing.assert_allclose(stored, forest.predict(inputs), atol=1e-12)
+    training = inputs[:200], inputs[:200].prod(axis=1)
+    drawn = bool(rows_per_tree)
+    sampling = {"bootstrap": drawn, "max_samples": rows_per_tree, "random_state": 7}
+    theirs = kind(40, max_features="sqrt", min_samples_leaf=2, **sampling).fit(*training)
+
+    options = ForestOptions(2, rows_per_tree, trees=40, random_cuts=kind is ExtraTreesRegressor)
+    ours = grow_forest(*training, options, seed=7, threads=drawn)
+    np.testing.assert_array_equal(impurity_importance(ours), theirs.feature_importances_)
+    predicted = PackedTrees.of(ours, np.ones(6)).predict(inputs)
+    np.testing.assert_allclose(predicted, theirs.predict(inputs), atol=1e-12)
+
+
+def test_fits_in_threads_warn_of_nothing_and_keep_the_warning_filters(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    table = as_export(line(60))[["a", "b", "depth"]]
+    analysis = fabnb.analyse(table, targets={"depth": {}}, split={"folds": 2})
+    usual_interval = sys.getswitchinterval()
+    with warnings.catch_warnings(record=True) as printed:
+        warnings.simplefilter("always")
+        filters = list(warnings.filters)
+        sys.setswitchinterval(1e-6)  # Threads then take turns often enough for a race to show.
+        try:
+            analysis.evaluate()
+        finally:
+            sys.setswitchinterval(usual_interval)
+        assert [str(each.message) for each in printed] == []
+        assert set(filters) <= set(warnings.filters)
 
 
 @pytest.fixture(scope="module")

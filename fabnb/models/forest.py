@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from fabnb.models.base import TableModel, TrainingSet
+from fabnb.study.forests import ForestOptions, grow_forest
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
@@ -22,9 +23,9 @@ class PackedTrees(Stored):
     children: Array  # [node, left or right]
 
     @classmethod
-    def of(cls, forest: Any, magnitudes: np.ndarray) -> Self:
-        """Pack a scikit-learn forest that was fitted on inputs divided by `magnitudes`."""
-        trees = [member.tree_ for member in forest.estimators_]
+    def of(cls, fitted: list[Any], magnitudes: np.ndarray) -> Self:
+        """Pack scikit-learn trees that were fitted on inputs divided by `magnitudes`."""
+        trees = [member.tree_ for member in fitted]
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         children = []
         numbers = []
@@ -79,32 +80,23 @@ class Forest(TableModel):
         magnitudes = model.encoding.magnitudes
         model.forests = []
         for training in training_sets:
-            forest = self._estimator(training).fit(training.inputs / magnitudes, training.labels)
-            model.forests.append(PackedTrees.of(forest, magnitudes))
+            inputs = training.inputs / magnitudes
+            trees = grow_forest(inputs, training.labels, self._options(training), self.seed)
+            model.forests.append(PackedTrees.of(trees, magnitudes))
         return model
 
-    def _estimator(self, training: TrainingSet) -> Any:
-        """A regressor even for pass/fail, where variance and Gini impurity split alike."""
-        from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
-
+    def _options(self, training: TrainingSet) -> ForestOptions:
         rows, width = training.inputs.shape
-        options: dict[str, Any] = {
-            "n_estimators": 100,
-            "max_features": "sqrt",
-            "min_samples_leaf": 4,
-            "random_state": self.seed,
-        }
-        if not self.extra or rows > ROWS_PER_TREE:
-            options |= {"bootstrap": True, "max_samples": min(rows, ROWS_PER_TREE)}
         if not self.extra:
-            return RandomForestRegressor(**options)
-
+            return ForestOptions(least_leaf=4, rows_per_tree=min(rows, ROWS_PER_TREE))
+        drawn = ROWS_PER_TREE if rows > ROWS_PER_TREE else None
         if training.binary:
-            options["n_estimators"] = 200
-        else:  # A measurement says more for each unit than a rare fail does, so trees can be finer.
-            options["max_features"] = min(width // 3 + 1, MOST_INPUTS_TRIED)
-            options["min_samples_leaf"] = 2
-        return ExtraTreesRegressor(**options)
+            return ForestOptions(least_leaf=4, rows_per_tree=drawn, trees=200, random_cuts=True)
+        # A measurement says more for each unit than a rare fail does, so its trees can be finer.
+        tried = min(width // 3 + 1, MOST_INPUTS_TRIED)
+        return ForestOptions(
+            least_leaf=2, rows_per_tree=drawn, inputs_tried=tried, random_cuts=True
+        )
 
     def predict(self, study: Study, timeline: Study | None = None) -> np.ndarray:
         inputs = self.inputs(study)

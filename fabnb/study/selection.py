@@ -8,6 +8,7 @@ import pandas as pd
 
 from fabnb.config.settings import Selection
 from fabnb.study.encoding import SAMPLE_ROWS, Encoding, Outcome
+from fabnb.study.forests import ForestOptions, grow_forest, impurity_importance
 from fabnb.study.study import Study
 
 CLOCK_CORRELATION = 0.97  # A column whose ranks agree with time's better than this is a clock.
@@ -102,18 +103,9 @@ def rank(study: Study, encoding: Encoding, seed: int) -> Ranking:
 
 
 def _forest_importance(inputs: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    from sklearn.ensemble import RandomForestRegressor
-
-    # On 0/1 labels, variance and Gini impurity choose the same splits.
-    forest = RandomForestRegressor(
-        n_estimators=100,
-        max_features="sqrt",
-        min_samples_leaf=5,
-        max_samples=min(len(labels), ROWS_PER_TREE),
-        n_jobs=-1 if len(labels) > FEW_ROWS else 1,
-        random_state=seed,
-    )
-    return forest.fit(inputs, labels).feature_importances_
+    options = ForestOptions(least_leaf=5, rows_per_tree=min(len(labels), ROWS_PER_TREE))
+    trees = grow_forest(inputs, labels, options, seed, threads=len(labels) > FEW_ROWS)
+    return impurity_importance(trees)
 
 
 def follows_time(study: Study, inputs: np.ndarray) -> np.ndarray:

@@ -76,6 +76,7 @@ class Study:
     take(rows)
     sample(most)
     measured()
+    signal(target, signal)
     moving_average(target)
     with_table(table)
     with_patterns(fit)
@@ -343,9 +344,22 @@ class Study:
     def has_history(self) -> bool:
         return bool(self.feedback_signals)
 
-    def signal(self, target: str, signal: Signal) -> np.ndarray | None:
-        """One feedback signal for each unit, or None if the study has no feedback."""
-        return self.derived.get(FeedbackSignal(target, signal))
+    def signal(self, target: str, signal: Signal | str) -> np.ndarray | None:
+        """What each unit could see of the results that had arrived from its chamber.
+
+        Parameters
+        ----------
+        target : str
+        signal : str
+            `moving_average`; `latest` or `long_average`, each less the moving average;
+            `latest_change`; `hours_since`, as log(1 + hours); or `tool_wide_surprise`.
+
+        Returns
+        -------
+        ndarray or None
+            NaN until a first result had arrived. None for a study without feedback.
+        """
+        return self.derived.get(FeedbackSignal(target, Signal(signal)))
 
     def moving_average(self, target: str) -> np.ndarray | None:
         """The moving average of its chamber's results that each unit met.
