@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from studies import line
 
-from fabnb import Encoding, Study
+from fabnb import Encoding, InputError, Study
 from fabnb.models.simple import Linear
 from fabnb.study.earlier import Earlier
 from fabnb.study.folds import Judging
@@ -108,3 +108,7 @@ def test_a_saved_study_comes_back_whole(study, tmp_path):
     assert list(loaded.derived) == list(study.derived)
     np.testing.assert_array_equal([*loaded.derived.values()], [*study.derived.values()])
     pd.testing.assert_frame_equal(loaded.set_aside, study.set_aside)
+
+    (tmp_path / "contents.json").unlink()
+    with pytest.raises(InputError, match="dvc repro"):
+        Study.load(tmp_path)

@@ -253,6 +253,3 @@ def _has_few_validation_results(study: Study, splits: pd.Series) -> bool:
         if not target.binary and results[name].count() < FEW_MEASUREMENTS:
             return True
     return False
-
-
-folds = Study.folds  # SHIM

@@ -406,10 +406,6 @@ class Study:
         }
         return replace(self, derived=kept)
 
-    def without_derived(self) -> Study:
-        """The study with only what its units' own rows hold, as when they are first read."""
-        return replace(self, derived={})
-
     # Sites and maps.
 
     @property
@@ -539,6 +535,3 @@ class Study:
             },
             judging=contents.judging,
         )
-
-
-from fabnb.study.layout import UNIT_STEP, Feature, check_size  # noqa # SHIM

@@ -1,1 +1,0 @@
-from fabnb.models.online.following import Follower  # noqa # SHIM
