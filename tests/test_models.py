@@ -66,7 +66,8 @@ def test_fits_in_threads_warn_of_nothing_and_keep_the_warning_filters(monkeypatc
 @pytest.fixture(scope="module")
 def tracked():
     study = with_history(line(delay=2.5 * 3600))
-    return study, tracker.Track.fit(study.take(study.folds()[-1].fit), "depth", 0)
+    _, depth = tracker.Tracker().fit(study.take(study.folds()[-1].fit)).tracks
+    return study, depth
 
 
 def test_the_kernels_likelihood_and_gradient_are_right(tracked):
