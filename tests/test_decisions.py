@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 from fabnb._project.cli import app
 from fabnb.config.settings import Advice, Plan
 from fabnb.errors import InputError
+from fabnb.models.online.tracker import Tracker
 from fabnb.models.simple import Constant, Linear
-from fabnb.models.tracker import Tracker
 from fabnb.policy.advice import Adviser
 from fabnb.policy.explanations import Change
 from fabnb.policy.trust import Trust

@@ -107,11 +107,3 @@ def _penalised_fit(terms: np.ndarray, labels: np.ndarray, binary: bool) -> np.nd
         model = LogisticRegression(alpha=model.alpha_ * labels.var(), max_iter=500)
         model.fit(terms, labels)
     return np.append(model.coef_, model.intercept_)
-
-
-def __getattr__(name):  # type: ignore # noqa # SHIM
-    if name == "Adaptive":
-        from importlib import import_module
-
-        return import_module("fabnb.models.online.adaptive").Adaptive
-    raise AttributeError(name)

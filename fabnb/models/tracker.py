@@ -1,1 +1,0 @@
-from fabnb.models.online.tracker import Tracker  # noqa # SHIM
