@@ -94,10 +94,6 @@ class TrustedPeriod(Stored):
         doubts[time < self.start] = Doubt(DoubtKind.BEFORE_MEMORY)
         return doubts.tolist()
 
-    @property
-    def until(self) -> float:  # SHIM
-        return self.trained_until
-
 
 def _usual_wait(results: pd.DataFrame) -> float:
     """A long gap between one chamber's results, plus the usual delay of a result."""
