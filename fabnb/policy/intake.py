@@ -1,7 +1,5 @@
 """How a study's files were read and screened, so that scoring can treat new files alike."""
 
-from typing import Any
-
 import numpy as np
 
 from fabnb.config.options import Data
@@ -63,9 +61,3 @@ class Intake(Stored):
             familiar = study.context[name].map(key).isin(["", *words])
             doubts[~familiar] = Doubt(DoubtKind.UNLIKE_PASSING_UNITS, name)
         return doubts.tolist()
-
-
-def screen(*arguments: Any) -> Any:  # SHIM
-    from fabnb.evaluation import screening
-
-    return screening.screen(*arguments)
