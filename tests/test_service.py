@@ -78,21 +78,28 @@ def untidy_months(seed):
     return truth, logged, day + rng.choice([0, 0, 0, 1, 4], len(truth))
 
 
-@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_months_of_untidy_days_keep_the_budget_and_the_coverage(model, log, seed):
-    truth, logged, due = untidy_months(seed)
+@pytest.mark.parametrize(
+    ("seed", "days_per_batch"),
+    [
+        (1, 5),
+        pytest.param(1, 1, marks=pytest.mark.slow),
+        pytest.param(2, 1, marks=pytest.mark.slow),
+    ],
+)
+def test_months_of_untidy_days_keep_the_budget_and_the_coverage(model, log, seed, days_per_batch):
+    truth, logged, due_day = untidy_months(seed)
+    due = due_day // days_per_batch
     scores = []
     measured = pd.Series(False, logged.index)
-    for number, day in logged.groupby(logged.index // PER_DAY):
-        blind = day.drop(columns=["Thick", "Result"])
-        scores.append(model.predict(blind, log=log).set_axis(day.index))
-        measured[day.index] = scores[-1]["action"] != "skip"
+    for number, batch in logged.groupby(logged.index // (PER_DAY * days_per_batch)):
+        blind = batch.drop(columns=["Thick", "Result"])
+        scores.append(model.predict(blind, log=log).set_axis(batch.index))
+        measured[batch.index] = scores[-1]["action"] != "skip"
         if number % 10 == 0:  # The job ran twice.
             assert model.predict(blind, log=log)["action"].tolist() == scores[-1]["action"].tolist()
         # Each export of results overlaps the one before.
-        model.record(
-            logged.loc[measured & due.isin([number - 1, number]), ["Wafer", "Thick"]], log=log
-        )
+        exported = measured & due.isin([number - 1, number])
+        model.record(logged.loc[exported, ["Wafer", "Thick"]], log=log)
 
     scores = pd.concat(scores)
     faulty = (logged[["Temp", "Pressure"]] != truth[["Temp", "Pressure"]]).any(axis=1)
@@ -280,6 +287,7 @@ def test_predict_writes_nothing_without_a_log(model, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow  # It builds five studies, four of them large.
 def test_retraining_on_what_the_plan_chose_does_not_flatter_the_book(log):
     line = wafers(12_000, seed=4, day=50, per_day=600)
     unforeseeable = np.random.default_rng(0).random(len(line)) < 0.06
