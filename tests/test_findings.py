@@ -13,12 +13,13 @@ from studies import ROOT
 
 import fabnb
 from fabnb import causes, monitoring, report
+from fabnb.simulate import prober
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 from findings import drift_alarms, find_causes, nothing, planted, simulated
 
 
-@pytest.mark.parametrize("seed", [101, 102])
+@pytest.mark.parametrize("seed", [101, pytest.param(102, marks=pytest.mark.slow)])
 def test_a_planted_sensor_and_chamber_come_first(seed):
     found = find_causes(simulated(seed, cause=planted("RF Power", "Strike", "F1-C")), ["lasso"])
     assert found.sensors.causes[0].label == "RF Power @ Strike"
@@ -37,9 +38,40 @@ def test_a_replaced_gauge_raises_its_alarm_in_the_periods_after():
     assert alarms[1] == set() and alarms[4] == {"Pressure"}
 
 
+@pytest.mark.slow
+def test_following_the_advice_prevents_damage_in_the_simulator():
+    adjustable = {"Probing Overdrive": (45, 85), "Cleaning Overdrive": (30, 70)}
+    analysis = fabnb.analyse(
+        prober.simulate("room", 0, 0.5).drop(columns=prober.HIDDEN),
+        id="Record",
+        time="Time",
+        lot="Lot",
+        targets={"Damage": {"fail": "Damaged"}},
+        split={"folds": 1},
+        plan={"batch_hours": 500},
+        feedback={"earlier_units": False},
+        advice={"adjustable": adjustable},
+        simulator={"scenario": "prober_room", "scale": 0.5},
+    )
+    evidence, ranking = rank(trial_of_lasso(analysis)[0], analysis.study, "Damage")
+    trial = causes.try_advice(evidence, ranking)
+    result = causes.control_experiment(evidence, trial, analysis.settings.simulator, adjustable, 0)
+    assert result.best_possible < result.advised < result.unadjusted
+    assert result.adjustments == trial.settings.notna().any(axis=1).sum()
+
+
+def trial_of_lasso(analysis):
+    """The tested model, and the predictions table."""
+    recipes = analysis.baselines()
+    fitted = {name: analysis.fit_forward(recipes[name]) for name in ("constant", "lasso")}
+    rows = pd.concat([analysis.predict_forward(name, folds) for name, folds in fitted.items()])
+    choice = analysis.choose_champion(rows, {name: folds[-1] for name, folds in fitted.items()})
+    return analysis.run_trial(choice).model, choice.table
+
+
 @pytest.fixture(scope="module")
 def tested():
-    """Depth is 50 + 2 Power, and is out of spec beyond 1.5 either way. Bow peaks at Heat = 0."""
+    """Depth is 50 + 2 Power, and is out of spec beyond Power = ±1.5. Bow peaks at Heat = 0."""
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(800, 3)), columns=["Power", "Heat", "Noise"])
     table["Echo"] = table["Power"] + rng.normal(0, 0.05, 800)
@@ -57,13 +89,8 @@ def tested():
         plan={"batch_hours": 100},
         feedback={"earlier_units": False},
     )
-    fitted = {
-        name: analysis.fit_forward(analysis.baselines()[name]) for name in ("constant", "lasso")
-    }
-    rows = pd.concat([analysis.predict_forward(name, folds) for name, folds in fitted.items()])
-    choice = analysis.choose_champion(rows, {name: folds[-1] for name, folds in fitted.items()})
-    champion_rows = choice.table.query("model == 'champion' and target == 'Depth'")
-    return analysis.run_trial(choice).model, analysis.study, champion_rows
+    model, rows = trial_of_lasso(analysis)
+    return model, analysis.study, rows.query("model == 'champion' and target == 'Depth'")
 
 
 def rank(model, study, target):

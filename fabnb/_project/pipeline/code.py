@@ -31,6 +31,7 @@ NOT_FOR_TRAINING = (
     "evaluation/false_alarms",
     "evaluation/maps",
     "evaluation/monitoring",
+    "evaluation/places",
     "evaluation/normal",
     "evaluation/overview",
     "evaluation/refit",
