@@ -32,6 +32,9 @@ class Stored(BaseModel):
     model_config = ConfigDict(
         arbitrary_types_allowed=True,
         extra="forbid",
+        # A field that is renamed keeps its stored key as its alias.
+        serialize_by_alias=True,
+        validate_by_name=True,
         ser_json_inf_nan="constants",
         defer_build=True,  # Building every class's validator would slow each import.
     )
