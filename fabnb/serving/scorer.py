@@ -1,6 +1,7 @@
 """A saved model as users meet it: files or frames in, scores out."""
 
 import os
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,6 +31,17 @@ COLUMNS = [
     *("reasons", "advice", "chamber", "actual", "chance_measured", "model", "scored_at"),
 ]
 SENSORS_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Scored:
+    rows: pd.DataFrame  # One for each target and unit, with typed actions, bases and doubts.
+    audit: str  # What was read and used.
+
+    def in_words(self) -> pd.DataFrame:
+        table = in_words(self.rows)
+        table.attrs["audit"] = self.audit
+        return table
 
 
 class Scorer(Policy):
@@ -148,20 +160,21 @@ class Scorer(Policy):
         >>> bool((scores["action"] == "skip").any())
         False
         """
+        return self.score(frame, traces, log=log).in_words()
+
+    def score(self, frame: Source, traces: Source, *, log: str | Path | None) -> Scored:
+        """What `predict` gives, before it is put into words."""
         audit = Audit()
         submission = self.read(frame, traces, audit)
         if not submission:
             empty = pd.DataFrame(columns=COLUMNS).astype({"trusted": bool})
-            empty.attrs["audit"] = "There are no units to score."
-            return empty
+            return Scored(empty, "There are no units to score.")
         self._require_readings(submission.study)
-
         opened = Log(Path(log), self.study) if log else None
-        scores = in_words(score(self, submission, opened, audit)[COLUMNS])
+        scores = score(self, submission, opened, audit)[COLUMNS]
         if not log:
             _count_unlogged_results(submission.study, audit)
-        scores.attrs["audit"] = audit.briefly()
-        return scores
+        return Scored(scores, audit.briefly())
 
     def record(self, frame: Source, *, log: str | Path | None = None) -> str:
         """Add results to a log, where they inform later predictions and `status`.
@@ -290,10 +303,6 @@ class Scorer(Policy):
                 raise  # The table has units, so it is their traces that are missing.
             return None
         return Submission.screened(study, self)
-
-    @staticmethod
-    def load(name: str | Path) -> Scorer:  # SHIM
-        return load(name)
 
     def _require_readings(self, study: Study) -> None:
         if not np.isnan(study.table).all():

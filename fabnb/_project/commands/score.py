@@ -11,15 +11,18 @@ from fabnb._project.commands.tables import check_ending, write_table
 from fabnb.config.options import Format
 from fabnb.errors import InputError
 from fabnb.files import expand
+from fabnb.policy.decisions import Basis
 from fabnb.serving.log import study_log
-from fabnb.serving.scorer import Scorer
+from fabnb.serving.scorer import Scorer, load
+from fabnb.serving.scores import ACTION_WORDS
+from fabnb.serving.wording import describe_doubt, shown_doubts
 
 MOST_DOUBTS_COUNTED = 5
 
 
 def model_for(name: str, format_flags: dict[str, Any]) -> Scorer:
     """The flags that were given override the `format` that is saved with the model."""
-    model = Scorer.load(name)
+    model = load(name)
     changes = {flag: value for flag, value in format_flags.items() if value is not None}
     try:
         model.data.format = Format(**model.data.format.model_dump() | changes)
@@ -48,13 +51,14 @@ def score_files(
 ) -> str:
     """Write the scores, and any maps, and say what was done."""
     _check_outputs([output, maps] if maps else [output], tables, traces, log)
-    scores = model.predict(tables, traces or None, log=log)
+    scored = model.score(tables, traces or None, log=log)
+    scores = scored.in_words()
     write_table(scores, output)
     if maps:
         write_table(scores if scores.empty else model.maps(scores), maps)
     if scores.empty:
-        return f"{scores.attrs['audit']} Wrote only the header to {output}."
-    lines = [scores.attrs["audit"], *_summary(model, scores, output)]
+        return f"{scored.audit} Wrote only the header to {output}."
+    lines = [scored.audit, *_summary(model, scored.rows, output)]
     if log:
         lines.append(f"Logged in {log}.")
     return "\n".join(lines)
@@ -77,15 +81,15 @@ def _check_outputs(
 
 def _summary(model: Scorer, scores: pd.DataFrame, output: Path) -> list[str]:
     one_row_per_unit = scores[scores["target"] == scores["target"].iloc[0]]
-    counts = one_row_per_unit["action"].value_counts()
+    counts = one_row_per_unit["action"].map(ACTION_WORDS).value_counts()
     actions = ", ".join(f"{count:,} {action}" for action, count in counts.items())
     lines = [f"Wrote {len(scores):,} rows to {output}: {actions}."]
 
     doubted = ~scores["trusted"] & scores["target"].isin(model.layout.deciding)
-    doubts = scores.loc[doubted, "doubts"].str.split("; ").explode().value_counts()
-    for doubt, count in doubts.head(MOST_DOUBTS_COUNTED).items():
+    doubts = scores.loc[doubted, "doubts"].map(shown_doubts).explode().map(describe_doubt)
+    for doubt, count in doubts.value_counts().head(MOST_DOUBTS_COUNTED).items():
         lines.append(f"  Not trusted, {count:,}: {doubt}")
-    if scores["basis"].eq("skipping not proven").any():
+    if scores["basis"].eq(Basis.SKIPPING_NOT_PROVEN).any():
         lines.append(
             "None is skipped, since the book's replay did not show that the plan beats random "
             "sampling. To skip all the same, set `plan.skip_unproven: true` and run `dvc repro`."
