@@ -59,16 +59,16 @@ class Service:
         _, trial = analysis.evaluate()
         self.model, _ = trial.refit()
         self.target = line.target
-        self.log = log
+        self.log_file = log
 
     def run(self, wafers: pd.DataFrame) -> pd.Series:
         """Score the wafers, record their results, and return the predictions."""
-        scores = self.model.predict(wafers[INPUTS], log=self.log)
-        self.model.record(wafers[["Wafer", self.target]], log=self.log)
+        scores = self.model.predict(wafers[INPUTS], log=self.log_file)
+        self.model.record(wafers[["Wafer", self.target]], log=self.log_file)
         return scores["predicted"].set_axis(wafers.index)
 
     def in_alarm(self) -> bool:
-        return self.model.status(log=self.log).state == "alarm"
+        return self.model.status(log=self.log_file).state == "alarm"
 
 
 def simulate(seed: int, lot_share: float) -> pd.DataFrame:
