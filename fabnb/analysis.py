@@ -17,7 +17,7 @@ from fabnb.evaluation.earlier import with_earlier_units
 from fabnb.evaluation.normal import learn_normal
 from fabnb.evaluation.predictions import predict_forward, validation_rows
 from fabnb.evaluation.refit import start_refit
-from fabnb.evaluation.replaying import Progress
+from fabnb.evaluation.replay_loop import Progress
 from fabnb.evaluation.screening import LogPath, screen
 from fabnb.evaluation.shuffling import ShuffledSplit, compare_with_shuffling
 from fabnb.evaluation.trial import Trial, run_trial
@@ -597,8 +597,9 @@ def _can_be_judged(study: Study, domains: list[str]) -> bool:
             return False
 
     judged = test_fold.held | validated if study.judged_on_folds else test_fold.held
-    has_result = study.targets.notna().any(axis=1)
-    return enough_to_judge(lots=study.units["lot"][in_domains & judged & has_result].nunique())
+    return enough_to_judge(
+        lots=study.units["lot"][in_domains & judged & study.has_result].nunique()
+    )
 
 
 def analyse(

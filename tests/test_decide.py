@@ -95,7 +95,7 @@ def test_the_example_reaches_every_part_of_decide(arguments):
     policy, batch, history = arguments
     decisions = decide(policy, batch, history)
     thick = decisions.predictions["Thick"]
-    assert len(history.results) == 40 and history.earlier and history.ledger.priorities
+    assert len(history.results) == 40 and history.preceding_units and history.ledger.priorities
     assert set(decisions.action) == set(Action)
     assert any(thick.advice) and any(thick.reasons) and thick.set_aside.sum() == 1
     assert [doubt.kind for doubt in thick.doubts[30]] == [DoubtKind.FAR_READING]

@@ -67,7 +67,7 @@ def test_a_changed_reading_moves_only_itself_and_its_departure(study):
 
 def test_without_history_keeps_the_earlier_units(study):
     plain = study.without_history()
-    assert study.has_history and not plain.has_history
+    assert study.has_feedback and not plain.has_feedback
     assert plain.moving_average("depth") is None
     assert plain.earlier_inputs == study.earlier_inputs
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import fabnb
-from fabnb.models.online.head import Head, Results
+from fabnb.models.online.head import Head, MeasuredUnits
 
 ROLES = {"id": "Wafer", "time": "Time", "chamber": "Chamber", "targets": {"Depth": {}}}
 FEW_BATCHES = {"batch_hours": 1000}  # The replay takes time for each.
@@ -133,7 +133,7 @@ def test_a_head_without_drift_is_ridge_regression():
     features, base, labels = rng.normal(size=(50, 4)), rng.normal(size=50), rng.normal(size=50)
     still = np.zeros((1, 4))
     head = Head(binary=False, weights=still, covariance=np.eye(4)[None] / 7, steps=still)
-    path = head.path(Results(features, base, labels))
+    path = head.path(MeasuredUnits(features, base, labels))
     for count in (5, 50):
         ridge = Ridge(7, fit_intercept=False).fit(features[:count], (labels - base)[:count])
         np.testing.assert_allclose(path[count], ridge.coef_)

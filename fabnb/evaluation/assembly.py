@@ -16,7 +16,7 @@ from fabnb.policy.advice import Adviser
 from fabnb.policy.correction import Correction
 from fabnb.policy.period import TrustedPeriod
 from fabnb.policy.plan import RANKED, priority
-from fabnb.policy.policy import Rule
+from fabnb.policy.policy import TargetRule
 from fabnb.policy.reasons import Reasons
 from fabnb.policy.recent import Recent
 from fabnb.policy.trust import Trust
@@ -71,7 +71,7 @@ def _trusted_period(champion: Blend, study: Study, recent: Recent) -> TrustedPer
 
 def fit_rule(
     choice: Choice, verdict: Verdict, before_test: Study, coverage: float, advice: Advice
-) -> Rule:
+) -> TargetRule:
     """How one target's predictions become risks, from the champion's validation rows."""
     target = verdict.target
     spec = before_test.layout.targets[target]
@@ -93,7 +93,7 @@ def fit_rule(
             uncertainty.domain_spreads,
             follows=Outcome.fit(before_test, target).tracking,
         )
-    return Rule(
+    return TargetRule(
         domains=_judged_domains(choice.table, target),
         usable=verdict.usable,
         uncertainty=uncertainty,
@@ -108,7 +108,7 @@ def _judged_domains(table: pd.DataFrame, target: str) -> list[str]:
     return sorted(results.index[results >= LEAST_RESULTS_TO_JUDGE])
 
 
-def starting_priorities(choice: Choice, rules: dict[str, Rule]) -> list[float]:
+def starting_priorities(choice: Choice, rules: dict[str, TargetRule]) -> list[float]:
     """The priorities of the newest validation units, to rank the first new units among."""
     predicted = choice.validation.pivot(index="row", columns="target", values="predicted")
     predicted = predicted.sort_index().tail(RANKED)

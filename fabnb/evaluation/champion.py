@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.settings import Plan
+from fabnb.durations import HOUR
 from fabnb.evaluation.calibration import Calibrations, calibrate, fit_calibrations
 from fabnb.evaluation.metrics import lot_weights
 from fabnb.evaluation.predictions import CHAMPION, predict_forward, rows_of, validation_rows
@@ -24,7 +25,6 @@ type Shares = dict[str, dict[str, float]]  # By target, then by model.
 
 STACKING_DRAWS = 60
 LEAST_TRACKING = 0.2  # A target that tracks its moving average less hardly needs feedback.
-SECONDS_IN_AN_HOUR = 3600
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ def _mixed_rows(
 
 def _with_feedback_as_in_service(study: Study, budget: float, batch_hours: float) -> Study:
     """Only the budget's share of results is fed back, and none within its own batch."""
-    batch_seconds = SECONDS_IN_AN_HOUR * batch_hours
+    batch_seconds = HOUR * batch_hours
     batch_end = (study.units["time"] // batch_seconds + 1) * batch_seconds
     units = study.units.assign(arrival=np.maximum(study.units["arrival"], batch_end))
     return with_history(replace(study, units=units), every=round(1 / budget))

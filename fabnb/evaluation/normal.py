@@ -12,7 +12,7 @@ from fabnb.evaluation.assembly import with_versions
 from fabnb.models.blend import Blend
 from fabnb.models.normal import SCORE, Normal
 from fabnb.policy.intake import Intake
-from fabnb.policy.policy import Rule
+from fabnb.policy.policy import TargetRule
 from fabnb.policy.trust import Trust
 from fabnb.serving.scorer import Scorer
 from fabnb.serving.scores import in_words
@@ -64,6 +64,6 @@ def _fit(recipe: Normal, study: Study, intake: Intake, provenance: dict[str, Any
         layout=study.layout,
         domains=domains,
         champion=Blend(members={SCORE: normal}, shares={}, calibrations={}),
-        rules={SCORE: Rule(domains=domains, usable=True)},
+        rules={SCORE: TargetRule(domains=domains, usable=True)},
         trust=Trust.fit(study.take(study.units["domain"].isin(domains)), relied_on=[]),
     )

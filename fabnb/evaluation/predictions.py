@@ -36,7 +36,7 @@ def predict_forward(
     `held_out` rows come from the fold's model, which never saw them. The remaining train rows
     come from the model of the `test` fold, which did. `domains` limits the rows to those domains.
     """
-    wanted = study.targets.notna().any(axis=1).to_numpy()
+    wanted = study.has_result
     if domains:
         wanted = wanted & study.units["domain"].isin(domains).to_numpy()
     held_out = np.any([fold.held for fold in folds], axis=0)
@@ -44,7 +44,7 @@ def predict_forward(
     predicted = np.full(study.targets.shape, np.nan)
     for model, fold in zip(fitted, folds, strict=True):
         rows = wanted & fold.held
-        if fold.name == "test":
+        if fold.is_test:
             rows |= wanted & ~held_out
         if rows.any():
             predicted[rows] = model.predict(study.take(rows), study)

@@ -28,8 +28,7 @@ def start_refit(champion: Blend, study: Study) -> Future[Blend]:
 def is_no_worse(refit: Blend, tested: Blend, study: Study, domains: list[str]) -> bool:
     """The refit has seen the test units, so only a broken one can miss them by more."""
     in_test = (study.units["split"] == "test") & study.units["domain"].isin(domains)
-    has_result = study.targets.notna().any(axis=1)
-    newest = study.take(np.flatnonzero(in_test & has_result)[-CHECKED_UNITS:])
+    newest = study.take(np.flatnonzero(in_test & study.has_result)[-CHECKED_UNITS:])
 
     refit_answers = refit.predict(newest, study)
     if not np.isfinite(refit_answers).all():

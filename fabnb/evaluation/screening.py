@@ -79,7 +79,7 @@ def _weights(
             raise InputError(f"'{name}' must hold chances from 0 to 1, as `fabnb score` writes it.")
         weights = 1 / np.where(chance > 0, chance, 1)
 
-    measured = study.targets.notna().any(axis=1).to_numpy()
+    measured = study.has_result
     if log and Path(log).is_file():
         logged = logged_weights(Path(log), study.without(chance_columns), bool(data.id), measured)
         weights = np.where(np.isnan(logged), weights, logged)
@@ -147,7 +147,7 @@ def _values_of_passing_units(
     """The range of each numeric one of these columns, and the words of each other one."""
     if not names:
         return {}, {}
-    passing = study.take(study.targets.notna().any(axis=1) & ~has_failed(study))
+    passing = study.take(study.has_result & ~has_failed(study))
     numbers = {}
     for column in study.columns.index[study.columns["sensor"].isin(names)]:
         values = pd.Series(passing.table[:, column], dtype=float).dropna()

@@ -10,7 +10,7 @@ import pandas as pd
 from fabnb.evaluation.champion import Choice
 from fabnb.evaluation.metrics import CHANCE_AUC, interval, lot_weights, scoreboard
 from fabnb.evaluation.predictions import CHAMPION, CONSTANT, rows_of
-from fabnb.evaluation.replay import Replay
+from fabnb.evaluation.replay_figures import Replay
 from fabnb.evaluation.verdict import Verdict
 from fabnb.study.scores import main_score, scores
 

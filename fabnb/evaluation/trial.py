@@ -18,15 +18,15 @@ from fabnb.evaluation.assembly import (
 from fabnb.evaluation.champion import Choice
 from fabnb.evaluation.predictions import CHAMPION, validation_rows
 from fabnb.evaluation.refit import is_no_worse
-from fabnb.evaluation.replay import Replay
-from fabnb.evaluation.replaying import Progress, replay
+from fabnb.evaluation.replay_figures import Replay
+from fabnb.evaluation.replay_loop import Progress, replay
 from fabnb.evaluation.sampling import Proof
 from fabnb.evaluation.summary import champion_figures, model_figures, service_figures
 from fabnb.evaluation.verdict import Verdict, judge
 from fabnb.models.blend import Blend
 from fabnb.policy.intake import Intake
 from fabnb.policy.plan import RANKED
-from fabnb.policy.policy import Rule, unsaved
+from fabnb.policy.policy import TargetRule, unsaved
 from fabnb.serving.scorer import Scorer
 from fabnb.study.plausible import natural_limits
 from fabnb.study.study import Study
@@ -155,7 +155,7 @@ class Trial:
         }
         return tested.model_copy(update=changes), is_sound
 
-    def _after_replay(self, target: str, rule: Rule) -> Rule:
+    def _after_replay(self, target: str, rule: TargetRule) -> TargetRule:
         """A copy of the rule whose intervals also know the errors of the replay."""
         if rule.uncertainty is None:
             return rule.model_copy()

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fabnb.durations import DAY
 from fabnb.study.plausible import result_ranges
 from fabnb.study.stored import array_from_text, array_to_text
 
 type Json = dict[str, Any]
 
-DAY = 86_400
 TEXT_COLUMNS = ["unit", "lot", "domain", "chamber"]
 
 

@@ -23,7 +23,7 @@ def baselines(study: Study, seed: int) -> dict[str, Member]:
     measurements = [name for name, target in study.layout.targets.items() if not target.binary]
 
     models: dict[str, Member] = {"constant": Constant()}
-    if study.has_history:
+    if study.has_feedback:
         models["moving_average"] = Constant(moving=True)
         models["adaptive"] = Adaptive()
     models["stump"] = Trees(style="stump", seed=seed)
@@ -32,7 +32,7 @@ def baselines(study: Study, seed: int) -> dict[str, Member]:
     models["forest"] = Forest(seed=seed)
     models["extra_trees"] = Forest(extra=True, seed=seed)
     models["lightgbm"] = Trees(style="boosted", seed=seed)
-    if measurements and study.has_history:
+    if measurements and study.has_feedback:
         models["sensor_trees"] = Forest(extra=True, feedback=False, seed=seed)
     if 0 < study.targets[measurements].count().sum() <= MOST_TRACKED:
         models["tracker"] = Tracker(seed=seed)

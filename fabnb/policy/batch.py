@@ -25,7 +25,7 @@ class Batch:
     # Text that only this run of this unit has. It seeds the unit's random draws.
     tickets: Sequence[str]
     # The basis of the decision that the same model has already made on the unit, if any.
-    earlier_bases: Sequence[Basis | None]
+    previous_bases: Sequence[Basis | None]
 
     def __len__(self) -> int:
         return len(self.study)
@@ -54,5 +54,5 @@ class History:
     measured: Study | None = None
     # The units that ran just before the batch, measured or not. They show a stuck sensor, and
     # some models take inputs from them.
-    earlier: Study | None = None
+    preceding_units: Study | None = None
     ledger: Ledger = field(default_factory=Ledger)

@@ -42,10 +42,10 @@ def decide(policy: Policy, batch: Batch, history: History, *, explain: bool = Tr
 
 def _doubts_about_inputs(policy: Policy, batch: Batch, history: History) -> list[tuple[Doubt, ...]]:
     """Each unit's doubts that hold for every target."""
-    unlike_training = policy.trust.find_doubts(batch.study, history.earlier)
+    unlike_training = policy.trust.find_doubts(batch.study, history.preceding_units)
     after_a_gap = np.zeros(len(batch), bool)
     if policy.intake.earlier and not policy.normal:
-        after_a_gap = policy.intake.earlier.follow_a_gap(batch.study, history.earlier)
+        after_a_gap = policy.intake.earlier.follow_a_gap(batch.study, history.preceding_units)
 
     doubts = []
     for row, warning in enumerate(batch.warnings):
@@ -61,7 +61,7 @@ def _abnormality(
     normal: Normal, batch: Batch, history: History, doubts: list[tuple[Doubt, ...]]
 ) -> Predictions:
     """With no target there is no risk or interval. Over 1, a unit is beyond the limit of normal."""
-    abnormality, odd_readings = normal.assess(batch.study, history.earlier)
+    abnormality, odd_readings = normal.assess(batch.study, history.preceding_units)
     reasons = [
         tuple(Reason(ReasonKind.READING, *reading) for reading in readings)
         for readings in odd_readings

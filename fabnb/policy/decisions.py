@@ -32,7 +32,7 @@ class Basis(StrEnum):
     SKIPPING_NOT_PROVEN = "skipping_not_proven"  # The replay did not beat random sampling.
     NO_SKIPPING_PLANNED = "no_skipping_planned"  # The plan has no budget and no costs.
     RISK = "risk"  # It is too risky to skip, or among the riskiest that the budget pays for.
-    SKIP_LIMIT = "skip_limit"  # It is its chamber's first, so the run of skips is unknown.
+    FIRST_OF_CHAMBER = "skip_limit"  # It is its chamber's first, so the run of skips is unknown.
     RANDOM_AUDIT = "random_audit"  # Its risk is low, but it was drawn as a check on the model.
 
     # The unit is skipped.

@@ -66,8 +66,8 @@ def _not_sent_again(policy: Policy, in_service: Results, batch: Batch) -> Result
     """
     recent = policy.recent
     # Their errors are already part of the model's intervals.
-    no_misses = np.full(recent.raw.shape, np.nan)
-    remembered = Results(recent.units, recent.actual, recent.raw, no_misses)
+    no_errors = np.full(recent.raw.shape, np.nan)
+    remembered = Results(recent.units, recent.actual, recent.raw, no_errors)
     has_result = ~np.isnan(in_service.actual).all(axis=1)
     replaces = has_result & ~np.isnan(in_service.units.arrival)
     replaces[-len(batch) :] |= batch.untimed
@@ -97,5 +97,5 @@ def build_timeline(policy: Policy, batch: Batch, history: History, known: Known)
         feedback = feedback_inputs(results.units, results.actual, list(policy.rules))
         timeline = feedback.take(rows).added_to(timeline)
     if policy.intake.earlier:
-        timeline = policy.intake.earlier.added_to(timeline, batch.study, history.earlier)
+        timeline = policy.intake.earlier.added_to(timeline, batch.study, history.preceding_units)
     return timeline

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.settings import Plan
+from fabnb.durations import DAY, HOUR
 from fabnb.models.blend import Blend
 from fabnb.models.online.tracker import Tracker
 from fabnb.policy.doubts import Doubt, DoubtKind
@@ -13,8 +14,6 @@ from fabnb.policy.recent import NEWEST, Recent
 from fabnb.study.history import streams
 from fabnb.study.stored import Stored
 
-HOUR = 3600
-DAY = 24 * HOUR
 SHORTEST_LIFETIME = 365 * DAY
 PATIENCE = 21 * DAY  # A chamber may always go this long without a result,
 CLOSE_FOLLOWER_PATIENCE = 7 * DAY  # or this long if predictions rest mostly on feedback.

@@ -48,7 +48,7 @@ def choose_actions(
 
     # Each unit is charged to the budget, except an untrusted one that has a result already. That
     # is mostly a row which came without readings, only to bring its result.
-    has_result = ~np.isnan(batch.study.targets.to_numpy()).all(axis=1)
+    has_result = batch.study.has_result
     charged = policy.skipping & (trusted | ~has_result)
     steps = _sample(policy, batch, ledger, forced, priorities, charged)
 
@@ -87,8 +87,8 @@ def _forced_bases(
     wants_skipping = bool(plan.budget or plan.measure_cost)
 
     # Scoring a unit again must not take back a measurement that the plan has asked for.
-    was_risky = np.array([basis in (Basis.RISK, Basis.HIGH_RISK) for basis in batch.earlier_bases])
-    was_audited = np.array([basis is Basis.RANDOM_AUDIT for basis in batch.earlier_bases])
+    was_risky = np.array([basis in (Basis.RISK, Basis.HIGH_RISK) for basis in batch.previous_bases])
+    was_audited = np.array([basis is Basis.RANDOM_AUDIT for basis in batch.previous_bases])
 
     rules = {  # In order of precedence.
         Basis.ABNORMAL: bool(policy.normal) & (first_target.predicted > 1),
@@ -154,7 +154,7 @@ class _Sampler:
     def __init__(self, policy: Policy, ledger: Ledger) -> None:
         plan = policy.plan
         self.seed = policy.champion.seed
-        self.audits = Audits(plan, ledger.skips)
+        self.audits = AuditSampler(plan, ledger.skips)
         self.budget = None
         if plan.budget:
             ranked = [*policy.priorities, *ledger.priorities]
@@ -226,7 +226,7 @@ class Budget:
         self.debt = min(max(self.debt + measured - self.share, -most), most)
 
 
-class Audits:
+class AuditSampler:
     """A systematic sample of each chamber's low-risk units, which also bounds its run of skips.
 
     The interval varies at random, so that it cannot fall in step with slots or stations.
@@ -247,7 +247,7 @@ class Audits:
     def next_unit(self, chamber: str, draw: float) -> Basis:
         """Audit or skip a chamber's next low-risk unit."""
         if chamber not in self.skips:
-            return Basis.SKIP_LIMIT
+            return Basis.FIRST_OF_CHAMBER
         place = self.skips[chamber] + 1
         # Each place from the shortest interval to the longest is equally likely to be the audit.
         places_left = self.longest - place + 1

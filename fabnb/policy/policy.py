@@ -27,7 +27,7 @@ def unsaved() -> str:
     return f"unsaved {token_hex(4)}"
 
 
-class Rule(Stored):
+class TargetRule(Stored):
     """How one target's predictions become risks."""
 
     domains: list[str]  # Those with enough held-out results to judge this target.
@@ -47,7 +47,7 @@ class Policy(Stored):
     intake: Intake
     layout: Layout  # What the champion sees.
     champion: Blend
-    rules: dict[str, Rule]  # By target, in the order of the champion's answers.
+    rules: dict[str, TargetRule]  # By target, in the order of the champion's answers.
     recent: Recent = Field(default_factory=Recent)
 
     # Whether to trust a prediction.

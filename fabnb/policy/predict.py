@@ -132,7 +132,7 @@ def _with_known_misses(
     actual = known.results.actual[:, column]
     raw = known.results.raw[:, column]
     rows = known.batch_rows
-    misses = known.results.miss[:, column].copy()
+    misses = known.results.scaled_error[:, column].copy()
     misses[rows] = np.abs(actual[rows] - raw[rows] - shift) / scale
     arrival = np.where(np.isnan(actual), np.nan, known.results.units.arrival)
     return uncertainty.informed(arrival, misses)

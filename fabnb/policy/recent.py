@@ -67,5 +67,5 @@ def _measured_units(study: Study) -> pd.DataFrame:
     units = study.units
     if units["feedback"].any():
         return units[units["feedback"]]
-    measured = units[study.targets.notna().any(axis=1)].fillna({"time": 0.0})
+    measured = units[study.has_result].fillna({"time": 0.0})
     return measured.assign(arrival=measured["time"])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.policy.doubts import Doubt, DoubtKind
-from fabnb.policy.usual import LONGEST_RUN, ColumnKinds, UsualReadings
+from fabnb.policy.usual import LONGEST_STREAK, ColumnKinds, UsualReadings
 from fabnb.spelling import key
 from fabnb.study.layout import Layout
 from fabnb.study.stored import Stored
@@ -50,7 +50,7 @@ class Trust(Stored):
         test = study.take(study.units["split"] == "test")
         domains = dict(self.domains)
         for name, rows in test.units.groupby("domain").indices.items():
-            if name in domains and len(rows) >= LONGEST_RUN:
+            if name in domains and len(rows) >= LONGEST_STREAK:
                 retired = np.isnan(test.table[rows]).all(axis=0)
                 present = np.where(retired, 0, domains[name].present)
                 domains[name] = domains[name].model_copy(update={"present": present})
@@ -128,10 +128,10 @@ class Trust(Stored):
         usual = self.domains[domain]
         sensors = [feature.sensor for feature in layout.features] * len(layout.steps)
         relied_on = np.array([sensor in self.relied_on for sensor in sensors])
-        runs = _longest_runs(readings, chambers)
+        streaks = _longest_streaks(readings, chambers)
         faults = {
-            DoubtKind.MISSING_SENSOR: usual.missing(readings, runs, relied_on),
-            DoubtKind.DEAD_SENSOR: usual.dead(readings, runs, relied_on, ColumnKinds.of(layout)),
+            DoubtKind.MISSING_SENSOR: usual.missing(readings, streaks, relied_on),
+            DoubtKind.DEAD_SENSOR: usual.dead(readings, streaks, relied_on, ColumnKinds.of(layout)),
             DoubtKind.FAR_READING: usual.far(readings, relied_on),
         }
         for kind, cells in faults.items():
@@ -160,21 +160,21 @@ def _joined_column(studies: list[Study], name: str) -> np.ndarray:
     return np.concatenate([study.units[name].to_numpy() for study in studies])
 
 
-def _longest_runs(readings: np.ndarray, chambers: np.ndarray) -> np.ndarray:
-    """`_run_lengths` over all units or within the unit's chamber, which has gauges of its own."""
-    runs = _run_lengths(readings)
+def _longest_streaks(readings: np.ndarray, chambers: np.ndarray) -> np.ndarray:
+    """The streak over all units or, if longer, in the chamber, which has gauges of its own."""
+    streaks = _streak_lengths(readings)
     names = set(chambers)
     if len(names) > 1:
         for name in names:
             rows = chambers == name
-            runs[rows] = np.maximum(runs[rows], _run_lengths(readings[rows]))
-    return runs
+            streaks[rows] = np.maximum(streaks[rows], _streak_lengths(readings[rows]))
+    return streaks
 
 
-def _run_lengths(readings: np.ndarray) -> np.ndarray:
-    """The length of the run of equal or blank readings that each is in, down each column."""
+def _streak_lengths(readings: np.ndarray) -> np.ndarray:
+    """The length of the streak of equal or blank readings that each is in, down each column."""
     comparable = np.nan_to_num(readings, nan=np.inf)
-    starts_run = np.ones(readings.shape, bool)
-    starts_run[1:] = comparable[1:] != comparable[:-1]
-    run_numbers = np.cumsum(starts_run.ravel(order="F"))
-    return np.bincount(run_numbers)[run_numbers].reshape(readings.shape, order="F")
+    starts_streak = np.ones(readings.shape, bool)
+    starts_streak[1:] = comparable[1:] != comparable[:-1]
+    streak_numbers = np.cumsum(starts_streak.ravel(order="F"))
+    return np.bincount(streak_numbers)[streak_numbers].reshape(readings.shape, order="F")

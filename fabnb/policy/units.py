@@ -65,4 +65,4 @@ class Results(Table):
     units: Units
     actual: np.ndarray
     raw: np.ndarray  # The champion's answer before recalibration.
-    miss: np.ndarray  # The size of the prediction's error, as a multiple of its usual scale.
+    scaled_error: np.ndarray  # The size of the error, as a multiple of its usual scale.

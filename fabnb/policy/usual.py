@@ -13,8 +13,8 @@ from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
 ALWAYS = 0.995  # What held for this share of training units is expected of every unit.
-LONGEST_RUN = 10  # Equal or blank readings in a row that mark any table's sensor as dead.
-FALSE_RUNS = 1e-7  # A sensor that seldom repeats is dead after a run this unlikely.
+LONGEST_STREAK = 10  # Equal or blank readings in a row that mark any table's sensor as dead.
+FALSE_STREAKS = 1e-7  # A sensor that seldom repeats is dead after a streak this unlikely.
 SENSOR_GAP = 5.0  # Wider than for results, since sensors have long tails.
 SENTINEL = 50.0  # Ranges beyond its training data where a reading is no longer drift.
 LEAST_REACH = 3.0  # Ranges beyond its training data that even an unused sensor may not go.
@@ -133,13 +133,15 @@ class UsualReadings(Stored):
         """Which readings, such as -9999, are too far out to have been measured."""
         return (self.excess(readings) > SENTINEL) & (self.low < self.high)
 
-    def missing(self, readings: np.ndarray, runs: np.ndarray, relied_on: np.ndarray) -> np.ndarray:
+    def missing(
+        self, readings: np.ndarray, streaks: np.ndarray, relied_on: np.ndarray
+    ) -> np.ndarray:
         """Which readings are blank where the model expects one.
 
         A model has learnt what to do with gaps that are common, but not with a lasting one.
-        `runs` has the length of the run of equal or blank readings that each is in.
+        `streaks` has the length of the streak of equal or blank readings that each is in.
         """
-        lasting = runs >= LONGEST_RUN
+        lasting = streaks >= LONGEST_STREAK
         always_there = self.present >= ALWAYS
         seldom_blank = self.present > 0.9
         mostly_there = self.present > 0.5
@@ -151,13 +153,15 @@ class UsualReadings(Stored):
         return np.isnan(readings) & expected
 
     def dead(
-        self, readings: np.ndarray, runs: np.ndarray, relied_on: np.ndarray, kinds: ColumnKinds
+        self, readings: np.ndarray, streaks: np.ndarray, relied_on: np.ndarray, kinds: ColumnKinds
     ) -> np.ndarray:
         """Which readings have stopped moving, from unit to unit or within a trace."""
         chance_of_repeat = np.clip(1 - self.varying, 0.002, 0.5)
-        unlikely_run = np.minimum(1 + np.log(FALSE_RUNS) / np.log(chance_of_repeat), LONGEST_RUN)
-        long_run = runs >= np.where(relied_on, unlikely_run, LONGEST_RUN)
-        stuck = kinds.from_table & (self.varying >= 0.8) & long_run & ~np.isnan(readings)
+        unlikely_streak = np.minimum(
+            1 + np.log(FALSE_STREAKS) / np.log(chance_of_repeat), LONGEST_STREAK
+        )
+        long_streak = streaks >= np.where(relied_on, unlikely_streak, LONGEST_STREAK)
+        stuck = kinds.from_table & (self.varying >= 0.8) & long_streak & ~np.isnan(readings)
         flat = kinds.trace_spread & (self.varying >= ALWAYS) & (readings == 0)
         return stuck | flat
 
@@ -200,7 +204,7 @@ def _share_varying(readings: np.ndarray, kinds: ColumnKinds) -> np.ndarray:
     movement = np.where(kinds.trace_spread, readings, np.diff(readings, axis=0, prepend=np.nan))
     repeats = np.sum(movement == 0, axis=0)
     filled = np.sum(~np.isnan(readings), axis=0)
-    return np.where(filled >= LONGEST_RUN, 1 - repeats / filled.clip(1), 0)
+    return np.where(filled >= LONGEST_STREAK, 1 - repeats / filled.clip(1), 0)
 
 
 def _squared_scores(readings: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.options import Data
+from fabnb.durations import HOUR
 from fabnb.errors import InputError
-from fabnb.read.cells.times import HOUR
 from fabnb.read.part import (
     ID_SEPARATOR,
     FeatureName,

@@ -8,10 +8,10 @@ import pandas as pd
 
 from fabnb.config.options import Data, Target
 from fabnb.config.roles import Role
+from fabnb.durations import DAY
 from fabnb.errors import InputError
 from fabnb.read.arrays import are_arrays, read_arrays
 from fabnb.read.batch import Batch
-from fabnb.read.cells.times import DAY
 from fabnb.read.columns import ColumnReader
 from fabnb.read.files import Source, find_source
 from fabnb.read.inference import schema_from_options

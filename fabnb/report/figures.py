@@ -8,11 +8,11 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
+from fabnb.durations import DAY
 from fabnb.report.style import FAIL, MUTED, PASS, WIDTH
 from fabnb.report.words import LABELS, shorten
 from fabnb.study.study import Study
 
-SECONDS_IN_A_DAY = 86_400
 LABEL_SIZE = 10  # Points.
 # Characters of that size:
 LONGEST_LABEL = 56
@@ -46,7 +46,7 @@ def times(study: Study) -> pd.Series:
         return pd.Series(np.arange(len(study)), name="Row in the file")
     if study.layout.dated:
         return pd.to_datetime(time, unit="s").rename("Date")
-    return ((time - time.min()) / SECONDS_IN_A_DAY).rename("Days since the first unit")
+    return ((time - time.min()) / DAY).rename("Days since the first unit")
 
 
 def intervals(frame: pd.DataFrame, label: str, reference: float | None = None) -> Figure:

@@ -9,7 +9,7 @@ from fabnb.policy.batch import Batch, History
 from fabnb.policy.policy import Policy
 from fabnb.policy.recent import NEWEST
 from fabnb.policy.units import Units
-from fabnb.policy.usual import LONGEST_RUN
+from fabnb.policy.usual import LONGEST_STREAK
 from fabnb.serving.log import Log
 from fabnb.serving.log.decisions import LoggedDecisions
 from fabnb.serving.log.keys import NOT_LOGGED, KeyedUnits
@@ -27,7 +27,7 @@ class Recalled:
     units: KeyedUnits
     warnings: np.ndarray  # A `Doubt` or None.
     decision: np.ndarray  # The number of the unit's current decision, or `NOT_LOGGED`.
-    earlier_basis: np.ndarray  # That decision's `Basis` if the same model made it, or else None.
+    previous_basis: np.ndarray  # That decision's `Basis` if the same model made it, or else None.
     settled: np.ndarray  # Whether that decision stands, so that no new one is needed.
 
     @classmethod
@@ -39,7 +39,7 @@ class Recalled:
             units=KeyedUnits.of_study(submission.study, submission.named),
             warnings=submission.warnings,
             decision=np.full(size, NOT_LOGGED),
-            earlier_basis=np.full(size, None),
+            previous_basis=np.full(size, None),
             settled=np.zeros(size, bool),
         )
 
@@ -49,7 +49,7 @@ class Recalled:
             units=self.units[rows],
             warnings=self.warnings[rows],
             decision=self.decision[rows],
-            earlier_basis=self.earlier_basis[rows],
+            previous_basis=self.previous_basis[rows],
             settled=self.settled[rows],
         )
 
@@ -58,7 +58,7 @@ def recall_units(submission: Submission, version: str, log: Log) -> Recalled:
     """Find the units in the log, and add their earlier inputs and their results."""
     recalled = Recalled.as_sent(submission)
     study = submission.study
-    brings_only_results = _has_no_readings(study) & study.targets.notna().any(axis=1).to_numpy()
+    brings_only_results = _has_no_readings(study) & study.has_result
     any_time = np.isnan(recalled.units.time) | brings_only_results
     numbers = log.decisions.find(recalled.units, any_time)
     if (numbers != NOT_LOGGED).any():
@@ -93,7 +93,7 @@ def _with_earlier_scoring(sent: Recalled, version: str, log: Log) -> Recalled:
         units=units,
         warnings=warnings,
         decision=sent.decision,
-        earlier_basis=_replaced(sent.earlier_basis, rows[same_model], logged.basis[same_model]),
+        previous_basis=_replaced(sent.previous_basis, rows[same_model], logged.basis[same_model]),
         settled=_replaced(sent.settled, rows, stands),
     )
 
@@ -187,24 +187,26 @@ def recall_history(policy: Policy, batch: Batch, log: Log) -> History:
         layout=layout,
         most=NEWEST * len(policy.rules),
     )
-    earlier = _earlier_decisions(policy, units, results.units, log)
+    preceding = _decisions_of_preceding_units(policy, units, results.units, log)
     return History(
         results=results if len(measured) else None,
         measured=log.decisions.inputs(measured, layout) if len(measured) else None,
-        earlier=log.decisions.inputs(earlier, layout) if len(earlier) else None,
+        preceding_units=log.decisions.inputs(preceding, layout) if len(preceding) else None,
         ledger=log.decisions.ledger(policy.version, chambers=set(units.chamber)),
     )
 
 
-def _earlier_decisions(policy: Policy, units: Units, measured: Units, log: Log) -> np.ndarray:
+def _decisions_of_preceding_units(
+    policy: Policy, units: Units, measured: Units, log: Log
+) -> np.ndarray:
     """The decisions on the units that ran before these, in their own chambers and in any."""
     looks_far_back = policy.intake.earlier or policy.normal
-    most = RECALLED if looks_far_back else LONGEST_RUN
+    most = RECALLED if looks_far_back else LONGEST_STREAK
     places = set(zip(units.domain, units.chamber, strict=True))
     if policy.intake.earlier:  # The measured units need their inputs from earlier ones too.
         places |= set(zip(measured.domain, measured.chamber, strict=True))
 
-    numbers = set(log.decisions.newest(LONGEST_RUN))
+    numbers = set(log.decisions.newest(LONGEST_STREAK))
     for domain, chamber in places:
         times = units.time[(units.domain == domain) & (units.chamber == chamber)]
         # A unit that comes late may share its batch with the newest, and each needs its own past.

@@ -316,7 +316,7 @@ class Scorer(Policy):
 
     def _recordable(self, submission: Submission, audit: Audit) -> Submission:
         """The rows that have a result, and that show which unit it is for."""
-        has_result = submission.study.targets.notna().any(axis=1).to_numpy()
+        has_result = submission.study.has_result
         identified = submission.named
         if not self.data.id:  # Units are then known by their time and readings.
             identified = identified | ~np.isnan(submission.study.table).all(axis=1)
@@ -369,7 +369,7 @@ def _as_list(source: Source) -> pd.DataFrame | list[str] | None:
 
 def _count_unlogged_results(study: Study, audit: Audit) -> None:
     """Without a log, a result is of use only if it is known when it arrived."""
-    has_result = ~np.isnan(study.targets.to_numpy()).all(axis=1)
+    has_result = study.has_result
     if has_result.any():
         is_timed = study.units[["time", "arrival"]].notna().all(axis=1)
         audit.count("results", "fed back within this file", (has_result & is_timed).sum())

@@ -23,7 +23,7 @@ BASIS_WORDS = {
     Basis.SKIPPING_NOT_PROVEN: "skipping not proven",
     Basis.NO_SKIPPING_PLANNED: "no skipping planned",
     Basis.RISK: "risk",
-    Basis.SKIP_LIMIT: "skip limit",
+    Basis.FIRST_OF_CHAMBER: "skip limit",
     Basis.RANDOM_AUDIT: "random audit",
     Basis.LOW_RISK: "low risk",
 }

@@ -135,7 +135,7 @@ def _as_batch(policy: Policy, recalled: Recalled, latest_time: float) -> Batch:
         untimed=untimed,
         warnings=warnings.tolist(),
         tickets=[f"{key}/{time}" for key, time in zip(units.key, units.time.tolist(), strict=True)],
-        earlier_bases=recalled.earlier_basis.tolist(),
+        previous_bases=recalled.previous_basis.tolist(),
     )
 
 

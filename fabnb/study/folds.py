@@ -41,6 +41,8 @@ class Fold:
         The units to fit on.
     held : ndarray of bool
         The units that are held out, to be predicted.
+    is_test : bool
+        Whether it is the fold of the test, and not one of validation.
 
     Examples
     --------
@@ -53,6 +55,10 @@ class Fold:
     name: str
     fit: np.ndarray
     held: np.ndarray
+
+    @property
+    def is_test(self) -> bool:
+        return self.name == "test"
 
 
 def make_folds(

@@ -11,13 +11,13 @@ from typing import Protocol, Self
 import numpy as np
 import pandas as pd
 
+from fabnb.durations import HOUR
 from fabnb.study.features import Derived, FeedbackSignal, Signal
 from fabnb.study.study import Study
 
 SMOOTHING = 0.3  # The usual run-to-run EWMA weight.
 SURPRISE_SMOOTHING = 0.5
 LONG_RUN = 30  # Results in the long average.
-HOUR = 3600
 
 
 class Placed(Protocol):
@@ -40,7 +40,7 @@ class Timed(Protocol):
     def arrival(self) -> np.ndarray: ...
 
 
-class Units(Placed, Timed, Protocol):
+class PlacedAndTimed(Placed, Timed, Protocol):
     """Both where and when."""
 
 
@@ -90,7 +90,7 @@ def with_history(study: Study, every: int = 1) -> Study:
 
 
 def feedback_inputs(
-    units: Units, labels: np.ndarray, targets: Sequence[str], every: int = 1
+    units: PlacedAndTimed, labels: np.ndarray, targets: Sequence[str], every: int = 1
 ) -> FeedbackInputs:
     """The feedback of `labels`, which is `[unit, target]` with NaN where unmeasured."""
     arrived = known_at(units)
@@ -111,7 +111,7 @@ def feedback_inputs(
     return FeedbackInputs(in_use, signals)
 
 
-def moving_average(units: Units, results: np.ndarray) -> np.ndarray:
+def moving_average(units: PlacedAndTimed, results: np.ndarray) -> np.ndarray:
     """The moving average of one target's results that each unit met; NaN before the first."""
     signals = feedback_inputs(units, results[:, None], [""]).signals
     return signals.get(FeedbackSignal("", Signal.MOVING_AVERAGE), np.full(len(results), np.nan))

@@ -25,7 +25,7 @@ def sources_of(study: Study, named: dict[str, str]) -> dict[str, str]:
             f"`domains` names {min(unknown)!r}; the data has {domains[:DOMAINS_LISTED]}."
         )
 
-    first_results = study.folds()[0].fit & study.targets.notna().any(axis=1)
+    first_results = study.folds()[0].fit & study.has_result
     counts = study.units["domain"][first_results].value_counts().reindex(domains, fill_value=0)
     others = counts.drop(list(named))
     candidates = list(others.index[others >= max(others.max() * LEAST_SHARE, LEAST_TO_FIT)])

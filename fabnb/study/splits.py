@@ -119,7 +119,7 @@ def _calendar(
 ) -> _Calendar:
     units = study.units
     start = _lot_starts(units, seed)
-    measured = study.targets.notna().any(axis=1) | study.targets.empty  # Or no target at all.
+    measured = pd.Series(study.has_result | study.targets.empty)  # Or no target at all.
     calendar = _Calendar(start, measured, follows_new_tool=False)
 
     # A new tool starts late. If it would have nothing to train on, its own results set the dates.

@@ -44,6 +44,8 @@ class Study:
         The text columns, empty where missing.
     targets : DataFrame
         The results, with 1 for a fail and NaN when unmeasured.
+    has_result : ndarray of bool
+        Whether each unit has a result for at least one target.
     set_aside : DataFrame
         Like `targets`, with only the results that were set aside as far from all others.
     values : ndarray of float32
@@ -66,7 +68,7 @@ class Study:
         `lots_in_turn` or `leave_one_lot_out`.
     judged_on_folds : bool
         Whether the verdict rests on every fold, because the test lots are too few.
-    has_history : bool
+    has_feedback : bool
         Whether models see the feedback of earlier measurements.
 
     Methods
@@ -272,8 +274,12 @@ class Study:
         -------
         Study
         """
-        has_result = self.targets.notna().any(axis=1)
+        has_result = self.has_result
         return self if has_result.all() else self.take(has_result)
+
+    @property
+    def has_result(self) -> np.ndarray:
+        return ~np.isnan(self.targets.to_numpy(float)).all(axis=1)
 
     @property
     def real_lots(self) -> np.ndarray:
@@ -341,7 +347,7 @@ class Study:
         }
 
     @property
-    def has_history(self) -> bool:
+    def has_feedback(self) -> bool:
         return bool(self.feedback_signals)
 
     def signal(self, target: str, signal: Signal | str) -> np.ndarray | None:

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from fabnb.durations import DAY
 from fabnb.evaluation.maps.places import by_place, on_a_grid
 from fabnb.evaluation.maps.results import SiteResults
 from fabnb.study.study import Study
@@ -15,7 +16,6 @@ MOST_GROUPS = 12
 PERIODS = 4
 MOST_SINGLE_DIES = 100  # With more places, a percentage is pooled in blocks.
 BLOCKS_PER_RADIUS = 4
-SECONDS_PER_DAY = 86400
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def periods(study: Study) -> pd.Series | None:
     start = seconds.groupby(number).transform("min")
     if study.layout.dated:
         return pd.to_datetime(start, unit="s").dt.strftime("From %Y-%m-%d")
-    return ((start - seconds.min()) / SECONDS_PER_DAY).map("From day {:03.0f}".format)
+    return ((start - seconds.min()) / DAY).map("From day {:03.0f}".format)
 
 
 def compare_groups(results: SiteResults, groups: pd.Series) -> GroupMaps:

@@ -6,9 +6,9 @@ from enum import StrEnum, auto
 import numpy as np
 import pandas as pd
 
+from fabnb.durations import DAY
 from fabnb.evaluation.metrics import gain, scoreboard
 from fabnb.models.base import Model
-from fabnb.policy.period import DAY
 from fabnb.policy.policy import Policy
 from fabnb.study.scores import enough_to_judge, main_score
 from fabnb.study.study import Study

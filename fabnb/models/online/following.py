@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.settings import Selection
-from fabnb.models.online.head import MOST_RESULTS, Head, Results
+from fabnb.models.online.head import MOST_RESULTS, Head, MeasuredUnits
 from fabnb.study.encoding import MOST_CATEGORIES, Encoding, Outcome
 from fabnb.study.features import InputKind
 from fabnb.study.history import arrived_after, known_at, streams
@@ -50,17 +50,17 @@ class Follower(Stored):
         time = study.units["time"].to_numpy()
         for column, outcome in enumerate(outcomes):
             rows = np.flatnonzero(~np.isnan(labels[:, column]))
-            if study.has_history:
+            if study.has_feedback:
                 seen = np.searchsorted(arrived[rows], time[rows])
             else:
                 seen = np.arange(len(rows))
             follower.heads.append(
                 Head.fit(
-                    Results(features[rows], base[rows, column], labels[rows, column]),
+                    MeasuredUnits(features[rows], base[rows, column], labels[rows, column]),
                     seen,
                     levels=1 + len(follower.streams),
                     binary=outcome.binary,
-                    drifts=study.has_history,
+                    drifts=study.has_feedback,
                 )
             )
         return follower
@@ -93,7 +93,7 @@ class Follower(Stored):
         for column, (head, outcome) in enumerate(zip(self.heads, outcomes, strict=True)):
             labels = outcome.learnt(later)
             rows = ~np.isnan(labels)
-            path = head.path(Results(features[rows], base[rows, column], labels[rows]))
+            path = head.path(MeasuredUnits(features[rows], base[rows, column], labels[rows]))
             weights.append(path[np.searchsorted(arrived[rows], time)])
         return weights
 

@@ -25,15 +25,15 @@ KEPT = 3  # The best combinations, whose weights are averaged.
 FAILURES_TO_CHOOSE_BY = 30
 
 
-class Results(NamedTuple):
+class MeasuredUnits(NamedTuple):
     """Measured units, in order of arrival."""
 
     features: np.ndarray  # [unit, feature]
     base: np.ndarray  # The fixed model's outputs, in log odds for pass/fail.
     labels: np.ndarray
 
-    def take(self, rows: slice) -> Results:
-        return Results(self.features[rows], self.base[rows], self.labels[rows])
+    def take(self, rows: slice) -> MeasuredUnits:
+        return MeasuredUnits(self.features[rows], self.base[rows], self.labels[rows])
 
 
 class Head(Stored):
@@ -49,7 +49,7 @@ class Head(Stored):
 
     @classmethod
     def fit(
-        cls, results: Results, seen: np.ndarray, levels: int, binary: bool, drifts: bool
+        cls, results: MeasuredUnits, seen: np.ndarray, levels: int, binary: bool, drifts: bool
     ) -> Self:
         """Try every setting, and keep those that would have predicted the results best.
 
@@ -88,12 +88,12 @@ class Head(Stored):
         covariance = variances[:, None] * np.eye(len(is_level))
         return cls(binary=binary, weights=np.zeros_like(steps), covariance=covariance, steps=steps)
 
-    def path(self, results: Results) -> np.ndarray:
+    def path(self, results: MeasuredUnits) -> np.ndarray:
         """`[count, feature]`: the mean weights after none, one, two... of these further results."""
         path, _ = self.filter(results)
         return path.mean(axis=1)
 
-    def filter(self, results: Results) -> tuple[np.ndarray, np.ndarray]:
+    def filter(self, results: MeasuredUnits) -> tuple[np.ndarray, np.ndarray]:
         """The weights `[count, setting, feature]` on the way, and the covariance at the end."""
         path = [self.weights]
         covariance = self.covariance.copy()
@@ -107,7 +107,7 @@ class Head(Stored):
         return np.array(path), covariance
 
     def _filter_block(
-        self, block: Results, weights: np.ndarray, covariance: np.ndarray
+        self, block: MeasuredUnits, weights: np.ndarray, covariance: np.ndarray
     ) -> tuple[list[np.ndarray], np.ndarray]:
         """The weights after each result, and `explained`, which is `[setting, result, feature]`.
 

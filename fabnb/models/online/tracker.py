@@ -8,11 +8,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fabnb.config.settings import Selection
+from fabnb.durations import HOUR
 from fabnb.models.base import Model
 from fabnb.models.online.factors import cholesky_factor
 from fabnb.models.online.kernel import Kernel, Points
 from fabnb.study.encoding import Encoding, Outcome
-from fabnb.study.history import HOUR, arrived_after, known_at, streams
+from fabnb.study.history import arrived_after, known_at, streams
 from fabnb.study.selection import choose, rank
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study

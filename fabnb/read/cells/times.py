@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fabnb.durations import DAY
 from fabnb.errors import InputError
 from fabnb.read.cells import numbers
 from fabnb.read.cells.dates import ASK_FOR_FORMAT, read_dates
@@ -21,8 +22,6 @@ from fabnb.read.cells.text import (
 )
 from fabnb.study.schema import Clock, DateOrder, Schema
 
-HOUR = 3600
-DAY = 24 * HOUR
 SAMPLE_CELLS = 200  # So many show how a column is written.
 MOST = 0.8  # The share of cells that must be written in one way for the column to be.
 

@@ -1,9 +1,9 @@
 """Infer the schema of a study's tables, and then check that their rows bore it out."""
 
 from fabnb.config.options import Data, Target
+from fabnb.durations import DAY
 from fabnb.errors import InputError
 from fabnb.read.batch import Batch
-from fabnb.read.cells.times import DAY
 from fabnb.read.columns import ColumnReader
 from fabnb.read.inference import infer_columns, infer_times
 from fabnb.read.tables.rows import Rows

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fabnb.read.cells.times import DAY, HOUR
+from fabnb.durations import DAY, HOUR
 from fabnb.read.traces.groups import Groups
 from fabnb.read.traces.reader import Inventory
 from fabnb.read.traces.samples import Samples, concatenate

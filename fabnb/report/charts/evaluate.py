@@ -3,7 +3,7 @@
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-from fabnb.evaluation.replay import Replay, is_inside
+from fabnb.evaluation.replay_figures import Replay, is_inside
 from fabnb.report.figures import times
 from fabnb.report.style import FAIL, MUTED, PASS
 from fabnb.report.words import shorten

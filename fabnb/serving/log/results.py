@@ -68,7 +68,7 @@ class ResultTable:
         """
         query = """
             SELECT d.decision, d.unit, d.lot, domain, chamber, time, arrival, r.target, pass_fail,
-                actual, raw, abs(actual - predicted) / scale AS miss
+                actual, raw, abs(actual - predicted) / scale AS scaled_error
             FROM results r CROSS JOIN decisions d ON d.run = r.run AND d.current
             LEFT JOIN predictions p
                 ON p.decision = d.decision AND p.target = r.target AND model = ? AND raw IS NOT NULL
@@ -85,7 +85,7 @@ class ResultTable:
             units=units_in(found)[first_rows],
             actual=grid.filled(found["actual"]),
             raw=grid.filled(found["raw"]),
-            miss=grid.filled(found["miss"]),
+            scaled_error=grid.filled(found["scaled_error"]),
         )
         return decisions, results
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fabnb.durations import HOUR
 from fabnb.policy.doubts import Doubt, DoubtKind
-from fabnb.policy.period import HOUR
 from fabnb.policy.policy import Policy
 from fabnb.serving.charts import Fault
 from fabnb.serving.status.track_record import LATELY, LEAST_RESULTS, TrackRecord

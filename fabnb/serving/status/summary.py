@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabnb.policy.period import DAY
+from fabnb.durations import DAY
 from fabnb.policy.policy import Policy
 from fabnb.serving.log import Log
 from fabnb.serving.status import steps, wording

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fabnb.policy.period import HOUR
+from fabnb.durations import HOUR
 from fabnb.policy.policy import Policy
 from fabnb.serving.charts import Charts, hold_charts, measurement_charts, pass_fail_charts
 from fabnb.study.history import moving_average, streams

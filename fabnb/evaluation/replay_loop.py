@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fabnb.evaluation.champion import SECONDS_IN_AN_HOUR
-from fabnb.evaluation.replay import Replay
+from fabnb.durations import HOUR
+from fabnb.evaluation.replay_figures import Replay
 from fabnb.policy.decisions import Action
 from fabnb.policy.policy import Policy
 from fabnb.serving.log import Log
@@ -60,7 +60,7 @@ def _serve(policy: Policy, batch: Study, log: Log) -> pd.DataFrame:
 def _batches(time: pd.Series, batch_hours: float) -> list[np.ndarray]:
     """The rows that are scored together. Without times, they go by the cassette."""
     if time.notna().any():
-        batch = (time - time.min()) // (SECONDS_IN_AN_HOUR * batch_hours)
+        batch = (time - time.min()) // (HOUR * batch_hours)
     else:
         batch = time.index // BLOCK_UNITS
     return list(time.groupby(batch).indices.values())
@@ -89,7 +89,7 @@ def _with_absent_units(test: Study, seed: int) -> Study:
     on the whole line.
     """
     others_stood_for = test.units["weight"].to_numpy() - 1
-    unmeasured = test.targets.isna().all(axis=1).sum()
+    unmeasured = (~test.has_result).sum()
     absent = round(others_stood_for.sum() - unmeasured)
     if absent < len(test) / 2:  # So few may be the chance of the audits alone.
         return test
