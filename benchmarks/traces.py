@@ -2,7 +2,7 @@
 
     python benchmarks/traces.py --cases 1m.csv 10m.csv 10m.parquet --release ../fabnb-0.1.0
     python benchmarks/traces.py --cases 100m.parquet --tools fabnb --turns 1
-    python benchmarks/traces.py --cases cmp --cmp data/cmp --tools fabnb polars pandas
+    python benchmarks/traces.py --cases cmp --cmp PROJECT --tools fabnb polars pandas
 
 A case is a number of generated rows, in millions, and a format. Each tool runs in its own
 process and computes the same six statistics per unit, step and sensor. `parsing` is Arrow reading
@@ -12,7 +12,6 @@ tools take turns, and each one's median counts. Imports are not timed.
 
 import argparse
 import importlib
-import json
 import multiprocessing
 import os
 import platform
@@ -29,6 +28,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+from ruamel.yaml import YAML
 
 SENSORS = 19
 STEPS = 3
@@ -70,11 +70,8 @@ def generate(folder: Path, rows: int, suffix: str) -> Options:
     return {"files": "table.csv", "targets": {"rate": {}}, "id": "wafer", "traces": traces}
 
 
-def cmp_options() -> Options:
-    from fabnb._project.public import DATA_SETS
-
-    options = json.dumps(DATA_SETS["cmp"].studies["cmp"]["data"])
-    return json.loads(options.replace("data/cmp/", ""))
+def cmp_options(project: Path) -> Options:
+    return YAML(typ="safe").load(project / "params.yaml")["studies"]["cmp"]["data"]
 
 
 def trace_files(data: Any, root: Path) -> TraceFiles:
@@ -159,7 +156,7 @@ def median_costs(case: str, tools: list[str], arguments: argparse.Namespace) -> 
     with tempfile.TemporaryDirectory() as scratch:
         if case == "cmp":
             root = arguments.cmp.resolve()
-            options = cmp_options()
+            options = cmp_options(root)
         else:
             root = Path(scratch)
             millions, suffix = case.split("m.")
@@ -174,7 +171,7 @@ def median_costs(case: str, tools: list[str], arguments: argparse.Namespace) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cases", nargs="+", default=["1m.csv", "10m.csv", "10m.parquet"])
-    parser.add_argument("--cmp", type=Path, help="the folder that `fabnb fetch cmp` wrote")
+    parser.add_argument("--cmp", type=Path, help="a project in which `fabnb fetch cmp` was run")
     parser.add_argument("--tools", nargs="+", choices=["fabnb", *PEERS])
     parser.add_argument("--release", help="a checkout of fabnb 0.1.0, which needs duckdb")
     parser.add_argument("--turns", type=int, default=3)
