@@ -191,10 +191,8 @@ fabnb.ConFormerRegressor(epochs=1, blocks=1).fit([[1], [2], [3], [4]], [1, 2, 3,
 assert not {"TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTRAOP_THREADS"} & set(os.environ)
 
 import tensorflow as tf
-from tensorflow.python.eager.context import context
-calls = tf.compat.v1.ConfigProto.FromString(context().function_call_options.config_proto_serialized)
-assert not calls.graph_options.rewrite_options.disable_meta_optimizer
-assert not context().function_call_options.executor_type
+assert not tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
+assert tf.config.experimental.tensor_float_32_execution_enabled()
 assert tf.config.threading.get_intra_op_parallelism_threads() == 0
 tf.random.normal([1])  # With deterministic operations on, this would demand a seed.
 """

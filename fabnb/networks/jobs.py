@@ -53,7 +53,7 @@ class Examples(NamedTuple):
         Examples
             Those rows.
         """
-        return self._make(column[rows] for column in self)
+        return type(self)(self.values[rows], self.mask[rows], self.targets[rows])
 
 
 @dataclass(frozen=True, eq=False)

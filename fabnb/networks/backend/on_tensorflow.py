@@ -49,7 +49,7 @@ class Compiled:
         self._function = function
         self._signature = tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape), signature)
         self._traced = None
-        # TensorFlow's optimiser takes time over these graphs, and they run no faster for it.
+        # TensorFlow's optimiser would change the weights' last bits, and gains no speed here.
         config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         self._config = config.SerializeToString()

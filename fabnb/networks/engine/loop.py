@@ -61,9 +61,8 @@ def _train_on_labels(driver: Driver, state: State, clock: float, advance: Advanc
     plans = {job: run.planner.plan(SUPERVISED, 0) for job, run in enumerate(runs)}
     for epoch in range(driver.schedule.epochs):
         state = _with_alphas(driver, state)
-        state, losses = driver.run_epoch(
-            state, SUPERVISED, [plans.get(j) for j in range(len(runs))]
-        )
+        plan_of_each = [plans.get(job) for job in range(len(runs))]
+        state, losses = driver.run_epoch(state, SUPERVISED, plan_of_each)
         # Shuffled now, while a GPU is still busy with this epoch.
         plans = {job: runs[job].planner.plan(SUPERVISED, epoch + 1) for job in plans}
 

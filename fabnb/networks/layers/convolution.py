@@ -43,10 +43,8 @@ class Convolution(Layer):
         """The convolution as a square matrix over all the channels of all a row's steps."""
         # For each pair of an input step and an output step, a one under the tap that joins them.
         diagonals = [np.eye(self.tokens, k=offset, dtype="float32") for offset in (1, 0, -1)]
-        taps = np.stack(diagonals, -1).reshape(-1, TAPS, 1)
-        kernels = ops.sum(
-            ops.convert_to_tensor(taps) * ops.reshape(self.kernel.value, (TAPS, -1)), 1
-        )
+        taps = ops.convert_to_tensor(np.stack(diagonals, -1).reshape(-1, TAPS, 1))
+        kernels = ops.sum(taps * ops.reshape(self.kernel.value, (TAPS, -1)), 1)
         by_pair = ops.reshape(kernels, (self.tokens, self.tokens, self.width, self.width))
         return ops.reshape(ops.transpose(by_pair, (0, 2, 1, 3)), (self.tokens * self.width, -1))
 
