@@ -42,7 +42,7 @@ class _Names:
         self._records_so_far = np.zeros(parts, np.int16)
         self._name_at_turn: dict[int, str] = {}
 
-    def turns(self, part: np.ndarray) -> np.ndarray:
+    def next_turns(self, part: np.ndarray) -> np.ndarray:
         """The turn of each of the next records, from the part that each is for."""
         turn = self._records_so_far[part] + _earlier_occurrences(part)
         self._records_so_far[part] = turn + 1
@@ -109,7 +109,7 @@ class ResultReader:
             if (kind, number) not in self._names:
                 self._names[kind, number] = _Names(number, self._parts)
             names = self._names[kind, number]
-            turn = names.turns(part[rows])
+            turn = names.next_turns(part[rows])
             text = batch["TEST_TXT"].take(rows).fill_null("").dictionary_encode()
             text_and_turn = text.indices.to_numpy().astype(int) << 16 | turn
             _, firsts = np.unique(text_and_turn, return_index=True)
