@@ -1,6 +1,5 @@
-"""Small studies built in memory, and a way to call the methods that notebooks define."""
+"""Small studies built in memory, and the models that many tests make from them."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -140,16 +139,6 @@ def as_export(study) -> pd.DataFrame:
         fail=study.targets["fail"].map({0: "Pass", 1: "Fail"}),
         depth=study.targets["depth"],
     )
-
-
-def notebook_methods(name: str) -> dict:
-    """Runs a notebook's imports and its cells tagged `method`, so tests check the real code."""
-    cells = json.loads((ROOT / "notebooks" / f"{name}.ipynb").read_bytes())["cells"]
-    code = [cell for cell in cells if cell["cell_type"] == "code"]
-    namespace = {}
-    for cell in (code[1], *(c for c in code if "method" in c["metadata"].get("tags", []))):
-        exec("".join(cell["source"]), namespace)
-    return namespace
 
 
 def wafers(count, seed=0, day=0, per_day=8, noise=0.4) -> pd.DataFrame:

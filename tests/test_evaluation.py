@@ -159,3 +159,37 @@ def test_planted_faults_are_held_and_named_once_they_are_large(trial):
     assert table.loc[20].tolist() == [100, 100]
     with pytest.raises(fabnb.InputError, match="no target"):
         metrics.sensitivity(trial.model, trial.study, seed=0)
+
+
+def test_the_opening_page_warns_where_the_model_is_not_as_sure_as_it_says(trial):
+    def headline(target, calibration, **design):
+        verdict = trial.verdicts[target]
+        sentence = WORDS.in_plain_words(
+            verdict=verdict,
+            figures={"recall": {"value": 0.6}, "rmse_in_service": 0.5},
+            calibration=dict(zip(["low", "value", "high"], calibration, strict=True)),
+            board={},
+            deciding={target: verdict.usable},
+            design=DESIGN | {"coverage": 0.9, "alarm_budget": 0.1, "units": {}} | design,
+        )
+        return str(sentence)
+
+    honest = headline("Thick", [0.85, 0.88, 0.92], units={"Thick": "nm"})
+    assert honest.startswith("Yes. Scored every 24 hours, it typically misses Thick by 0.500 nm (")
+    assert honest.endswith(" nm.")
+    assert headline("Thick", [0.7, 0.8, 0.85]).endswith("90% intervals hold only 80% of results.")
+    assert "Its risks run" not in headline("Result", [0.8, 1.1, 1.4])
+    assert "Its risks run high in service" in headline("Result", [1.2, 1.5, 1.8])
+    assert "Its risks run low in service" in headline("Result", [0.4, 0.6, 0.8])
+    untimed = headline("Result", [0.8, 1.1, 1.4], timed=False)
+    assert untimed.endswith("). There is no time column to show that this holds on later units.")
+
+
+def test_a_small_test_is_said_to_be_too_little(trial):
+    small = {"too_few": True, "units": 1200, "failures": 4, "lots": 9}
+    facts = {"board": {}, "design": DESIGN}
+    verdicts = [replace(trial.verdicts[target], **small) for target in ("Result", "Thick")]
+    assert [str(WORDS.finding(verdict=verdict, **facts)) for verdict in verdicts] == [
+        "Too little to tell: 1,200 test units with 4 failures in 9 lots",
+        "Too little to tell: 1,200 test units in 9 lots",
+    ]

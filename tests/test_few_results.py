@@ -7,6 +7,7 @@ from sklearn.metrics import r2_score
 from studies import choose_among
 
 import fabnb
+from fabnb.evaluation.verdict import judge
 
 ROLES = {"id": "Wafer", "time": "Time", "lot": "Lot", "targets": {"Depth": {}}}
 SENSORS = [f"s{i}" for i in range(12)]
@@ -29,6 +30,12 @@ def championed(table, **options):
     return analysis, choice, tested.set_index("unit")
 
 
+def verdict_of(analysis, choice):
+    """As a trial's, without the time that its replay takes."""
+    study = analysis.study
+    return judge(choice.table, study, study.folds()[-1].fit, "Depth", analysis.seed)
+
+
 def test_ten_lots_are_judged_in_a_forward_roll():
     analysis, choice, tested = championed(wafers(100, 10))
     verdict = analysis.run_trial(choice).verdicts["Depth"]
@@ -41,7 +48,7 @@ def test_noise_in_ten_lots_is_not_usable():
     for seed in range(4):
         noise = wafers(100, 10, seed).assign(Depth=np.random.default_rng(9 + seed).normal(size=100))
         analysis, choice, _ = championed(noise)
-        assert not analysis.run_trial(choice).verdicts["Depth"].usable
+        assert not verdict_of(analysis, choice).usable
 
 
 @pytest.mark.parametrize("left_out", [False, True])

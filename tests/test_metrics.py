@@ -1,20 +1,18 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score, root_mean_squared_error
 
 from fabnb import metrics
 
 
-@settings(max_examples=30, derandomize=True, deadline=None)
-@given(seed=st.integers(0, 999), digits=st.integers(0, 3))
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("digits", range(4))  # With fewer digits, more units tie.
 def test_weighted_scores_agree_with_scikit_learn(seed, digits):
     rng = np.random.default_rng(seed)
     predicted = rng.random(200).round(digits)
     rows = pd.DataFrame({"predicted": predicted, "actual": rng.random(200) < 0.1 + predicted / 2})
-    weights = metrics.lot_weights(pd.Series(np.arange(200) // 7), seed, 2)
+    weights = metrics.lot_weights(pd.Series(np.arange(200) // 7), seed, draws=2)
     for found, weight in zip(
         metrics.scores(rows, True, weights).itertuples(), weights, strict=True
     ):

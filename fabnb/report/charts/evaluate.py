@@ -83,8 +83,9 @@ def plot_results_in_intervals(replay: Replay, target: str, study: Study, unit: s
     for label, shown, color in [("Inside", inside, PASS), ("Outside", ~inside, FAIL)]:
         axis.plot(places[shown], rows["actual"][shown], ".", color=color, markersize=4, label=label)
     spec = study.layout.targets[target]
-    for limit in {spec.lower, spec.upper} - {None}:
-        axis.axhline(limit, color=MUTED, linestyle="--")
+    for limit in (spec.lower, spec.upper):
+        if limit is not None:
+            axis.axhline(limit, color=MUTED, linestyle="--")
     axis.set(xlabel=when.name, ylabel=_axis_label(target, unit))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
