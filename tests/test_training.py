@@ -352,7 +352,9 @@ def test_keras_own_fit_switches_the_normalisation_and_penalises_kernels():
     assert model.alpha() == 0
 
     outer = keras.Sequential([keras.Input((4, 1)), model])
-    outer.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True), run_eagerly=True)
+    # Two steps are not worth TensorFlow's tracing. JAX would compile each operation apart.
+    eagerly = not backend.IS_JAX
+    outer.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True), run_eagerly=eagerly)
     outer.fit(TRAIN.values[:32], labels[:32], epochs=2, verbose=0, callbacks=[model.switcher])
     assert model.alpha() == 1
 
