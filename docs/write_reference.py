@@ -1,10 +1,11 @@
-"""Writes `api.md`, the Python reference, from the docstrings of the public names."""
+"""Writes the Python reference, `api.md` and `reference/`, from the public names' docstrings."""
 
 import annotationlib
 import importlib
 import inspect
 import pkgutil
 import re
+import shutil
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from numpydoc.docscrape import NumpyDocString
 
 import fabnb
 
-PAGE = Path(__file__).with_name("api.md")
+DOCS = Path(__file__).parent
 INTRODUCTION = """# Python reference
 
 These are all of fabnb's public names. The notebooks, the benchmarks and this manual use no
@@ -27,19 +28,21 @@ Time, Tool, Temp, Pressure, Flow, Thick and Result, and `analysis` is `fabnb.ana
 `predictions` and `trial` are what `analysis.evaluate()` gives, and `model` is `trial.model`.
 `die_study` has the same wafers, die by die.
 
-This page is written by `python docs/write_reference.py`. To change it, change the docstrings."""
+These pages are written by `python docs/write_reference.py`. To change them, change the docstrings."""
+NEED_A_BACKEND = ("fabnb.networks.", "fabnb.models.adapted.conversion")
 LISTS = ("Parameters", "Returns", "Yields", "Raises", "Attributes")
 
 
-def public_modules() -> list[Any]:
-    offered = [getattr(fabnb, name) for name in fabnb.__all__]
-    return [fabnb, *filter(inspect.ismodule, offered)]
+def public_modules(package: Any = fabnb) -> list[Any]:
+    offered = [getattr(package, name) for name in package.__all__]
+    inner = [public_modules(module) for module in offered if inspect.ismodule(module)]
+    return [package, *(module for modules in inner for module in modules)]
 
 
 def offered_by(module: Any) -> dict[str, Any]:
-    """A module's public names, less the public modules, which have sections of their own."""
+    """A module's public names, less the public modules, which have pages of their own."""
     offered = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
-    return {name: thing for name, thing in offered.items() if thing not in public_modules()}
+    return {name: thing for name, thing in offered.items() if not inspect.ismodule(thing)}
 
 
 def docstring(thing: Any) -> NumpyDocString:
@@ -69,8 +72,7 @@ def package_classes() -> list[type]:
 
 
 def _can_be_imported(name: str) -> bool:
-    """The Keras layers and their engine have no public classes, and need a backend."""
-    return name != "fabnb.__main__" and not name.startswith("fabnb.networks.")
+    return name != "fabnb.__main__" and not name.startswith(NEED_A_BACKEND)
 
 
 @cache
@@ -93,28 +95,50 @@ def _types_named_by(thing: Any) -> set[str]:
     names = set()
     if inspect.isclass(thing):
         parts += [getattr(thing, name) for name in listed_in(thing, "Methods")]
-        names = {base.__name__ for base in thing.__mro__[1:] if base.__name__ != "Policy"}
+        names = {base.__name__ for base in thing.__mro__[1:]}
     entries = [entry for part in parts for section in LISTS for entry in docstring(part)[section]]
     return names | {word for entry in entries for word in re.findall(r"\w+", entry.type)}
 
 
-def page() -> str:
-    blocks = [INTRODUCTION]
-    for module in public_modules():
-        blocks += [f"## `{module.__name__}`", _prose(docstring(module)["Summary"])]
-        offered = offered_by(module)
-        constants = [name for name, thing in offered.items() if not callable(thing)]
-        if constants:
-            blocks.append("It also has " + ", ".join(f"`{name}`" for name in constants) + ".")
-        for name, thing in offered.items():
-            blocks += _entry(f"{module.__name__}.{name}", thing) if callable(thing) else []
-    blocks.append("## What those calls return")
-    for thing in returned_classes():
-        blocks += _entry(thing.__name__, thing)
+def pages() -> dict[Path, str]:
+    """A page for each module and one for the returned classes, and an index of them all."""
+    index = [INTRODUCTION]
+    written = {}
+    sections = {module.__name__: offered_by(module) for module in public_modules()}
+    sections["returned"] = {thing.__name__: thing for thing in returned_classes()}
+    summaries = {module.__name__: _summary(module) for module in public_modules()}
+    for section, things in sections.items():
+        title = f"`{section}`" if section in summaries else "What those calls return"
+        summary = summaries.get(section, "These classes need not be imported by name.")
+        address = f"reference/{section}.md"
+        index += [f"## [{title}]({address})", summary, _table(things)]
+        blocks = [f"# {title}", f"{summary} This page is part of [the reference](../api.md)."]
+        for name, thing in things.items():
+            blocks += _entry(name, thing) if callable(thing) else []
+        written[DOCS / address] = _page(blocks)
+    return written | {DOCS / "api.md": _page(index)}
+
+
+def _page(blocks: list[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _entry(name: str, thing: Any, level: str = "###") -> Iterator[str]:
+def _summary(thing: Any) -> str:
+    return " ".join(_prose(docstring(thing)["Summary"]).split())
+
+
+def _table(things: dict[str, Any]) -> str:
+    rows = ["| Name | Meaning |", "|---|---|"]
+    rows += [
+        f"| `{name}` | {_summary(thing)} |" for name, thing in things.items() if callable(thing)
+    ]
+    constants = [f"`{name}`" for name, thing in things.items() if not callable(thing)]
+    if constants:
+        rows.append(f"| {', '.join(constants)} | Constants |")
+    return "\n".join(rows)
+
+
+def _entry(name: str, thing: Any, level: str = "##") -> Iterator[str]:
     text = docstring(thing)
     yield f"{level} `{name}{'' if inspect.isclass(thing) else _signature(thing)}`"
     yield _prose(text["Summary"])
@@ -126,13 +150,21 @@ def _entry(name: str, thing: Any, level: str = "###") -> Iterator[str]:
     yield _prose(text["Notes"])
     yield _prose(text["References"])
     if text["Examples"]:
-        yield "\n".join(["```pycon", *text["Examples"], "```"])
+        yield from _examples(text["Examples"])
     for method in listed_in(thing, "Methods") if inspect.isclass(thing) else []:
         owner = next(base for base in thing.__mro__ if method in vars(base))
-        if owner is not thing and owner in returned_classes() and method in members_of(owner):
+        if not owner.__module__.startswith("fabnb"):
+            yield f"`{method}` is scikit-learn's own."
+        elif owner is not thing and owner in returned_classes() and method in members_of(owner):
             yield f"`{method}` is as for `{owner.__name__}`."
         else:
-            yield from _entry(f"{thing.__name__}.{method}", getattr(thing, method), "####")
+            yield from _entry(f"{thing.__name__}.{method}", getattr(thing, method), "###")
+
+
+def _examples(lines: list[str]) -> Iterator[str]:
+    for paragraph in "\n".join(lines).split("\n\n"):
+        is_code = paragraph.startswith(">>>")
+        yield f"```pycon\n{paragraph}\n```" if is_code else _prose([paragraph])
 
 
 def _signature(function: Any) -> str:
@@ -146,9 +178,11 @@ def _signature(function: Any) -> str:
 
 
 def _list_item(entry: Any) -> str:
-    name = f"`{entry.name}` ({entry.type})" if entry.name and entry.type else ""
+    name = f"`{entry.name or entry.type}`"
+    if entry.name and entry.type:
+        name += f" ({entry.type})"
     description = " ".join(_prose(entry.desc).split())
-    return f"- {name or f'`{entry.name or entry.type}`'}: {description}".removesuffix(": ")
+    return f"- {name}: {description}" if description else f"- {name}"
 
 
 def _prose(lines: list[str]) -> str:
@@ -156,4 +190,7 @@ def _prose(lines: list[str]) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8", newline="\n")
+    shutil.rmtree(DOCS / "reference", ignore_errors=True)
+    (DOCS / "reference").mkdir()
+    for path, content in pages().items():
+        path.write_text(content, encoding="utf-8", newline="\n")

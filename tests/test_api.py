@@ -8,6 +8,7 @@ import runpy
 import subprocess
 import sys
 from argparse import ArgumentParser
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,9 @@ USERS = ["README.md", "docs/*.md", "book/pages/*.md", "notebooks/*.ipynb", "benc
 # An attribute of one of these may share its name with a private member of fabnb's.
 FOREIGN = [pd.DataFrame, pd.Series, pd.Index, DataFrameGroupBy, pd.Series.str, pd.Series.dt]
 FOREIGN += [np.ndarray, np.random.Generator, Axes, Figure, Path, ArgumentParser]
-FOREIGN += [str, dict, list, set]
+FOREIGN += [Future, str, dict, list, set]
+# A chapter's sentences, which its template names; and a script's own objects.
+NOT_FABNBS = ("words", "self", "arguments")
 
 
 def public_callables():
@@ -77,23 +80,24 @@ def private_names_in(code, private_members):
         if isinstance(node, ast.Import | ast.ImportFrom):
             package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             imported |= {alias.asname or alias.name: package + alias.name for alias in node.names}
-    defined_here = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    defined_here |= {node.target.id for node in nodes if is_field(node)}
-
+    private_members = private_members - names_defined_by(nodes)
     paths = set(imported.values())
     found = set()
     for node in nodes:
-        if isinstance(node, ast.Attribute):
-            start, *rest = ast.unparse(node).split(".")
-            if start in imported and len(rest) == 1 or imported.get(start) == "fabnb":
-                paths.add(".".join([imported[start], *rest]))
-            elif start not in imported and node.attr in private_members - defined_here:
-                found.add(node.attr)
+        if not isinstance(node, ast.Attribute):
+            continue
+        start, *rest = ast.unparse(node).split(".")
+        if start in imported and all(map(str.isidentifier, rest)):
+            paths.add(".".join([imported[start], *rest]))
+        elif start not in NOT_FABNBS and node.attr in private_members:
+            found.add(node.attr)
     return found | {path for path in paths if not is_public_path(path)}
 
 
-def is_field(node):
-    return isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)
+def names_defined_by(nodes):
+    """The code's own functions and fields."""
+    functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    return functions | {ast.unparse(n.target) for n in nodes if isinstance(n, ast.AnnAssign)}
 
 
 def is_public_path(path):
@@ -150,8 +154,9 @@ def test_the_documented_members_exist():
 
 
 def test_the_reference_is_up_to_date():
-    written = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert written == REFERENCE["page"](), "Run: python docs/write_reference.py"
+    paths = [ROOT / "docs" / "api.md", *ROOT.glob("docs/reference/*")]
+    written = {path: path.read_text(encoding="utf-8") for path in paths}
+    assert written == REFERENCE["pages"](), "Run: python docs/write_reference.py"
 
 
 def test_the_version_is_printed():

@@ -17,7 +17,7 @@ from fabnb.files import replacing
 # Each takes a good part of a second to import, or is missing from some installations.
 HEAVY = {"keras", "tensorflow", "jax", "tf2onnx", "onnxruntime", "skl2onnx", "skops", "sklearn"}
 HEAVY |= {"scipy", "lightgbm", "matplotlib", "pandas", "pydantic", "pyspark", "stdf_convert"}
-HEAVY |= {"dvc", "papermill", "jupyter_book", "psutil"}
+HEAVY |= {"numpy", "dvc", "papermill", "jupyter_book", "psutil"}
 MODULES = sorted(ROOT.glob("fabnb/**/*.py"))
 
 

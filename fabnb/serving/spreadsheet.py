@@ -8,7 +8,23 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def as_csv(frame: pd.DataFrame) -> str:
-    """The frame without its index, and with an apostrophe before any text like a formula."""
+    """Write a table as CSV in which a spreadsheet runs no formula.
+
+    Parameters
+    ----------
+    frame : pandas.DataFrame
+        Its index is left out.
+
+    Returns
+    -------
+    str
+        The CSV, with an apostrophe before any text that looks like a formula.
+
+    Examples
+    --------
+    >>> fabnb.report.as_csv(pd.DataFrame({"lot": ["=1+1"]})).split()
+    ['lot', "'=1+1"]
+    """
     safe = frame.rename(columns=_not_formula)
     for position, (_, column) in enumerate(frame.items()):  # By position, as names may repeat.
         if not pd.api.types.is_numeric_dtype(column):

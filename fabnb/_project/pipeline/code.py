@@ -59,7 +59,7 @@ class NotebookCode:
     modules: list[Path]  # The project's and the package's.
 
     def hash(self) -> str:
-        modules = sorted(_meaning_of(module.read_bytes()) for module in self.modules)
+        modules = sorted(map(_meaning_of, self.modules))
         return hashlib.sha256("".join([*modules, *self.cells]).encode()).hexdigest()
 
 
@@ -93,7 +93,7 @@ def notebook_code(root: Path, name: str) -> NotebookCode:
 def hash_package_ahead() -> None:
     """Parse the package's modules now, so that forks of this process need not."""
     for module in PACKAGE.rglob("*.py"):
-        _meaning_of(module.read_bytes())
+        _meaning_of(module)
 
 
 def _require_package_modules(code: str, notebook: Path) -> None:
@@ -116,21 +116,29 @@ def _project_modules(root: Path, code: str) -> dict[Path, str]:
     return found
 
 
-@cache
-def _meaning_of(source: bytes) -> str:
+def _meaning_of(module: Path) -> str:
     """A hash of a module, less its comments, its layout and its help."""
+    return _hash_source(module.read_bytes(), module.is_relative_to(PACKAGE / "config"))
+
+
+@cache
+def _hash_source(source: bytes, declares_parameters: bool) -> str:
     try:
         tree = ast.parse(source)
     except SyntaxError:
-        return ""  # Running it will say what is wrong, and where.
-    return hashlib.sha256(ast.dump(_WithoutHelp().visit(tree)).encode()).hexdigest()
+        return hashlib.sha256(source).hexdigest()  # Running it will say what is wrong, and where.
+    tree = _WithoutDocstrings().visit(tree)
+    if declares_parameters:
+        tree = _WithoutDescriptions().visit(tree)
+    return hashlib.sha256(ast.dump(tree).encode()).hexdigest()
 
 
-class _WithoutHelp(ast.NodeTransformer):
+class _WithoutDocstrings(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        is_docstring = isinstance(node.value, ast.Constant)
-        return None if is_docstring else self.generic_visit(node)
+        return None if isinstance(node.value, ast.Constant) else node
 
+
+class _WithoutDescriptions(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if isinstance(node.func, ast.Name) and node.func.id == "option":
             del node.args[1:]  # A parameter's description follows its default.
