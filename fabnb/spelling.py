@@ -1,5 +1,6 @@
 """Names as people type them, and when two spellings are the same name."""
 
+import re
 import unicodedata
 from functools import lru_cache
 
@@ -16,3 +17,13 @@ def tidy(text: str) -> str:
 def key(text: str) -> str:
     """The form in which names are compared. Letter case, spacing and character width are lost."""
     return unicodedata.normalize("NFKC", tidy(text)).casefold()
+
+
+def without_leading_zeros(unit: str, separator: str = "/") -> str:
+    """An id as a spreadsheet leaves it: each piece that is all digits loses its leading zeros."""
+    return _leading_zeros(separator).sub(r"\1", unit)
+
+
+@lru_cache
+def _leading_zeros(separator: str) -> re.Pattern[str]:
+    return re.compile(rf"(^|{separator})0+(?=\d+(?:$|{separator}))")

@@ -351,7 +351,7 @@ def test_new_units_keep_their_order_and_take_the_saved_layout(tmp_path):
     slots = read_units(
         options(), trained.layout, TABLE[:6].assign(Wafer=[1, 2, 1, 1, 3, ""], Lot="")
     )
-    assert slots.units["runs"].tolist() == [3, 1, 1, 1]
+    assert slots.units["conflicting_rows"].tolist() == [3, 1, 1, 1]
     assert slots.units["named"].tolist() == [True, True, True, False]
 
 
@@ -363,9 +363,9 @@ def test_results_at_later_times_are_of_later_passes(tmp_path):
     ].layout
     reworked = sites[2:4].assign(Time=sites["Time"] + pd.Timedelta(days=1), Depth=[5.0, 9.0])
     first, second = read_results(data, layout, pd.concat([reworked, sites[:4]]), Audit())
-    assert first.units[["unit", "rework"]].to_numpy().tolist() == [["0001", 0], ["0002", 0]]
+    assert first.units["unit"].tolist() == ["0001", "0002"]
     assert first.targets["Depth"].tolist() == [1.5, 1.5]
-    assert second.units[["unit", "rework"]].to_numpy().tolist() == [["0002", 1]]
+    assert second.units["unit"].tolist() == ["0002"]
     assert second.targets["Depth"].tolist() == [7]
     assert second.sites[["unit", "value"]].to_numpy().tolist() == [["0002", 5], ["0002", 9]]
 

@@ -10,13 +10,13 @@ names the option that settles it. Every row and column is accounted for in an `A
 
 **A file passes through four steps.**
 
-1. `files` opens it, finds its header, and drops totals and footers. That gives `Batch`es: runs of
-   rows whose cells are still as they were written. `stdf` makes one from tester files.
+1. `files` opens it, finds its header, and drops totals and footers. That gives a `RowBatch`
+   for each run of rows whose cells are as they were written. `stdf` makes one of tester files.
 2. A `ColumnReader` turns a batch's columns into labels, numbers or times, by their roles in the
    options and by the schema. `cells` knows the spellings, and `inference` finds the schema.
 3. `tables` merges the rows of each id, and `traces` reduces the samples of each id to statistics.
-   Both give a `Part`, which has one row for each unit.
-4. `joining` joins the parts by id, as a `Study` of a given layout.
+   Both give a `Contribution`, which has one row for each unit.
+4. `joining` joins the contributions by id, as a `Study` of a given layout.
 
 `training` and `scoring` run those steps. Only training decides the `layout`, gives a measurement
 with sites its `site_targets`, and drops units that cannot be learnt from. NumPy `arrays` need none

@@ -128,7 +128,7 @@ def _units(arrays: dict[str, np.ndarray], *, to_score: bool) -> pd.DataFrame:
     units = pd.DataFrame({"unit": ids, "lot": "", "domain": "", "chamber": ""})
     units = units.assign(time=np.nan, arrival=np.nan)
     if to_score:
-        return units.assign(named=False, runs=1)
+        return units.assign(named=False, conflicting_rows=1)
     sizes = [len(array) for array in arrays.values()]
     return units.assign(split=np.repeat([SPLITS[split] for split in arrays], sizes))
 

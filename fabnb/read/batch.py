@@ -28,6 +28,7 @@ class FileContext:
     schema: Schema
     expected: frozenset[str]  # The keys of the study's columns, by which a header is known.
     audit: Audit
+    is_scoring: bool  # The files hold new units or results, for a model that is already trained.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowBatch:
     """Cells as they were written. `batch["Temp"]` finds the column under any spelling."""
 
     file: str  # For messages. It may name a run of files, or a data frame.
@@ -80,7 +81,7 @@ class Batch:
         return replace(self, names=names, columns=columns)
 
 
-def batch_from_table(file: str, table: pa.Table, dialect: Dialect) -> Batch:
+def batch_from_table(file: str, table: pa.Table, dialect: Dialect) -> RowBatch:
     """A column with neither name nor cells is left out. Two that are the same count once."""
     names: dict[str, str] = {}
     columns: dict[str, Column] = {}
@@ -95,10 +96,10 @@ def batch_from_table(file: str, table: pa.Table, dialect: Dialect) -> Batch:
             columns[key(name)] = column
         elif not as_text(column).equals(as_text(columns[key(name)])):
             clashing.add(key(name))
-    return Batch(file, len(table), names, columns, frozenset(clashing), dialect)
+    return RowBatch(file, len(table), names, columns, frozenset(clashing), dialect)
 
 
-def batch_from_frame(frame: pd.DataFrame, file: str = "The data frame") -> Batch:
+def batch_from_frame(frame: pd.DataFrame, file: str = "The data frame") -> RowBatch:
     """A named index counts as columns."""
     if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fabnb.config.options import Data
 from fabnb.config.roles import Role
 from fabnb.errors import InputError
-from fabnb.read.batch import NAMELESS, Batch, FileContext
+from fabnb.read.batch import NAMELESS, FileContext, RowBatch
 from fabnb.read.cells.dates import ASK_FOR_FORMAT
 from fabnb.read.cells.decimal_marks import OTHER_MARK, find_decimal_marks
 from fabnb.read.cells.numbers import Oddity, plain_numbers, read_numbers
@@ -49,9 +49,12 @@ class ColumnReader:
     spelling of each label, so that `etch a` in a later file is the `Etch A` of an earlier one.
     """
 
-    def __init__(self, data: Data, audit: Audit, *, none_is_a_category: bool = True) -> None:
+    def __init__(
+        self, data: Data, audit: Audit, *, is_scoring: bool = False, none_is_a_category: bool = True
+    ) -> None:
         self.data = data
         self.audit = audit
+        self.is_scoring = is_scoring
         self.roles = {key(name): role for name, role in data.roles.items()}
         self.valid = {key(name): limits for name, limits in data.valid.items()}
         self.seen: dict[str, str] = {}  # The first spelling of each column's name, by its key.
@@ -82,10 +85,10 @@ class ColumnReader:
             return False
         return not NAMELESS.fullmatch(column_key) or column_key in map(key, self.data.keep)
 
-    def batches(self, source: Source, schema: Schema, kind: FileKind) -> Iterator[Batch]:
+    def batches(self, source: Source, schema: Schema, kind: FileKind) -> Iterator[RowBatch]:
         """The source's data rows, with the columns that the options make out of other columns."""
         expected = frozenset([*self.roles, *map(key, [*schema.numbers, *schema.texts])])
-        context = FileContext(kind, self.data, schema, expected, self.audit)
+        context = FileContext(kind, self.data, schema, expected, self.audit, self.is_scoring)
         times = [name for name, role in self.roles.items() if role in (Role.TIME, Role.MEASURED_AT)]
         for batch in read_batches(source, context):
             for time in times:
@@ -118,12 +121,12 @@ class ColumnReader:
             "`format.delimiter` or `format.encoding`."
         )
 
-    def labels(self, batches: list[Batch], name: str) -> np.ndarray:
+    def labels(self, batches: list[RowBatch], name: str) -> np.ndarray:
         """The column as text, which is empty where a cell is blank or a batch lacks the column."""
         coded = [self.coded_labels(batch, name) for batch in batches]
         return np.concatenate([labels[codes] for codes, labels in coded])
 
-    def coded_labels(self, batch: Batch, name: str) -> CodedLabels:
+    def coded_labels(self, batch: RowBatch, name: str) -> CodedLabels:
         if name not in batch:
             return CodedLabels(np.zeros(batch.size, np.int32), np.array([""], object))
         encoded = batch[name].combine_chunks().dictionary_encode(null_encoding="encode")
@@ -164,7 +167,7 @@ class ColumnReader:
             case _:
                 return self._blank_categories
 
-    def numbers(self, batch: Batch, schema: Schema) -> dict[str, np.ndarray]:
+    def numbers(self, batch: RowBatch, schema: Schema) -> dict[str, np.ndarray]:
         """Each of the schema's columns of numbers that the batch has."""
         names = [name for name in schema.numbers if name in batch]
         plain = {name: plain_numbers(batch[name]) for name in names}
@@ -182,7 +185,9 @@ class ColumnReader:
                     numbers[name] = self._written_numbers(batch, name, mark, schema.numbers[name])
         return {name: numbers[name] for name in names}
 
-    def _written_numbers(self, batch: Batch, name: str, mark: str | None, unit: str) -> np.ndarray:
+    def _written_numbers(
+        self, batch: RowBatch, name: str, mark: str | None, unit: str
+    ) -> np.ndarray:
         cells = with_blanks(batch[name], self.missing)
         plain = plain_numbers(cells, mark) if mark else None
         if plain is not None:
@@ -212,7 +217,7 @@ class ColumnReader:
                 is_bad[column] |= is_outside
         return np.where(is_bad, np.nan, block) if is_bad.any() else block
 
-    def seconds(self, batch: Batch, name: str | None, schema: Schema) -> np.ndarray:
+    def seconds(self, batch: RowBatch, name: str | None, schema: Schema) -> np.ndarray:
         """A column of times. One cell in a hundred may be no time, and is then NaN."""
         if not name or name not in batch:
             return np.full(batch.size, np.nan)
@@ -248,7 +253,7 @@ def _refuse_rounded_ids(ids: list[str], where: str) -> None:
         )
 
 
-def _may_have_decimal_commas(batch: Batch, schema: Schema) -> bool:
+def _may_have_decimal_commas(batch: RowBatch, schema: Schema) -> bool:
     """A file that is delimited by commas has decimal points, unless an option insists."""
     expects_commas = "," in (schema.options.decimal, schema.decimal)
     return expects_commas and (schema.options_win or batch.dialect.delimiter != ",")

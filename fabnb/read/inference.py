@@ -1,12 +1,13 @@
 """Work out a schema: first from the options, and then from the cells of the study's files."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from fabnb.config.options import Data
-from fabnb.read.batch import Batch
+from fabnb.read.batch import RowBatch
 from fabnb.read.cells.dates import AmbiguousDates
 from fabnb.read.cells.decimal_marks import NUMBER_WITH, find_decimal_marks
 from fabnb.read.cells.numbers import plain_numbers, split_readings
@@ -37,7 +38,7 @@ def schema_from_options(data: Data, kind: FileKind) -> Schema:
 
 
 def infer_columns(
-    batches: list[Batch], columns: ColumnReader, schema: Schema, numeric: list[str]
+    batches: list[RowBatch], columns: ColumnReader, schema: Schema, numeric: list[str]
 ) -> Schema:
     """The schema with each column that it has yet to see, as numbers or as text.
 
@@ -57,14 +58,15 @@ def infer_columns(
         else:
             texts.append(name)
     added = {"numbers": schema.numbers | numbers, "texts": schema.texts + texts}
-    encodings = [batch.dialect.encoding for batch in batches if batch.dialect.encoding]
+    # It settles a new file that is too short to show its own, so the commonest is the best guide.
+    encodings = Counter(batch.dialect.encoding for batch in batches if batch.dialect.encoding)
     return schema.model_copy(update=added).filled_in(
         decimal=schema.decimal or _decimal_mark(batches[0], numbers, schema),
-        encoding=max(encodings, default=None),
+        encoding=max(encodings, key=encodings.__getitem__, default=None),
     )
 
 
-def _decimal_mark(batch: Batch, names: Iterable[str], schema: Schema) -> str | None:
+def _decimal_mark(batch: RowBatch, names: Iterable[str], schema: Schema) -> str | None:
     written = [batch[name] for name in names if name in batch and batch[name].type == TEXT]
     return find_decimal_marks(written, schema).of_file if written else None
 
@@ -89,7 +91,7 @@ def _content(samples: list[Column], missing: frozenset[str]) -> _Content:
     return _Content(max(is_number.mean(), is_number[is_distinct].mean()), unit)
 
 
-def infer_times(batches: Iterable[Batch], names: list[str], schema: Schema) -> Schema:
+def infer_times(batches: Iterable[RowBatch], names: list[str], schema: Schema) -> Schema:
     """The schema with the clock and the date order of the first batch that shows them."""
     for batch in batches:
         for name in names:
@@ -100,7 +102,7 @@ def infer_times(batches: Iterable[Batch], names: list[str], schema: Schema) -> S
     return schema
 
 
-def _with_times_of(batch: Batch, name: str, schema: Schema) -> Schema:
+def _with_times_of(batch: RowBatch, name: str, schema: Schema) -> Schema:
     try:
         times = read_times(sample_evenly(batch[name], SAMPLE_TIMES), schema, batch.where(name))
     except AmbiguousDates:

@@ -1,6 +1,5 @@
 """Join tables and traces by id, as a `Study` of a given layout."""
 
-import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,90 +8,103 @@ import pandas as pd
 from fabnb.config.options import Data
 from fabnb.durations import HOUR
 from fabnb.errors import InputError
-from fabnb.read.part import (
+from fabnb.read.contribution import (
     ID_SEPARATOR,
+    Contribution,
     FeatureName,
-    Part,
-    TablePart,
-    TracePart,
+    TableContribution,
+    TraceContribution,
     joined_labels,
     shown_id,
 )
-from fabnb.spelling import key
+from fabnb.spelling import key, without_leading_zeros
 from fabnb.study.audit import Audit
 from fabnb.study.layout import UNIT_STEP, Layout, check_size
 from fabnb.study.schema import Clock
 from fabnb.study.study import Study
 
-LEADING_ZEROS = re.compile(f"(^|{ID_SEPARATOR})0+(?=\\d+(?:$|{ID_SEPARATOR}))")
-
 
 class Join:
-    """The units of all parts together: those of the tables in order, then any of the traces."""
+    """The units of all contributions: those of the tables in order, then any of the traces."""
 
-    def __init__(self, tables: list[TablePart], traces: TracePart | None = None) -> None:
+    def __init__(
+        self, tables: list[TableContribution], traces: TraceContribution | None = None
+    ) -> None:
         self.tables = tables
         self.traces = traces
-        self.parts: list[Part] = [*tables, traces] if traces else [*tables]
-        self.ids, self._positions = _match_ids(self.parts)
+        self.contributions: list[Contribution] = [*tables, traces] if traces else [*tables]
+        self.ids, self._positions = _match_ids(self.contributions)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def positions(self, part: Part) -> np.ndarray:
-        """Where each of the part's units is among all."""
-        number = next(number for number, other in enumerate(self.parts) if other is part)
+    def positions(self, contribution: Contribution) -> np.ndarray:
+        """Where each of the contribution's units is among all."""
+        number = next(
+            number for number, other in enumerate(self.contributions) if other is contribution
+        )
         return self._positions[number]
 
-    def is_in(self, parts: Iterable[Part]) -> np.ndarray:
-        """Which units any of these parts has."""
+    def is_in(self, contributions: Iterable[Contribution]) -> np.ndarray:
+        """Which units any of these contributions has."""
         found = np.zeros(len(self), bool)
-        for part in parts:
-            found[self.positions(part)] = True
+        for contribution in contributions:
+            found[self.positions(contribution)] = True
         return found
 
-    def numbers(self, given: Iterable[tuple[Part, np.ndarray]], pick: np.ufunc) -> np.ndarray:
-        """One number for each unit. Where several parts give one, `pick` chooses."""
+    def numbers(
+        self, given: Iterable[tuple[Contribution, np.ndarray]], pick: np.ufunc
+    ) -> np.ndarray:
+        """One number for each unit. Where several contributions give one, `pick` chooses."""
         numbers = np.full(len(self), np.nan)
-        for part, values in given:
-            units = self.positions(part)
+        for contribution, values in given:
+            units = self.positions(contribution)
             numbers[units] = pick(numbers[units], values)
         return numbers
 
     def labels(self, name: str) -> np.ndarray:
-        """Each unit's label in this column, from the first part that gives one."""
+        """Each unit's label in this column, from the first contribution that gives one."""
         labels = np.full(len(self), "", object)
-        for part in self.parts:
-            if name in part.labels:
-                units = self.positions(part)
-                labels[units] = np.where(labels[units] == "", part.labels[name], labels[units])
+        for contribution in self.contributions:
+            if name in contribution.labels:
+                units = self.positions(contribution)
+                labels[units] = np.where(
+                    labels[units] == "", contribution.labels[name], labels[units]
+                )
         return labels
 
     def results(self, target: str) -> np.ndarray:
         """The highest, so that a unit fails if any table says that it does."""
-        given = [(part, part.results[target]) for part in self.parts if target in part.results]
+        given = [
+            (contribution, contribution.results[target])
+            for contribution in self.contributions
+            if target in contribution.results
+        ]
         return self.numbers(given, np.fmax)
 
 
-def _match_ids(parts: list[Part]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Every id in the order of first appearance, and the positions among them of each part's."""
-    if len(parts) == 1:
-        return parts[0].ids, [np.arange(len(parts[0].ids))]
-    ids = np.concatenate([part.ids for part in parts])
+def _match_ids(contributions: list[Contribution]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Every id in the order of first appearance, and where each contribution's are among them."""
+    if len(contributions) == 1:
+        return contributions[0].ids, [np.arange(len(contributions[0].ids))]
+    ids = np.concatenate([contribution.ids for contribution in contributions])
     # Spreadsheets strip leading zeros, so those are overlooked unless they tell units apart.
-    stripped = [[LEADING_ZEROS.sub(r"\1", unit) for unit in part.ids] for part in parts]
+    stripped = [
+        [without_leading_zeros(unit, ID_SEPARATOR) for unit in contribution.ids]
+        for contribution in contributions
+    ]
     zeros_matter = any(len(set(units)) < len(units) for units in stripped)
     compared = ids if zeros_matter else np.array(sum(stripped, []), object)
     positions, _ = pd.factorize(compared)
     _, first_mentions = np.unique(positions, return_index=True)
-    ends = np.cumsum([len(part.ids) for part in parts])
+    ends = np.cumsum([len(contribution.ids) for contribution in contributions])
     return ids[first_mentions], np.split(positions, ends[:-1])
 
 
 def as_study(join: Join, layout: Layout, data: Data, audit: Audit) -> Study:
     """Steps and features that the layout lacks are left out, and those it alone has are NaN.
 
-    Beside the usual columns, `units` has `named` and `runs`, which `read_units` describes.
+    Beside the usual columns, `units` has `named` and `conflicting_rows`: see `read_units`.
     """
     units = _units(join, layout, data, audit)
     context = {name: pd.array(join.labels(name), "str") for name in layout.context}
@@ -119,7 +131,7 @@ def _units(join: Join, layout: Layout, data: Data, audit: Audit) -> pd.DataFrame
     time, end = _time_and_end(join, layout, audit)
     measured_at = join.numbers([(table, table.arrival) for table in join.tables], np.fmax)
     delay = np.nan if data.delay_hours is None else data.delay_hours * HOUR
-    runs = join.numbers([(table, table.runs) for table in join.tables], np.fmax)
+    conflicts = join.numbers([(table, table.conflicting_rows) for table in join.tables], np.fmax)
     is_named = np.full(len(join), bool(data.id))
     for name in data.id:
         is_named &= join.labels(name) != ""
@@ -129,7 +141,7 @@ def _units(join: Join, layout: Layout, data: Data, audit: Audit) -> pd.DataFrame
         "domain": text(data.domain),
         "chamber": text(data.chamber or data.domain),
         "named": is_named,
-        "runs": np.fmax(runs, 1).astype(int),
+        "conflicting_rows": np.fmax(conflicts, 1).astype(int),
         "time": time,
         # No result is known before its unit ends, whatever a date without a time of day says.
         "arrival": np.where(np.isnan(measured_at), end + delay, np.fmax(measured_at, end)),
@@ -158,7 +170,7 @@ def _time_and_end(join: Join, layout: Layout, audit: Audit) -> tuple[np.ndarray,
     return time, time
 
 
-def _is_on_the_units_clock(traces: TracePart, layout: Layout) -> bool:
+def _is_on_the_units_clock(traces: TraceContribution, layout: Layout) -> bool:
     if layout.dated:
         return traces.schema.clock is Clock.DATES
     if traces.schema.clock is not Clock.SECONDS:
@@ -177,15 +189,17 @@ def _values(join: Join, layout: Layout) -> np.ndarray:
         FeatureName(feature.sensor, feature.statistic): number
         for number, feature in enumerate(layout.features)
     }
-    for part in join.parts:
-        features = np.array([feature_numbers.get(feature, -1) for feature in part.features], int)
+    for contribution in join.contributions:
+        features = np.array(
+            [feature_numbers.get(feature, -1) for feature in contribution.features], int
+        )
         is_used = features >= 0
-        for number, step in enumerate(map(key, part.steps)):
+        for number, step in enumerate(map(key, contribution.steps)):
             if step not in step_numbers:
                 continue
-            place = (join.positions(part)[:, None], step_numbers[step], features[is_used])
-            block = part.values[:, number, is_used]
-            if step == UNIT_STEP and part is not join.parts[0]:
+            place = (join.positions(contribution)[:, None], step_numbers[step], features[is_used])
+            block = contribution.values[:, number, is_used]
+            if step == UNIT_STEP and contribution is not join.contributions[0]:
                 block = _combined(values[place], block, features[is_used], layout)
             values[place] = block
     return values

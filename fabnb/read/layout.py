@@ -8,8 +8,8 @@ from fabnb.config.options import Target
 from fabnb.config.roles import Role
 from fabnb.errors import InputError
 from fabnb.read.columns import ColumnReader
+from fabnb.read.contribution import Contribution, FeatureName, TraceContribution
 from fabnb.read.joining import Join
-from fabnb.read.part import FeatureName, Part, TracePart
 from fabnb.spelling import key
 from fabnb.study.layout import Feature, Layout
 from fabnb.study.schema import Clock, FileKind
@@ -22,13 +22,13 @@ def choose_layout(join: Join, targets: dict[str, Target], columns: ColumnReader)
     steps = []
     features: list[FeatureName] = []
     context = []
-    for part in join.parts:
-        has_readings = _has_readings(part)
+    for contribution in join.contributions:
+        has_readings = _has_readings(contribution)
         if has_readings.any():
-            steps += part.steps
-        features += compress(part.features, has_readings)
+            steps += contribution.steps
+        features += compress(contribution.features, has_readings)
         context += [
-            name for name, cells in part.labels.items() if _is_context(name, cells, columns)
+            name for name, cells in contribution.labels.items() if _is_context(name, cells, columns)
         ]
     if not features:
         raise InputError(
@@ -38,7 +38,7 @@ def choose_layout(join: Join, targets: dict[str, Target], columns: ColumnReader)
     schemas = {FileKind.TABLE: join.tables[0].schema}
     if join.traces:
         schemas[FileKind.TRACES] = join.traces.schema
-    clock = join.parts[0].schema.clock or join.parts[-1].schema.clock
+    clock = join.contributions[0].schema.clock or join.contributions[-1].schema.clock
     return Layout(
         steps=list(dict.fromkeys(steps)),
         features=[
@@ -63,11 +63,11 @@ def _require_named_columns(join: Join, columns: ColumnReader) -> None:
     columns.require(needed, ", ".join(data.files), columns.seen)
 
 
-def _has_readings(part: Part) -> np.ndarray:
+def _has_readings(contribution: Contribution) -> np.ndarray:
     """A table's blank column is no sensor. In traces, each sensor has every statistic."""
-    if isinstance(part, TracePart):
-        return np.ones(len(part.features), bool)
-    return ~np.isnan(part.values).all(axis=(0, 1))
+    if isinstance(contribution, TraceContribution):
+        return np.ones(len(contribution.features), bool)
+    return ~np.isnan(contribution.values).all(axis=(0, 1))
 
 
 def _is_context(name: str, cells: np.ndarray, columns: ColumnReader) -> bool:

@@ -34,8 +34,8 @@ def read_units(
     """New units in input order, with the steps, features and context of a saved layout.
 
     Any column may be absent. `units` has two further columns: `named` says that the id is the
-    user's and not a row number, and `runs` is how many rows with differing times and readings
-    were merged into the unit. A table without rows raises `NoRows`.
+    user's and not a row number, and `conflicting_rows` is how many rows with differing times and
+    readings were merged into the unit. A table without rows raises `NoRows`.
     """
     if traces is not None and not data.traces:
         raise InputError("This model was trained without traces. Give it the table alone.")
@@ -69,25 +69,20 @@ def read_results(data: Data, layout: Layout, table: Given, audit: Audit) -> list
     """As `read_units`, but a reworked unit keeps the result of each pass through the tool.
 
     There is a study for each pass, the earliest first, and no id repeats within one.
-    `units["rework"]` counts the unit's earlier passes in this table.
     """
     source = _source(table)
     if source is None:
         raise InputError(NOTHING_GIVEN)
     if isinstance(source, list) and are_arrays(source):
-        studies = [read_arrays(source, layout.targets, audit, layout)]
-    else:
-        columns = _column_reader(data, layout, audit)
-        all_rows = _read_rows(source, layout, columns, needs_id=False)
-        tables = [merge_rows_by_pass(rows, columns) for rows in all_rows]
-        studies = []
-        for rework in range(max(map(len, tables))):
-            join = Join([passes[rework] for passes in tables if rework < len(passes)])
-            studies.append(_with_maps(as_study(join, layout, data, audit)))
-    return [
-        replace(study, units=study.units.assign(rework=rework))
-        for rework, study in enumerate(studies)
-    ]
+        return [read_arrays(source, layout.targets, audit, layout)]
+    columns = _column_reader(data, layout, audit)
+    all_rows = _read_rows(source, layout, columns, needs_id=False)
+    tables = [merge_rows_by_pass(rows, columns) for rows in all_rows]
+    studies = []
+    for rework in range(max(map(len, tables))):
+        join = Join([passes[rework] for passes in tables if rework < len(passes)])
+        studies.append(_with_maps(as_study(join, layout, data, audit)))
+    return studies
 
 
 def _source(given: Given) -> Source | None:
@@ -98,7 +93,7 @@ def _source(given: Given) -> Source | None:
 
 def _column_reader(data: Data, layout: Layout, audit: Audit) -> ColumnReader:
     as_trained = all(schema.none_is_a_category for schema in layout.schemas.values())
-    return ColumnReader(data, audit, none_is_a_category=as_trained)
+    return ColumnReader(data, audit, is_scoring=True, none_is_a_category=as_trained)
 
 
 def _with_maps(study: Study) -> Study:

@@ -4,7 +4,7 @@ import re
 
 import pyarrow.compute as pc
 
-from fabnb.read.batch import Batch, FileContext
+from fabnb.read.batch import FileContext, RowBatch
 from fabnb.read.cells.text import Column, as_text, matches, sample_evenly
 from fabnb.spelling import key
 
@@ -18,7 +18,7 @@ TIME_OF_DAY = r"^\s*(\D{0,3}\d\d?[:.]\d\d([:.]\d\d([.,:]\d+)?)?\D*(\d\d:\d\d)?|\
 SAMPLE_CELLS = 99
 
 
-def with_joined_time(batch: Batch, wanted: str, context: FileContext) -> Batch:
+def with_joined_time(batch: RowBatch, wanted: str, context: FileContext) -> RowBatch:
     """The batch with whole times under the key `wanted`, if two of its columns make them up.
 
     The user names both, as `Day+Clock`, or one of a pair such as `End Date` and `End Time`.
@@ -36,7 +36,7 @@ def with_joined_time(batch: Batch, wanted: str, context: FileContext) -> Batch:
     return batch
 
 
-def _halves(wanted: str, batch: Batch) -> list[str]:
+def _halves(wanted: str, batch: RowBatch) -> list[str]:
     """The keys that the two columns may have."""
     if wanted in batch:
         names = [re.sub("|".join(DATE_OR_TIME), word, wanted) for word in DATE_OR_TIME]

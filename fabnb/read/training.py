@@ -11,13 +11,13 @@ from fabnb.config.roles import Role
 from fabnb.durations import DAY
 from fabnb.errors import InputError
 from fabnb.read.arrays import are_arrays, read_arrays
-from fabnb.read.batch import Batch
+from fabnb.read.batch import RowBatch
 from fabnb.read.columns import ColumnReader
+from fabnb.read.contribution import TableContribution, shown_id
 from fabnb.read.files import Source, find_source
 from fabnb.read.inference import schema_from_options
 from fabnb.read.joining import Join, as_study
 from fabnb.read.layout import choose_layout, note_layout
-from fabnb.read.part import TablePart, shown_id
 from fabnb.read.site_targets import with_site_targets
 from fabnb.read.stdf import SITE_COLUMNS
 from fabnb.read.tables.merging import merge_rows
@@ -77,7 +77,7 @@ def _read_exports(
     study = as_study(join, layout, data, columns.audit)
     if data.has_feedback and study.units["time"].isna().all():
         raise InputError("`measured_at` and `delay_hours` need each unit's `time` (--time).")
-    _refuse_unrelated_parts(join)
+    _refuse_unrelated_contributions(join)
     study = _usable_in_time_order(study, join, columns.audit)
     note_layout(layout, columns)
     return with_site_targets(study, columns.audit)
@@ -85,7 +85,7 @@ def _read_exports(
 
 def _read_tables(
     source: Source, columns: ColumnReader
-) -> tuple[list[TablePart], dict[str, Target]]:
+) -> tuple[list[TableContribution], dict[str, Target]]:
     """The tables, and the targets with the words that mean a pass."""
     data = columns.data
     schema = schema_from_options(data, FileKind.TABLE)
@@ -107,7 +107,7 @@ def _read_tables(
     return [merge_rows(table, columns) for table in tables], targets
 
 
-def _claim_site_columns(batches: list[Batch], columns: ColumnReader) -> dict[str, str]:
+def _claim_site_columns(batches: list[RowBatch], columns: ColumnReader) -> dict[str, str]:
     """Give the columns that are sites that role, so that they do not become sensors."""
     if any(batch.dies is not None for batch in batches):
         # The options may name a die's own columns, which the table of wafers does not show.
@@ -117,17 +117,23 @@ def _claim_site_columns(batches: list[Batch], columns: ColumnReader) -> dict[str
     return sites
 
 
-def _refuse_unrelated_parts(join: Join) -> None:
-    """A part that has no results must share an id with another."""
-    main = next((part for part in join.parts if part.results), join.parts[0])
-    for part in join.parts:
-        if part is main or part.results or not len(part.ids):
+def _refuse_unrelated_contributions(join: Join) -> None:
+    """A contribution that has no results must share an id with another."""
+    main = next(
+        (contribution for contribution in join.contributions if contribution.results),
+        join.contributions[0],
+    )
+    for contribution in join.contributions:
+        if contribution is main or contribution.results or not len(contribution.ids):
             continue
-        is_elsewhere = join.is_in(other for other in join.parts if other is not part)
-        if not is_elsewhere[join.positions(part)].any():
+        is_elsewhere = join.is_in(
+            other for other in join.contributions if other is not contribution
+        )
+        if not is_elsewhere[join.positions(contribution)].any():
             raise InputError(
                 f"No id of the table, such as '{shown_id(main.ids[0])}', is among those to be "
-                f"joined to it, such as '{shown_id(part.ids[0])}'. Do the files belong together? "
+                f"joined to it, such as '{shown_id(contribution.ids[0])}'. "
+                "Do the files belong together? "
                 "If the ids are in file names, `traces.file_name` (--file-name) picks them out."
             )
 
@@ -154,7 +160,7 @@ def _usable_in_time_order(study: Study, join: Join, audit: Audit) -> Study:
     audit.note(_describe_times(time[has_time], dated=study.layout.dated))
 
     order = np.argsort(time, kind="stable")
-    study = replace(study, units=study.units.drop(columns=["named", "runs"]))
+    study = replace(study, units=study.units.drop(columns=["named", "conflicting_rows"]))
     return study.take(order[is_kept[order]])
 
 

@@ -39,7 +39,7 @@ class Submission:
     def screened(cls, study: Study, policy: Policy) -> Self:
         """From units that were just read, and still have the columns that no model may see."""
         warnings = np.fromiter(policy.intake.find_doubts(study), object)
-        warnings[study.units["runs"].to_numpy() > 1] = Doubt(DoubtKind.SHARED_ID)
+        warnings[study.units["conflicting_rows"].to_numpy() > 1] = Doubt(DoubtKind.SHARED_ID)
         visible = policy.trust.respell(study.without(policy.intake.left_out))
         return cls(visible, study.units["named"].to_numpy(), warnings)
 

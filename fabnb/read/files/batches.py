@@ -15,7 +15,7 @@ from python_calamine import CalamineError
 from fabnb.config.options import STDF
 from fabnb.errors import InputError, NoRows
 from fabnb.files import expand
-from fabnb.read.batch import Batch, FileContext, batch_from_frame, batch_from_table
+from fabnb.read.batch import FileContext, RowBatch, batch_from_frame, batch_from_table
 from fabnb.read.files.delimited import read_delimited
 from fabnb.read.files.details import with_details
 from fabnb.read.files.headers import Block
@@ -49,10 +49,10 @@ def find_source(given: pd.DataFrame | list[str], root: Path) -> Source:
     return expand(given, root) if isinstance(given, list) else given
 
 
-def read_batches(source: Source, context: FileContext) -> Iterator[Batch]:
+def read_batches(source: Source, context: FileContext) -> Iterator[RowBatch]:
     """The source's data rows in order. Only about one batch is in memory at a time."""
-    # A frame that is read by a saved schema is being scored, and each of its rows gets an answer.
-    keeps_all_rows = isinstance(source, pd.DataFrame) and bool(context.schema.numbers)
+    # Each row of a frame that is being scored gets an answer.
+    keeps_all_rows = isinstance(source, pd.DataFrame) and context.is_scoring
     for batch in _all_rows(source, context):
         context.audit.count(context.kind, "rows read", batch.size)
         if keeps_all_rows or batch.dies is not None:
@@ -61,7 +61,7 @@ def read_batches(source: Source, context: FileContext) -> Iterator[Batch]:
             yield without_stray_rows(batch, context)
 
 
-def _all_rows(source: Source, context: FileContext) -> Iterable[Batch]:
+def _all_rows(source: Source, context: FileContext) -> Iterable[RowBatch]:
     if isinstance(source, pd.DataFrame):
         return [batch_from_frame(source)]
     stdf_paths = [path for path in source if STDF.search(path.name)]
@@ -73,7 +73,7 @@ def _all_rows(source: Source, context: FileContext) -> Iterable[Batch]:
     return [*others, read_stdf_table(stdf_paths, context, is_alone=is_alone)]
 
 
-def _gathered(paths: list[Path], context: FileContext) -> Iterator[Batch]:
+def _gathered(paths: list[Path], context: FileContext) -> Iterator[RowBatch]:
     """Blocks that look alike make one batch, so many small files are as fast as one large one."""
     waiting: list[Block] = []
     waiting_bytes = 0
@@ -90,7 +90,7 @@ def _gathered(paths: list[Path], context: FileContext) -> Iterator[Batch]:
     yield _as_batch(waiting)
 
 
-def _as_batch(blocks: list[Block]) -> Batch:
+def _as_batch(blocks: list[Block]) -> RowBatch:
     first = blocks[0].path
     last = blocks[-1].path
     file = str(first) if last == first else f"{first} to {last.name}"

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from fabnb.config.options import Data
-from fabnb.read.batch import Batch, FileContext
+from fabnb.read.batch import FileContext, RowBatch
 from fabnb.read.cells.numbers import plain_numbers, rows_by_first_match
 from fabnb.read.cells.text import TEXT, Column, as_text, matches, sample_evenly
 from fabnb.spelling import key
@@ -69,7 +69,7 @@ class _Suspects:
         return len(self.filled)
 
 
-def without_stray_rows(batch: Batch, context: FileContext) -> Batch:
+def without_stray_rows(batch: RowBatch, context: FileContext) -> RowBatch:
     """The batch's data rows. The audit counts the others."""
     data = context.data
     ids = [key(name) for name in data.id + data.site[:1] if name in batch]
@@ -109,7 +109,7 @@ def remark_pattern(column: Column) -> str:
     return "|".join(unusual) or NOTHING
 
 
-def _starts_oddly(batch: Batch, remarks: dict[str, str]) -> np.ndarray:
+def _starts_oddly(batch: RowBatch, remarks: dict[str, str]) -> np.ndarray:
     """Rows with a leading cell that is blank, the column's name, a summary's title or a remark."""
     is_odd = np.zeros(batch.size, bool)
     for name, remark in remarks.items():
@@ -118,14 +118,14 @@ def _starts_oddly(batch: Batch, remarks: dict[str, str]) -> np.ndarray:
     return is_odd
 
 
-def _suspects(rows: Batch) -> _Suspects:
+def _suspects(rows: RowBatch) -> _Suspects:
     cells = {name: pc.utf8_trim(as_text(column), PADDING) for name, column in rows.columns.items()}
     filled = np.sum([matches(column, ".") for column in cells.values()], axis=0)
     or_null = [pc.if_else(pc.equal(column, ""), None, column) for column in cells.values()]
     return _Suspects(cells, filled, titles=pc.coalesce(*or_null, ""))
 
 
-def _is_repeated_header(suspects: _Suspects, batch: Batch) -> np.ndarray:
+def _is_repeated_header(suspects: _Suspects, batch: RowBatch) -> np.ndarray:
     is_name = [
         pc.equal(column, batch.names[name]).to_numpy() for name, column in suspects.cells.items()
     ]
@@ -144,7 +144,7 @@ def _is_titled_summary(suspects: _Suspects, ids: list[str]) -> np.ndarray:
     return is_summary
 
 
-def _numbered_columns(batch: Batch, data: Data) -> list[str]:
+def _numbered_columns(batch: RowBatch, data: Data) -> list[str]:
     """Of the lot and the time, the keys of those that hold a digit in most rows."""
     named = [key(name) for name in (data.lot, data.time) if name and name in batch]
     samples = {name: as_text(sample_evenly(batch[name], SAMPLE_CELLS)) for name in named}
@@ -163,7 +163,7 @@ def _is_remark(suspects: _Suspects, remarks: dict[str, str], numbered: list[str]
     return starts_with_words & (is_nearly_empty | lacks_lot_and_time)
 
 
-def _untitled_summaries(batch: Batch, ids: list[str]) -> list[int]:
+def _untitled_summaries(batch: RowBatch, ids: list[str]) -> list[int]:
     """Last rows that have no id, and whose numbers are one statistic of the rows above."""
     last_rows = np.arange(max(batch.size - LAST_ROWS, FEWEST_ROWS), batch.size)
     for name in ids:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.options import Data
-from fabnb.read.batch import Batch, FileContext, batch_from_frame
+from fabnb.read.batch import FileContext, RowBatch, batch_from_frame
 from fabnb.read.stdf.dies import Dies, read_dies
 from fabnb.read.stdf.records import BinKind
 from fabnb.spelling import key
@@ -36,14 +36,14 @@ class _Result(NamedTuple):
     test: str | None = None  # The test that it is, if it is one.
 
 
-def read_stdf_table(paths: list[Path], context: FileContext, *, is_alone: bool) -> Batch:
+def read_stdf_table(paths: list[Path], context: FileContext, *, is_alone: bool) -> RowBatch:
     """`is_alone` says that the study has no other table, and no traces."""
     data = context.data
     dies = read_dies(paths)
     row_of_die = _row_of_each_die(dies)
     results = _results(dies, data)
     sensors = _sensors(dies, results, data, is_alone=is_alone)
-    is_scoring = bool(context.schema.numbers)
+    is_scoring = context.is_scoring
 
     table = _labels_and_times(dies, row_of_die, data)
     if is_alone and is_scoring and not any(name in context.schema.numbers for name in sensors):

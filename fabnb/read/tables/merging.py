@@ -13,7 +13,7 @@ from pandas.api.typing import DataFrameGroupBy
 from fabnb.config.options import Data
 from fabnb.errors import InputError
 from fabnb.read.columns import ColumnReader
-from fabnb.read.part import FeatureName, TablePart, shown_id
+from fabnb.read.contribution import FeatureName, TableContribution, shown_id
 from fabnb.read.tables.rows import Rows
 from fabnb.read.tables.sites import UNIT, UNIT_AND_SITE, site_details, site_rows
 from fabnb.study.audit import Audit
@@ -46,7 +46,7 @@ class _Grouped:
     fingerprints: pd.Series  # A hash of each row's unit, site and readings.
 
 
-def merge_rows(rows: Rows, columns: ColumnReader) -> TablePart:
+def merge_rows(rows: Rows, columns: ColumnReader) -> TableContribution:
     """One unit for each id, in the order of first appearance."""
     has_ids = bool((rows.ids != "").all())
     if has_ids and len(set(rows.ids)) == len(rows.ids) and not _has_sites(rows, columns.data):
@@ -57,21 +57,23 @@ def merge_rows(rows: Rows, columns: ColumnReader) -> TablePart:
     return _merged(rows, places, grouped, columns)
 
 
-def merge_rows_by_pass(rows: Rows, columns: ColumnReader) -> list[TablePart]:
-    """A part for each pass through the tool. An id's rows at a later time are of a later pass."""
+def merge_rows_by_pass(rows: Rows, columns: ColumnReader) -> list[TableContribution]:
+    """One for each pass through the tool. An id's rows at a later time are of a later pass."""
     places = _places(rows, columns.data)
     rank = pd.Series(rows.time).groupby([rows.ids, places.site]).rank(method="dense")
     rework = (rank - 1).fillna(0).to_numpy(int)
     if not rework.any():
         return [merge_rows(rows, columns)]
     grouped = _grouped(rows, places, rework)
-    part = _merged(rows, places, grouped, columns)
+    contribution = _merged(rows, places, grouped, columns)
     rework_of_unit = pd.Series(rework[grouped.rows], grouped.times.index).groupby(level=UNIT).max()
-    return [_take(part, rework_of_unit.to_numpy() == count) for count in range(rework.max() + 1)]
+    return [
+        _take(contribution, rework_of_unit.to_numpy() == count) for count in range(rework.max() + 1)
+    ]
 
 
-def _row_for_row(rows: Rows) -> TablePart:
-    return TablePart(
+def _row_for_row(rows: Rows) -> TableContribution:
+    return TableContribution(
         schema=rows.schema,
         ids=rows.ids,
         labels=rows.labels,
@@ -81,26 +83,26 @@ def _row_for_row(rows: Rows) -> TablePart:
         values=rows.readings[:, None],
         time=rows.time,
         arrival=rows.arrival,
-        runs=np.ones(len(rows.ids)),
+        conflicting_rows=np.ones(len(rows.ids)),
         sites=rows.dies,
     )
 
 
-def _take(part: TablePart, chosen: np.ndarray) -> TablePart:
-    sites = part.sites
+def _take(contribution: TableContribution, chosen: np.ndarray) -> TableContribution:
+    sites = contribution.sites
     if sites is not None:
         sites = sites[chosen[sites["unit"]]]
         new_position = np.cumsum(chosen) - 1
         sites = sites.assign(unit=new_position[sites["unit"]])
     return replace(
-        part,
-        ids=part.ids[chosen],
-        labels={name: cells[chosen] for name, cells in part.labels.items()},
-        results={name: values[chosen] for name, values in part.results.items()},
-        values=part.values[chosen],
-        time=part.time[chosen],
-        arrival=part.arrival[chosen],
-        runs=part.runs[chosen],
+        contribution,
+        ids=contribution.ids[chosen],
+        labels={name: cells[chosen] for name, cells in contribution.labels.items()},
+        results={name: values[chosen] for name, values in contribution.results.items()},
+        values=contribution.values[chosen],
+        time=contribution.time[chosen],
+        arrival=contribution.arrival[chosen],
+        conflicting_rows=contribution.conflicting_rows[chosen],
         sites=sites,
     )
 
@@ -159,7 +161,9 @@ def _grouped(rows: Rows, places: _Places, rework: np.ndarray) -> _Grouped:
     )
 
 
-def _merged(rows: Rows, places: _Places, grouped: _Grouped, columns: ColumnReader) -> TablePart:
+def _merged(
+    rows: Rows, places: _Places, grouped: _Grouped, columns: ColumnReader
+) -> TableContribution:
     data = columns.data
     _refuse_id_in_several_lots(grouped, data)
     whole_rows = [grouped.labels, grouped.results, grouped.times, grouped.fingerprints]
@@ -185,7 +189,7 @@ def _merged(rows: Rows, places: _Places, grouped: _Grouped, columns: ColumnReade
         values=readings.mean().to_numpy(np.float32)[:, None],
         time=times["time"].to_numpy(),
         arrival=times["arrival"].to_numpy(),
-        runs=_runs(grouped),
+        conflicting_rows=_conflicting_rows(grouped),
         sites=sites,
     )
 
@@ -237,7 +241,7 @@ def _times(grouped: _Grouped) -> pd.DataFrame:
     return _latest_at_each_site(times).agg({"time": "min", "arrival": "max"})
 
 
-def _runs(grouped: _Grouped) -> np.ndarray:
+def _conflicting_rows(grouped: _Grouped) -> np.ndarray:
     """The most rows at one of a unit's sites that differ both in time and in their readings."""
     runs = pd.DataFrame({"time": grouped.times["time"], "readings": grouped.fingerprints})
     runs = runs[grouped.readings.notna().any(axis=1)]

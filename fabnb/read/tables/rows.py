@@ -8,9 +8,9 @@ import pandas as pd
 
 from fabnb.config.options import Data, Target
 from fabnb.config.roles import Role
-from fabnb.read.batch import Batch
+from fabnb.read.batch import RowBatch
 from fabnb.read.columns import ColumnReader
-from fabnb.read.part import ID_SEPARATOR, joined_labels
+from fabnb.read.contribution import ID_SEPARATOR, joined_labels
 from fabnb.read.tables.verdicts import read_verdicts
 from fabnb.spelling import key
 from fabnb.study.layout import check_size
@@ -41,17 +41,17 @@ class _Shape(NamedTuple):
 
 
 def read_rows(
-    batches: list[Batch], columns: ColumnReader, schema: Schema, targets: dict[str, Target]
+    batches: list[RowBatch], columns: ColumnReader, schema: Schema, targets: dict[str, Target]
 ) -> list[Rows]:
     """Files that share most of their readings continue one table. Others are tables to join."""
     tables = _group_into_tables(batches, columns)
     return [_read_table(table, columns, schema, targets) for table in tables]
 
 
-def _group_into_tables(batches: list[Batch], columns: ColumnReader) -> list[list[Batch]]:
+def _group_into_tables(batches: list[RowBatch], columns: ColumnReader) -> list[list[RowBatch]]:
     data = columns.data
     in_any_table = {name for name, role in columns.roles.items() if role is not Role.TARGET}
-    tables: dict[_Shape, list[Batch]] = {}
+    tables: dict[_Shape, list[RowBatch]] = {}
     for batch in batches:
         # Without an id nothing can be joined, so all files make one table.
         readings = frozenset(batch.names.keys() - in_any_table if data.id else ())
@@ -68,7 +68,7 @@ def _mostly_shared(some: frozenset[str], others: frozenset[str]) -> bool:
 class _Numbers:
     """A table's columns of numbers, over all its batches."""
 
-    def __init__(self, batches: list[Batch], columns: ColumnReader, schema: Schema) -> None:
+    def __init__(self, batches: list[RowBatch], columns: ColumnReader, schema: Schema) -> None:
         check_size(sum(batch.size for batch in batches), 1, len(schema.numbers))
         self._columns = columns
         self._batches = [(batch.size, columns.numbers(batch, schema)) for batch in batches]
@@ -87,7 +87,7 @@ class _Numbers:
 
 
 def _read_table(
-    batches: list[Batch], columns: ColumnReader, schema: Schema, targets: dict[str, Target]
+    batches: list[RowBatch], columns: ColumnReader, schema: Schema, targets: dict[str, Target]
 ) -> Rows:
     data = columns.data
     present = {column_key for batch in batches for column_key in batch.names}
@@ -128,7 +128,7 @@ def _ids(data: Data, labels: dict[str, np.ndarray], present: set[str], size: int
 
 
 def _seconds(
-    batches: list[Batch], name: str | None, columns: ColumnReader, schema: Schema
+    batches: list[RowBatch], name: str | None, columns: ColumnReader, schema: Schema
 ) -> np.ndarray:
     return np.concatenate([columns.seconds(batch, name, schema) for batch in batches])
 
@@ -140,7 +140,7 @@ def _coordinates(data: Data, numbers: _Numbers, present: set[str]) -> dict[str, 
     return {"x": x, "y": y}
 
 
-def _dies(last: Batch, ids: np.ndarray) -> pd.DataFrame | None:
+def _dies(last: RowBatch, ids: np.ndarray) -> pd.DataFrame | None:
     """All STDF files make one batch, which comes after every other."""
     if last.dies is None:
         return None

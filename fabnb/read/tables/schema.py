@@ -3,7 +3,7 @@
 from fabnb.config.options import Data, Target
 from fabnb.durations import DAY
 from fabnb.errors import InputError
-from fabnb.read.batch import Batch
+from fabnb.read.batch import RowBatch
 from fabnb.read.columns import ColumnReader
 from fabnb.read.inference import infer_columns, infer_times
 from fabnb.read.tables.rows import Rows
@@ -11,7 +11,7 @@ from fabnb.read.tables.verdicts import describe_values
 from fabnb.study.schema import Clock, Schema
 
 
-def infer_table_schema(batches: list[Batch], columns: ColumnReader, schema: Schema) -> Schema:
+def infer_table_schema(batches: list[RowBatch], columns: ColumnReader, schema: Schema) -> Schema:
     """`schema` has the options, and the columns that are sites."""
     data = columns.data
     coordinates = [name for name in (data.x, data.y) if name]
@@ -24,7 +24,7 @@ def infer_table_schema(batches: list[Batch], columns: ColumnReader, schema: Sche
 
 
 def refuse_words_in_measurements(
-    batches: list[Batch], columns: ColumnReader, schema: Schema
+    batches: list[RowBatch], columns: ColumnReader, schema: Schema
 ) -> None:
     """A word such as `Scrap` may mean the worst of results, so it is not taken as unmeasured."""
     for name in _measurements(columns.data.targets, schema):
@@ -37,7 +37,7 @@ def refuse_words_in_measurements(
             )
 
 
-def refuse_times_without_dates(tables: list[Rows], first: Batch, data: Data) -> None:
+def refuse_times_without_dates(tables: list[Rows], first: RowBatch, data: Data) -> None:
     """Times such as 08:30:00 that never pass a day cannot put the units in order."""
     is_elapsed = tables[0].schema.clock is Clock.ELAPSED
     if is_elapsed and not any((table.time > DAY).any() for table in tables):

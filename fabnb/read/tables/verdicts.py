@@ -6,7 +6,7 @@ import numpy as np
 
 from fabnb.config.options import Target
 from fabnb.errors import InputError
-from fabnb.read.batch import Batch
+from fabnb.read.batch import RowBatch
 from fabnb.read.cells.text import as_label
 from fabnb.read.columns import ColumnReader
 from fabnb.spelling import key
@@ -17,7 +17,7 @@ MOST_LISTED = 8
 
 
 def with_passing_word(
-    name: str, target: Target, batches: list[Batch], columns: ColumnReader
+    name: str, target: Target, batches: list[RowBatch], columns: ColumnReader
 ) -> Target:
     """Where the options give only the words that fail, the one other word in the column passes."""
     if not target.binary or target.passing:
@@ -37,7 +37,7 @@ def with_passing_word(
 
 
 def read_verdicts(
-    name: str, target: Target, batches: list[Batch], columns: ColumnReader
+    name: str, target: Target, batches: list[RowBatch], columns: ColumnReader
 ) -> np.ndarray:
     """1 for a fail and 0 for a pass. Any other word is NaN: unmeasured, and never a pass."""
     cells = columns.labels(batches, name)

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from fabnb.errors import InputError
-from fabnb.read.batch import Batch
+from fabnb.read.batch import RowBatch
 from fabnb.read.columns import ColumnReader
+from fabnb.read.contribution import ID_SEPARATOR, shown_id
 from fabnb.read.files import Source
 from fabnb.read.inference import infer_columns, infer_times
-from fabnb.read.part import ID_SEPARATOR, shown_id
 from fabnb.read.traces.groups import Groups
 from fabnb.read.traces.samples import NO_NAME, Samples, name_numbers
 from fabnb.spelling import key
@@ -128,10 +128,10 @@ class SampleReader:
         schema = self.schema.model_copy(update=added)
         self.schema = schema.filled_in(encoding=later.encoding, decimal=later.decimal)
 
-    def _uncounted_batches(self, source: Source) -> Iterator[Batch]:
+    def _uncounted_batches(self, source: Source) -> Iterator[RowBatch]:
         return self.columns.with_new_audit().batches(source, self.schema, FileKind.TRACES)
 
-    def _infer(self, batch: Batch, source: Source) -> None:
+    def _infer(self, batch: RowBatch, source: Source) -> None:
         # The table's time column serves for the traces too, if they turn out to have it.
         if not (self._has_seen_a_batch or self.options.time or self.time_column in batch):
             self.time_column = None
@@ -145,7 +145,7 @@ class SampleReader:
             batches = chain([batch], self._uncounted_batches(source))
             self.schema = infer_times(batches, [self.time_column], self.schema)
 
-    def _convert(self, batch: Batch) -> Samples:
+    def _convert(self, batch: RowBatch) -> Samples:
         options = self.options
         needed = [*self.columns.data.id, options.step, options.sensor, options.value]
         self.columns.require(filter(None, [*needed, self.time_column]), batch.file, batch.names)
@@ -165,7 +165,7 @@ class SampleReader:
             self._remember(samples, batch, np.flatnonzero(is_usable))
         return samples
 
-    def _units(self, batch: Batch) -> np.ndarray:
+    def _units(self, batch: RowBatch) -> np.ndarray:
         """An id may have several columns. Only their distinct combinations are joined as text."""
         columns = [self.columns.coded_labels(batch, name) for name in self.columns.data.id]
         sizes = [len(column.labels) for column in columns]
@@ -176,20 +176,20 @@ class SampleReader:
         ids = [ID_SEPARATOR.join(row) if all(row) else "" for row in zip(*pieces, strict=True)]
         return _numbered(ids, self.inventory.units)[combination_of_row]
 
-    def _steps(self, batch: Batch) -> np.ndarray:
+    def _steps(self, batch: RowBatch) -> np.ndarray:
         """With no column for it, all samples are of one step until they are cut into segments."""
         if not self.options.step:
             return np.ones(batch.size, int)
         codes, labels = self.columns.coded_labels(batch, self.options.step)
         return _numbered(labels, self.inventory.steps)[codes]
 
-    def _times(self, batch: Batch) -> np.ndarray:
+    def _times(self, batch: RowBatch) -> np.ndarray:
         """With no column for it, samples are numbered later, when a unit's are together."""
         if not self.time_column:
             return np.zeros(batch.size)
         return self.columns.seconds(batch, self.time_column, self.schema)
 
-    def _wide_layout(self, batch: Batch) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    def _wide_layout(self, batch: RowBatch) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """The channel and the signals of a file that has a column for each sensor."""
         sensors = {}
         for name, numbers in self.columns.numbers(batch, self.schema).items():
@@ -197,10 +197,12 @@ class SampleReader:
             if not np.isnan(readings).all():
                 sensors[name] = readings
         signal_numbers = _numbered(list(sensors), self.inventory.sensors).tolist()
-        return np.zeros(batch.size, int), dict(zip(signal_numbers, sensors.values(), strict=True))
+        return np.full(batch.size, NO_NAME), dict(
+            zip(signal_numbers, sensors.values(), strict=True)
+        )
 
     def _long_layout(
-        self, batch: Batch, sensor: str, value: str
+        self, batch: RowBatch, sensor: str, value: str
     ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """The channel and the one signal of a file that has a row for each reading."""
         columns = self.columns
@@ -213,7 +215,7 @@ class SampleReader:
             if key(name) in columns.valid:
                 rows = codes == code
                 readings[:, rows] = columns.without_impossible([name], readings[:, rows])
-        return _numbered(names, self.inventory.sensors)[codes], {0: readings[0]}
+        return _numbered(names, self.inventory.sensors)[codes], {NO_NAME: readings[0]}
 
     def _sensor_name(self, label: str) -> str:
         """Empty for a sensor that is not used: the options ignore it, or the model lacks it."""
@@ -221,7 +223,7 @@ class SampleReader:
             return ""
         return self._known_sensors.get(key(label), "") if self._known_sensors else label
 
-    def _refuse_too_many_names(self, batch: Batch) -> None:
+    def _refuse_too_many_names(self, batch: RowBatch) -> None:
         steps = len(self.inventory.steps)
         sensors = len(self.inventory.sensors)
         if steps > MOST_STEPS or sensors > MOST_SENSORS:
@@ -247,7 +249,7 @@ class SampleReader:
         self.columns.audit.count(FileKind.TRACES, "summarised", np.count_nonzero(is_usable))
         return is_usable
 
-    def _remember(self, samples: Samples, batch: Batch, rows_in_batch: np.ndarray) -> None:
+    def _remember(self, samples: Samples, batch: RowBatch, rows_in_batch: np.ndarray) -> None:
         """Count each unit's samples, and keep the labels of a few."""
         visits = Groups(samples.unit, samples.step)
         units = visits.first(samples.unit).tolist()

@@ -30,7 +30,8 @@ TASK_BYTES = 2**25  # Of files. It is fixed, so that the result does not depend 
 MOST_HELD = 2**23  # Numbers in memory, of units that are not known to be whole.
 END_ROWS = 512  # A unit that shows this near an end of a batch may go on beyond it.
 SMALL_SHARE = 1 / 64  # Of `MOST_HELD`. A smaller batch is not worth a summary of its own.
-NEARLY_ALL = 0.9
+SHUFFLED_SHARE = 0.9  # Rows are in no order if so many have another unit than the row before.
+FULL_SHARE = 0.9  # Of `MOST_HELD`. Holding more would leave no room for the next batch.
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,13 @@ class _Stream:
         at_the_ends = np.unique(np.concatenate([unit[:END_ROWS], unit[-END_ROWS:]]))
         is_held = pd.Index(unit).isin(at_the_ends) | (samples.size < SMALL_SHARE * MOST_HELD)
         is_shuffled = (
-            len(at_the_ends) > END_ROWS / 2 and (unit[1:] != unit[:-1]).mean() > NEARLY_ALL
+            len(at_the_ends) > END_ROWS / 2 and (unit[1:] != unit[:-1]).mean() > SHUFFLED_SHARE
         )
         if not is_held.all() and not is_shuffled:
             self._summarise(samples.where(~is_held))
-        if is_held.mean() * samples.size < NEARLY_ALL * MOST_HELD:
-            self.hold(samples.where(is_held))
+        if is_held.mean() * samples.size >= FULL_SHARE * MOST_HELD:
+            return  # The inventory has counted these samples, so their units will be read again.
+        self.hold(samples.where(is_held))
 
     def hold(self, samples: Samples) -> None:
         """When too many are held, they make one batch, which again has a middle and two ends."""

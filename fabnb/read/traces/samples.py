@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fabnb.read.part import ID_SEPARATOR
+from fabnb.read.contribution import ID_SEPARATOR
 from fabnb.spelling import key
 
 NO_NAME = 0  # The number of an empty name.
@@ -22,13 +22,21 @@ def name_numbers(names: list[str] | np.ndarray) -> np.ndarray:
     return np.where(keys == "", NO_NAME, hashes)
 
 
+def sensor_numbers(channel: np.ndarray, signals: list[int]) -> np.ndarray:
+    """The sensor of each reading, as an array that broadcasts to `[row, signal]`.
+
+    A wide file has a column for each sensor. Those are its signals, and its channel has no name.
+    A long file names the sensor in each row. That is its channel, and its one signal has no name.
+    """
+    is_long = signals == [NO_NAME]
+    return channel[:, None] if is_long else np.array([signals])
+
+
 @dataclass(frozen=True)
 class Samples:
     """Rows of traces, in which units, steps and sensors go by their `name_numbers`.
 
-    The two layouts of a file share this shape, since a reading's sensor is always its row's
-    `channel` plus its signal's number. A wide file has a signal for each sensor, and its channel
-    is 0. A long file names the sensor in `channel`, and has just the signal 0.
+    Wide and long files share this shape. `sensor_numbers` says which sensor a reading is of.
     """
 
     unit: np.ndarray
@@ -59,19 +67,20 @@ class Samples:
         return self.take(rows)
 
 
-def concatenate(parts: list[Samples]) -> Samples:
-    """A signal is NaN in the rows of a part that lacks it."""
+def concatenate(batches: list[Samples]) -> Samples:
+    """A signal is NaN in the rows of a batch that lacks it."""
 
-    def readings(part: Samples, signal: int) -> np.ndarray:
-        return part.signals[signal] if signal in part.signals else np.full(len(part), np.nan)
+    def readings(batch: Samples, signal: int) -> np.ndarray:
+        return batch.signals[signal] if signal in batch.signals else np.full(len(batch), np.nan)
 
-    signals = dict.fromkeys(signal for part in parts for signal in part.signals)
+    signals = dict.fromkeys(signal for batch in batches for signal in batch.signals)
     return Samples(
-        unit=np.concatenate([part.unit for part in parts]),
-        step=np.concatenate([part.step for part in parts]),
-        channel=np.concatenate([part.channel for part in parts]),
-        time=np.concatenate([part.time for part in parts]),
+        unit=np.concatenate([batch.unit for batch in batches]),
+        step=np.concatenate([batch.step for batch in batches]),
+        channel=np.concatenate([batch.channel for batch in batches]),
+        time=np.concatenate([batch.time for batch in batches]),
         signals={
-            signal: np.concatenate([readings(part, signal) for part in parts]) for signal in signals
+            signal: np.concatenate([readings(batch, signal) for batch in batches])
+            for signal in signals
         },
     )

@@ -7,13 +7,13 @@ import pandas as pd
 
 from fabnb.errors import InputError
 from fabnb.read.columns import ColumnReader
+from fabnb.read.contribution import FeatureName, TableContribution, TraceContribution, shown_id
 from fabnb.read.files import Source
-from fabnb.read.part import FeatureName, TablePart, TracePart, shown_id
 from fabnb.read.traces.engines import Local, Spark
 from fabnb.read.traces.reader import Inventory, SampleReader
 from fabnb.read.traces.reduction import summarise_traces
 from fabnb.read.traces.repair import note_repairs
-from fabnb.read.traces.samples import Samples, concatenate
+from fabnb.read.traces.samples import Samples, concatenate, sensor_numbers
 from fabnb.read.traces.summaries import STATISTICS, Statistics, Summariser
 from fabnb.spelling import key
 from fabnb.study.audit import Audit
@@ -24,7 +24,7 @@ MOST_FAILED_DRAWN = 100
 MOST_OTHERS_DRAWN = 200
 
 
-def units_to_draw(tables: list[TablePart]) -> list[str]:
+def units_to_draw(tables: list[TableContribution]) -> list[str]:
     """By the first target: the ids of failed units, and of an even spread of measured ones."""
     table = next((table for table in tables if table.results), None)
     if table is None:
@@ -46,7 +46,7 @@ def read_traces(
     *,
     saved: Layout | None = None,
     drawn: Iterable[str] = (),
-) -> TracePart:
+) -> TraceContribution:
     """With a `saved` layout, only its sensors are read, and always on this machine.
 
     The raw samples of the units in `drawn` and in `audit.shown` are left in `audit.examples`.
@@ -71,7 +71,7 @@ def read_traces(
         examples = concatenate([summary.examples for summary in summaries])
         audit.examples = _examples_frame(examples, steps, inventory)
     _note_possible_long_layout(reader)
-    return _as_part([summary.statistics for summary in summaries], steps, reader)
+    return _as_contribution([summary.statistics for summary in summaries], steps, reader)
 
 
 def _step_names(reader: SampleReader) -> dict[int, str]:
@@ -99,7 +99,9 @@ def _positions(numbers: np.ndarray, names: dict[int, str]) -> np.ndarray:
     return known.get_indexer(numbers.ravel()).reshape(numbers.shape)
 
 
-def _as_part(found: list[Statistics], steps: dict[int, str], reader: SampleReader) -> TracePart:
+def _as_contribution(
+    found: list[Statistics], steps: dict[int, str], reader: SampleReader
+) -> TraceContribution:
     inventory = reader.inventory
     units = {unit: id for unit, id in inventory.units.items() if unit in inventory.sample_counts}
     features = [
@@ -112,7 +114,7 @@ def _as_part(found: list[Statistics], steps: dict[int, str], reader: SampleReade
     start = np.nanmin(starts, axis=1)
     names = list(steps.values())
     order = _order_of_steps(starts - start[:, None], names, reader.columns.audit)
-    return TracePart(
+    return TraceContribution(
         schema=reader.schema,
         ids=np.array(list(units.values()), object),
         labels=_labels(reader, units, start),
@@ -141,7 +143,8 @@ def _laid_out(
         np.fmax.at(ends, (unit, step), statistics.end)
         if statistics.signals:
             # These are `[row, signal]`, and then `[row, signal, statistic]`.
-            sensor = _positions(statistics.channel[:, None] + list(statistics.signals), sensors)
+            numbers = sensor_numbers(statistics.channel, list(statistics.signals))
+            sensor = _positions(numbers, sensors)
             feature = sensor[:, :, None] * len(STATISTICS) + np.arange(len(STATISTICS))
             place = (unit[:, None, None], step[:, None, None], feature)
             values[place] = np.stack(list(statistics.signals.values()), axis=1)
@@ -173,7 +176,7 @@ def _labels(
     labels = {}
     for name in [*reader.columns.data.labels, *reader.schema.texts]:
         cells = np.concatenate(
-            [part.labels.get(name, np.full(len(part.unit), "", object)) for part in labelled]
+            [some.labels.get(name, np.full(len(some.unit), "", object)) for some in labelled]
         )
         filled = worst_first[cells[worst_first] != ""]
         chosen = np.full(len(units), "", object)
@@ -200,9 +203,7 @@ def _examples_frame(examples: Samples, steps: dict[int, str], inventory: Invento
         codes = for_each_reading(_positions(numbers, names))
         return pd.Categorical.from_codes(codes, list(names.values()))
 
-    signals = np.array(list(examples.signals))
-    # One of the two is 0, so there is no need to add them for every reading.
-    sensors = signals[:, None] if signals.any() else examples.channel
+    sensors = sensor_numbers(examples.channel, list(examples.signals)).T
     frame = {
         "unit": named(examples.unit, {unit: inventory.unit_id(unit) for unit in inventory.units}),
         "step": named(examples.step, steps),

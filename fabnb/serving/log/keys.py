@@ -1,7 +1,6 @@
 """How the log recognises a unit that it has met before."""
 
 import hashlib
-import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Self
@@ -12,8 +11,6 @@ from fabnb import spelling
 from fabnb.policy.units import Units
 from fabnb.study.study import Study
 
-# Of a part of an id that is all digits. Spreadsheets drop them.
-LEADING_ZEROS = re.compile(r"(^|/)0+(?=\d+(?:$|/))")
 NOT_LOGGED = 0  # In place of the number of a run, a decision or a result. Those start at 1.
 
 
@@ -36,7 +33,8 @@ class KeyedUnits(Units):
 
 def unit_keys(study: Study, named: np.ndarray | bool) -> np.ndarray:
     """Each id without what spreadsheets and typists lose, or else a hash of time and readings."""
-    keys = [LEADING_ZEROS.sub(r"\1", spelling.key(unit)) for unit in study.units["unit"].tolist()]
+    ids = study.units["unit"].tolist()
+    keys = [spelling.without_leading_zeros(spelling.key(unit)) for unit in ids]
     times = study.units["time"].to_numpy()
     copies = Counter[str]()  # Rows that are exactly alike are still different units.
     for row in np.flatnonzero(~np.broadcast_to(named, len(study))):

@@ -1,4 +1,4 @@
-"""What one table, or the traces, says about each unit. A study is its parts joined by id."""
+"""What one table, or the traces, says about each unit. A study is these, joined by id."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import pandas as pd
 
 from fabnb.study.schema import Schema
 
-# Until the parts are joined, this stands between the columns of an id such as lot and wafer.
+# Until the units are joined, this stands between the columns of an id such as lot and wafer.
 # Users see a slash there, but a column may itself hold one.
 ID_SEPARATOR = "\x1f"
 
@@ -33,7 +33,7 @@ class FeatureName(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class Contribution:
     """Every array has a row for each unit."""
 
     schema: Schema
@@ -46,14 +46,14 @@ class Part:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TablePart(Part):
+class TableContribution(Contribution):
     time: np.ndarray  # When the unit was processed, in seconds.
     arrival: np.ndarray  # When its result was measured.
-    runs: np.ndarray  # How many rows with differing times and readings were merged into it.
+    conflicting_rows: np.ndarray  # Its rows that differ both in time and in their readings.
     sites: pd.DataFrame | None  # As `Study.sites`, but `unit` is a position in `ids`.
 
 
 @dataclass(frozen=True, kw_only=True)
-class TracePart(Part):
+class TraceContribution(Contribution):
     start: np.ndarray  # The times of the unit's first and last samples.
     end: np.ndarray
