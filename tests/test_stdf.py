@@ -1,12 +1,14 @@
 """Tester files, alone and as a study's table."""
 
+import bz2
 import gzip
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 from exports import public_data
-from testers import begin, end, lot, result, sorted_dies, wafer, write_sort
+from testers import begin, end, lot, record, result, sorted_dies, wafer, write_sort
 
 import fabnb
 from fabnb import InputError
@@ -108,3 +110,91 @@ def test_a_copy_of_a_file_is_no_retest(tmp_path):
     read(tmp_path, whole)
     read(tmp_path, gzip.compress(whole), "lot.stdf.gz")
     assert fabnb.read_stdf(tmp_path / "lot.*")[["retests", "1 V"]].to_numpy().tolist() == [[0, 7]]
+
+
+def sort_of(bins, value, time, **about):
+    dies = b"".join(
+        begin(0) + result(0, 1, value, "V") + result(0, int(value), 5, "Own") + end(0, x, 0, bin)
+        for x, bin in bins.items()
+    )
+    return lot("A", wafer("1", dies, time), time, **about)
+
+
+@pytest.mark.parametrize("naming", ["code", "job"])
+def test_a_die_must_pass_every_insertion_and_keeps_the_tests_of_each(tmp_path, naming):
+    read(tmp_path, sort_of({0: 5, 1: 1, 2: 1}, 10, 1000, **{naming: "cold"}), "a.stdf")
+    read(tmp_path, sort_of({0: 1, 1: 7, 2: 7}, 20, 9000, **{naming: "hot"}), "b.stdf")
+    read(tmp_path, sort_of({2: 1}, 20, 20_000, retest=b"Y", **{naming: "hot"}), "c.stdf")
+    dies = fabnb.read_stdf(tmp_path / "*.stdf", details=True).sort_values("x")
+    assert dies["hard_bin"].tolist() == [5, 7, 1] and dies["retests"].tolist() == [0, 0, 1]
+    assert dies["passed"].tolist() == [False, False, True] and not dies["first_passed"].any()
+    tests = dies[["1 V (cold)", "1 V (hot)", "10 Own", "20 Own"]]
+    assert tests.to_numpy().tolist() == [[10, 20, 5, 5]] * 3
+
+
+def packages(bins, time=1000, place=(), **about):
+    body = b"".join(begin(0) + end(0, *place, bin=bin, part=id) for id, bin in bins.items())
+    return lot("A", body, time, **about)
+
+
+def test_packages_written_at_one_place_are_not_one_die(tmp_path):
+    found = read(tmp_path, packages({"1": 5, "2": 1, "3": 1}, place=(0, 0)))
+    assert found["passed"].tolist() == [False, True, True] and found["x"].isna().all()
+
+
+def test_a_retest_file_replaces_its_parts_unless_it_numbers_them_afresh(tmp_path):
+    read(tmp_path, packages({"1": 1, "2": 5, "3": 5}), "a.stdf")
+    read(tmp_path, packages({"2": 1, "3": 5}, 9000, retest=b"Y"), "b.stdf")
+    found = fabnb.read_stdf(tmp_path / "*.stdf")
+    assert found[["passed", "retests"]].to_numpy().tolist() == [[True, 0], [True, 1], [False, 1]]
+    read(tmp_path, packages({"1": 1, "2": 5}, 9000, retest=b"Y"), "b.stdf")
+    with pytest.raises(InputError, match="b.stdf is flagged as a retest.*a.stdf"):
+        fabnb.read_stdf(tmp_path / "*.stdf")
+
+
+def test_only_results_without_a_fault_flag_count(tmp_path):
+    flags = [(1 << bit, 0) for bit in range(8)] + [(0, 1 << bit) for bit in range(8)]
+    parts = [begin(0) + result(0, 1, 3, "V", None, *pair) + end(0) for pair in flags]
+    found = read(tmp_path, lot("A", b"".join(parts)))
+    assert np.flatnonzero(found["1 V"].notna()).tolist() == [6, 7, 11, 12, 13, 14, 15]
+    assert "8 results are missing" in found.attrs["notes"][0]
+
+
+@pytest.mark.parametrize("in_a_part", [False, True])
+def test_a_record_of_defaults_names_its_test(tmp_path, in_a_part):
+    defaults = result(0, 1, 0, "V", (2, 4), flags=16)
+    start = begin(0) + defaults if in_a_part else defaults + begin(0)
+    found = read(tmp_path, lot("A", start + result(0, 1, 3) + end(0)))
+    assert found.iloc[0, 9:].to_dict() == {"1 V": 3}
+    assert found.attrs["tests"]["1 V"]["upper"] == 4
+
+
+def test_each_head_has_its_own_probe_card(tmp_path):
+    body = b""
+    for head, card in [(1, "left"), (2, "right")]:
+        body += record(1, 80, "BBBB", head, head, 1, 0, texts=["", "", "", card])
+        body += record(5, 10, "BB", head, 0)
+        body += record(5, 20, "BBBHHHhhI", head, 0, 0, 0, 1, 1, head, 0, 0)
+    assert read(tmp_path, lot("A", body), details=True)["probe_card"].tolist() == ["left", "right"]
+
+
+def test_a_missing_id_and_missing_times_are_pointed_out(tmp_path):
+    content = lot("A", wafer("", begin(0) + end(0, 1, 1), 0), 0)
+    for closing_time in (600, 900):
+        content = content.replace(closing_time.to_bytes(4, "little"), bytes(4))
+    found = read(tmp_path, content, details=True)
+    assert found["time"].isna().all()
+    assert "has no id" in found.attrs["notes"][0] and "not say when" in found.attrs["notes"][1]
+
+
+def test_a_study_reads_tester_files_however_they_are_packed(tmp_path):
+    write_sort(sorted_dies(40, radius=2)[1], tmp_path)
+    (tmp_path / "params.yaml").write_text(
+        "studies: {sort: {data: {files: '*.stdf*', id: wafer, targets: {yield: {}}}}}"
+    )
+    (tmp_path / "L0.stdf.bz2").write_bytes(bz2.compress((tmp_path / "L0.stdf").read_bytes()))
+    with zipfile.ZipFile(tmp_path / "L1.stdf.zip", "w") as archive:
+        archive.write(tmp_path / "L1.stdf", "L1.stdf")
+    for name in ("L0.stdf", "L1.stdf"):
+        (tmp_path / name).unlink()
+    assert "40  became a unit" in check_study(tmp_path, "sort")

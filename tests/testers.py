@@ -52,10 +52,10 @@ def begin(site: int) -> bytes:
     return record(5, 10, "BB", 1, site)
 
 
-def result(site, number, value, name=None, limits=None, flags=0) -> bytes:
+def result(site, number, value, name=None, limits=None, flags=0, faults=0) -> bytes:
     tail = b"" if limits is None else struct.pack("<Bbbbff", 0x0E, 3, 3, 3, *limits) + b"\1A"
     texts = () if name is None else (name, "")
-    return record(15, 10, "IBBBBf", number, 1, site, flags, 0, value, texts=texts, tail=tail)
+    return record(15, 10, "IBBBBf", number, 1, site, flags, faults, value, texts=texts, tail=tail)
 
 
 def end(site, x=-32768, y=-32768, bin=1, flags=0, part="") -> bytes:
@@ -68,9 +68,9 @@ def wafer(name: str, parts: bytes, time=1_770_000_000) -> bytes:
     return record(2, 10, "BBI", 1, 255, time, texts=[name]) + parts + closing
 
 
-def lot(name: str, body: bytes, time=1_770_000_000) -> bytes:
-    texts = [name, "chip", "T1", "", "sort"]
-    opening = record(1, 10, "IIBcccHc", time, time, 1, b"P", b" ", b" ", 0, b" ", texts=texts)
+def lot(name: str, body: bytes, time=1_770_000_000, code="", job="sort", retest=b" ") -> bytes:
+    texts = [name, "chip", "T1", "", job, "", "", "", "", "", code]
+    opening = record(1, 10, "IIBcccHc", time, time, 1, b"P", retest, b" ", 0, b" ", texts=texts)
     names = record(1, 40, "BBHIc", 255, 0, 5, 0, b"F", texts=["Leakage"])
     return record(0, 10, "BB", 2, 4) + opening + body + names + record(1, 20, "I", time + 900)
 

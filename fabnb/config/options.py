@@ -10,7 +10,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from fabnb.config.roles import Role
 from fabnb.config.section import Names, Section, option
 
-STDF = re.compile(r"(?i)\.(stdf|std)\*?(\.gz)?$")  # Finds a tester file's name, or a glob of them.
+# Finds a tester file's name, or a glob of them.
+STDF = re.compile(r"(?i)\.(stdf|std)\*?(\.(gz|bz2|xz|zip|\*))?$")
 TimeUnit = Literal["seconds", "milliseconds", "microseconds", "nanoseconds", "spreadsheet_days"]
 
 

@@ -58,11 +58,14 @@ def _roles_that_stdf_gives(files: list[Path], flags: Flags) -> Flags:
     tester_files = [path for path in files if STDF.search(path.name)]
     if not tester_files:
         return {}
-    is_wafer_sort = read_stdf(tester_files[0])["x"].notna().any()
+    dies = read_stdf(tester_files[0], details=True)
+    is_wafer_sort = dies["x"].notna().any()
     if is_wafer_sort:
         roles = {"id": ["lot", "wafer"], "time": "time", "lot": "lot"}
     else:
         roles = {"id": ["lot", "part"], "time": "time"}
+    if dies["time"].isna().all():
+        del roles["time"]
     return {name: columns for name, columns in roles.items() if not flags[name]}
 
 

@@ -1,9 +1,6 @@
 """Choose the reader for each file, and gather what it gives into batches."""
 
 import csv
-import lzma
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -21,6 +18,7 @@ from fabnb.read.files.details import with_details
 from fabnb.read.files.headers import Block
 from fabnb.read.files.stray_rows import without_stray_rows
 from fabnb.read.files.workbook import read_workbook
+from fabnb.read.packed import UNPACKING_ERRORS
 from fabnb.read.stdf import read_stdf_table
 
 type Source = list[Path] | pd.DataFrame
@@ -33,12 +31,8 @@ PARQUET_START = b"PAR1"
 ENCODING_ERRORS = (UnicodeError, LookupError)
 READING_ERRORS = (
     *ENCODING_ERRORS,
-    OSError,
-    EOFError,
+    *UNPACKING_ERRORS,
     csv.Error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    zlib.error,
     pa.ArrowException,
     CalamineError,
 )

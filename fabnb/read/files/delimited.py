@@ -1,17 +1,13 @@
 """Read delimited text, every cell as text. Python looks at the top, and Arrow parses the rest."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
 import re
-import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,8 +27,8 @@ from fabnb.read.files.headers import (
     read_header,
 )
 from fabnb.read.files.stray_rows import BLANK_OR_SUMMARY_TITLE, remark_pattern
+from fabnb.read.packed import open_packed
 
-UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 MARKUP = r"(?i)\s*<(\?xml|!doctype|html|table)"
 REMEDY = (
     "export it again; otherwise mend the row, or set `format.delimiter` or `format.header_row`."
@@ -69,15 +65,8 @@ def read_delimited(path: Path, context: FileContext, block_bytes: int) -> Iterat
 
 
 def _open(path: Path) -> IO[bytes]:
-    ending = path.suffix.lower()
-    if ending == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            members = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX", name)]
-            if len(members) != 1:
-                raise InputError(f"{path} holds {len(members)} files. Unpack it first.")
-            return archive.open(members[0])
     # Arrow parses nearly twice as fast from its own kind of file as from Python's.
-    return UNPACKERS.get(ending, pa.OSFile)(bytes(path), "rb")
+    return open_packed(path) or pa.OSFile(bytes(path), "rb")
 
 
 def _read_top(head: bytes, encoding: str, context: FileContext, path: Path) -> _Top | None:

@@ -19,8 +19,10 @@ RECORD_TYPES = [
 NO_COORDINATE = -32768
 NO_BIN = 65535
 USUAL_PASSING_BIN = 1
+MOST_TESTS_OF_A_DIE = 3  # More parts than this, all at one place, are not one die.
+RETEST_CODES = set("Y123456789")  # Of RTST_COD. A digit counts the lot's earlier tests.
 # Bits of PART_FLG.
-IS_RETEST = 0x01
+IS_RETEST = 0x01 | 0x02
 HAS_FAILED = 0x08
 HAS_NO_VERDICT = 0x10
 
@@ -31,7 +33,9 @@ def read_parts(records: dict[str, pa.Table], path: Path, catalogue: Catalogue) -
     _catalogue_bins(records, catalogue)
     lot = records["MIR"].to_pandas().iloc[0]
     closings = records["PRR"].to_pandas()
-    wafers = _wafers(closings, records)
+    wafers = _wafers(closings, records, path)
+    _note_gaps(wafers, path, catalogue)
+    x, y = _coordinates(closings, wafers["name"])
     flags = flag_bytes(records["PRR"], "PART_FLG")
     in_passing_bin = closings["HARD_BIN"].isin(_passing_bins(records["HBR"]))
     running_numbers = (closings.index.to_series() + 1).astype("str")
@@ -45,9 +49,13 @@ def read_parts(records: dict[str, pa.Table], path: Path, catalogue: Catalogue) -
     parts = pd.DataFrame(
         {
             "lot": lot["LOT_ID"],
+            "sublot": lot["SBLOT_ID"],
+            "test_code": lot["TEST_COD"],
+            "program": lot["JOB_NAM"],
+            "in_retest_file": lot["RTST_COD"] in RETEST_CODES,
             "wafer": wafers["name"],
-            "x": closings["X_COORD"].astype("Int64").replace(NO_COORDINATE, pd.NA),
-            "y": closings["Y_COORD"].astype("Int64").replace(NO_COORDINATE, pd.NA),
+            "x": x,
+            "y": y,
             "site": closings["SITE_NUM"].astype(int),
             "hard_bin": closings["HARD_BIN"].astype(int),
             "soft_bin": closings["SOFT_BIN"].astype("Int64").replace(NO_BIN, pd.NA),
@@ -57,14 +65,46 @@ def read_parts(records: dict[str, pa.Table], path: Path, catalogue: Catalogue) -
             "time": _test_times(closings, wafers),
             "finished": pd.to_datetime(wafers["end"], unit="s"),
             "tester": lot["NODE_NAM"],
-            "probe_card": next(iter(records["SDR"]["CARD_ID"].to_pylist()), ""),
+            "probe_card": _probe_cards(closings, records["SDR"]),
             "opens": np.append(-1, openings)[np.searchsorted(openings, closes)],
             "closes": closes,
         }
     )
-    for name in ("lot", "wafer", "part", "tester", "probe_card"):
+    for name in ("lot", "sublot", "test_code", "program", "wafer", "part", "tester", "probe_card"):
         parts[name] = parts[name].astype("str").fillna("").str.strip()
     return parts
+
+
+def _coordinates(closings: pd.DataFrame, wafer: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Some testers write one place, such as 0, 0, for every part in place of "no coordinates"."""
+    places = closings[["X_COORD", "Y_COORD"]].astype("Int64").replace(NO_COORDINATE, pd.NA)
+    if wafer.notna().any():
+        are_many = closings.groupby(wafer)["PART_ID"].nunique().max() > MOST_TESTS_OF_A_DIE
+    else:
+        are_many = len(places) > 1 or not places.any(axis=None)
+    if are_many and len(places.drop_duplicates()) == 1:
+        places.loc[:, :] = pd.NA
+    return places["X_COORD"], places["Y_COORD"]
+
+
+def _probe_cards(closings: pd.DataFrame, site_groups: pa.Table) -> pd.Series:
+    """The card of the group that lists the part's site, or else of its head's first group."""
+    cards = pd.Series(None, closings.index, object)
+    for group in site_groups.to_pylist():
+        is_on_head = closings["HEAD_NUM"] == group["HEAD_NUM"]
+        is_listed = closings["SITE_NUM"].isin(list(group["SITE_NUM"] or []))
+        cards[is_on_head & (is_listed | cards.isna())] = group["CARD_ID"]
+    return cards
+
+
+def _note_gaps(wafers: pd.DataFrame, path: Path, catalogue: Catalogue) -> None:
+    for name in wafers["name"][wafers["lacks_id"]].unique():
+        catalogue.notes.append(
+            f"{path.name}: a wafer has no id, so it is called '{name}'. Nothing can be joined to "
+            "it, and a retest in another file counts as another wafer."
+        )
+    if wafers["start"].isna().any():
+        catalogue.notes.append(f"{path.name} does not say when its parts were tested.")
 
 
 def _refuse_incomplete(records: dict[str, pa.Table], path: Path) -> None:
@@ -92,8 +132,11 @@ def _passing_bins(hard_bins: pa.Table) -> set[int]:
     return marked | {USUAL_PASSING_BIN}
 
 
-def _wafers(closings: pd.DataFrame, records: dict[str, pa.Table]) -> pd.DataFrame:
-    """For each part, its wafer's `name`, `start` and `end`. Without a wafer, the lot's times."""
+def _wafers(closings: pd.DataFrame, records: dict[str, pa.Table], path: Path) -> pd.DataFrame:
+    """For each part, its wafer's `name`, `start` and `end`, and whether that `lacks_id`.
+
+    Without a wafer, the name is missing and the times are the lot's.
+    """
 
     def nearest(kind: str, direction: str) -> pd.DataFrame:
         others = records[kind].to_pandas()
@@ -103,12 +146,27 @@ def _wafers(closings: pd.DataFrame, records: dict[str, pa.Table]) -> pd.DataFram
 
     opening = nearest("WIR", "backward")
     closing = nearest("WRR", "forward")
+    start = _known(opening["START_T"]).fillna(_known(records["MIR"]["START_T"].to_pandas())[0])
+    end = _known(closing["FINISH_T"]).fillna(_known(records["MRR"]["FINISH_T"].to_pandas())[0])
+
     # The name in the closing record wins. A wafer that has none is named by when it began.
-    name = closing["WAFER_ID"].str.strip().replace("", None).fillna(opening["WAFER_ID"])
-    name = name.replace("", None).fillna(opening["START_T"].astype("Int64").astype("str"))
-    start = opening["START_T"].fillna(records["MIR"]["START_T"].to_pandas()[0])
-    end = closing["FINISH_T"].fillna(records["MRR"]["FINISH_T"].to_pandas()[0])
-    return pd.DataFrame({"name": name.astype("str"), "start": start, "end": np.fmax(end, start)})
+    name = closing["WAFER_ID"].str.strip().replace("", None)
+    name = name.fillna(opening["WAFER_ID"].str.strip().replace("", None))
+    lacks_id = name.isna() & opening["START_T"].notna()
+    stand_in = _known(opening["START_T"]).astype("Int64").astype("str").fillna(path.name)
+    return pd.DataFrame(
+        {
+            "name": name.astype("str").mask(lacks_id, stand_in),
+            "lacks_id": lacks_id,
+            "start": start.fillna(end),
+            "end": np.fmax(end, start),
+        }
+    )
+
+
+def _known(times: pd.Series) -> pd.Series:
+    """STDF writes a missing time as 0."""
+    return times.astype(float).replace(0, np.nan)
 
 
 def _test_times(closings: pd.DataFrame, wafers: pd.DataFrame) -> pd.Series:

@@ -35,6 +35,16 @@ class Catalogue:
     bin_names: dict[tuple[BinKind, int], str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def define(self, column: str, test: TestDefinition) -> None:
+        first = self.tests.setdefault(column, test)
+        if test.lower not in (None, first.lower) or test.upper not in (None, first.upper):
+            self.note_changed_limits(column)
+
+    def note_changed_limits(self, column: str) -> None:
+        note = f"The limits of '{column}' change during the run. The first are given."
+        if note not in self.notes:
+            self.notes.append(note)
+
 
 def positions(records: Records) -> np.ndarray:
     """Numbers that sort records by head and site, and then by their place in the file.

@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from fabnb.read.stdf.records import Catalogue, TestDefinition, flag_bytes, positions
 
-USED_FIELDS = {"TEST_NUM", "RESULT", "RTN_RSLT", "RSLT_CNT"}
+USED_FIELDS = {"TEST_NUM", "PARM_FLG", "RESULT", "RTN_RSLT", "RSLT_CNT"}
 USED_FIELDS |= {"OPT_FLAG", "UNITS", "RES_SCAL", "LO_LIMIT", "HI_LIMIT"}
 # Bits of TEST_FLG.
 NOT_EXECUTED = 0x10
-NO_VALID_RESULT = 0x02 | NOT_EXECUTED
+NO_VALID_RESULT = 0x3F  # An alarm, invalid, unreliable, timed out, not executed or aborted.
 NO_VERDICT = 0x40 | NOT_EXECUTED
 TEST_FAILED = 0x80
+# Bits of PARM_FLG.
+FAULTY_MEASUREMENT = 0x07  # A scale error, a drift error or oscillation.
 # Bits of OPT_FLAG. Each pair says that the limit is left to the default, or that there is none.
 NO_LOWER_LIMIT = 0x10 | 0x40
 NO_UPPER_LIMIT = 0x20 | 0x80
@@ -48,6 +50,13 @@ class _Names:
         self._records_so_far[part] = turn + 1
         return turn
 
+    def declare(self, written: str) -> str:
+        """The column of a record that holds only defaults. Such records come in order of turn."""
+        name = " ".join(written.split())
+        if name not in self._name_at_turn.values():
+            self._name_at_turn[len(self._name_at_turn)] = name
+        return f"{self._number} {name}".strip()
+
     def column(self, written: str, turn: int) -> str:
         """Such as `1010 Idd`, or `1010 Idd #2` when a part has that test a second time."""
         written = " ".join(written.split())
@@ -69,9 +78,12 @@ class ResultReader:
 
     def __init__(self, parts: pd.DataFrame, catalogue: Catalogue) -> None:
         self.columns: dict[str, np.ndarray] = {}
+        self.flagged = 0  # Results that were measured, but that the tester says not to use.
         self._catalogue = catalogue
         self._parts = len(parts)
         self._names: dict[tuple[TestKind, int], _Names] = {}
+        self._defaults: dict[str, pa.RecordBatch] = {}  # A record, by the test's name.
+        self._has_run: set[tuple[TestKind, int]] = set()
         # The parts in order of position, and then a stand-in that no record can belong to.
         order = np.argsort(parts["closes"].to_numpy())
         self._sorted_parts = np.append(order, -1)
@@ -81,10 +93,15 @@ class ResultReader:
     def add(self, kind: TestKind, batch: pa.RecordBatch) -> None:
         part = self._part_of_each(batch)
         flags = flag_bytes(batch, "TEST_FLG")
+        if kind is not TestKind.FUNCTIONAL:
+            has_run = (part >= 0) & (flags & NOT_EXECUTED == 0)
+            self.flagged += np.count_nonzero(has_run & _is_unusable(batch, flags))
         fields = batch.select([name for name in batch.schema.names if name in USED_FIELDS])
         for name, rows in self._tests(kind, batch, part):
             records = fields.take(rows)
             for column, values in _values(kind, name, records, flags[rows]):
+                if name in self._defaults:
+                    self._define(column, self._defaults[name])
                 self._define(column, records)
                 if column not in self.columns:
                     self.columns[column] = np.full(self._parts, np.nan, np.float32)
@@ -103,12 +120,15 @@ class ResultReader:
         """Each test's name, with its rows in the batch."""
         numbers = batch["TEST_NUM"].to_numpy()
         for number, rows in pd.Series(numbers).groupby(numbers).indices.items():
-            rows = rows[part[rows] >= 0]
-            if not len(rows):
-                continue
             if (kind, number) not in self._names:
                 self._names[kind, number] = _Names(number, self._parts)
             names = self._names[kind, number]
+            if (kind, number) not in self._has_run:
+                rows = self._without_defaults(batch, rows, part, names)
+            rows = rows[part[rows] >= 0]
+            if not len(rows):
+                continue
+            self._has_run.add((kind, number))
             turn = names.next_turns(part[rows])
             text = batch["TEST_TXT"].take(rows).fill_null("").dictionary_encode()
             text_and_turn = text.indices.to_numpy().astype(int) << 16 | turn
@@ -116,6 +136,19 @@ class ResultReader:
             for first in np.sort(firsts):
                 name = names.column(text[first].as_py(), turn[first])
                 yield name, rows[text_and_turn == text_and_turn[first]]
+
+    def _without_defaults(
+        self, batch: pa.RecordBatch, rows: np.ndarray, part: np.ndarray, names: _Names
+    ) -> np.ndarray:
+        """A test's first rows, less those that serve only to give its name, units and limits."""
+        is_inside = part[rows] >= 0
+        count = int(is_inside.argmax()) if is_inside.any() else len(rows)
+        if not count and _starts_with_defaults(batch, rows, part):
+            count = 1
+        for row in rows[:count].tolist():
+            name = names.declare(batch["TEST_TXT"][row].as_py() or "")
+            self._defaults.setdefault(name, batch.take([row]))
+        return rows[count:]
 
     def _define(self, column: str, records: pa.RecordBatch) -> None:
         """A test's first record gives its units and limits. Later ones may leave them out."""
@@ -132,9 +165,21 @@ class ResultReader:
                 upper=next(iter(uppers), None),
             )
         if set(lowers) - {tests[column].lower} or set(uppers) - {tests[column].upper}:
-            note = f"The limits of '{column}' change during the run. The first are given."
-            if note not in self._catalogue.notes:
-                self._catalogue.notes.append(note)
+            self._catalogue.note_changed_limits(column)
+
+
+def _starts_with_defaults(batch: pa.RecordBatch, rows: np.ndarray, part: np.ndarray) -> bool:
+    """Whether a test's first record was not executed, and its part then has the test itself."""
+    of_first_part = rows[part[rows] == part[rows[0]]][:2]
+    if len(of_first_part) < 2:
+        return False
+    records = batch.take(of_first_part)
+    name, next_name = records["TEST_TXT"].fill_null("").to_pylist()
+    return bool(flag_bytes(records, "TEST_FLG")[0] & NOT_EXECUTED) and next_name in ("", name)
+
+
+def _is_unusable(records: pa.RecordBatch, flags: np.ndarray) -> np.ndarray:
+    return (flags & NO_VALID_RESULT) | (flag_bytes(records, "PARM_FLG") & FAULTY_MEASUREMENT) > 0
 
 
 def _stated_limits(records: pa.RecordBatch, name: str, absent_flags: int) -> list[float]:
@@ -153,10 +198,10 @@ def _values(
     """The columns that one test gives, each with a value for each of its records."""
     if kind is TestKind.PARAMETRIC:
         results = records["RESULT"].to_numpy(zero_copy_only=False)
-        yield name, np.where(flags & NO_VALID_RESULT, np.nan, results)
+        yield name, np.where(_is_unusable(records, flags), np.nan, results)
     elif kind is TestKind.MULTI_PIN and records["RSLT_CNT"].to_numpy().any():
         pins = pd.DataFrame(records["RTN_RSLT"].fill_null([]).to_pylist(), dtype=float)
         for pin, results in enumerate(pins.to_numpy().T, start=1):
-            yield f"{name} (pin {pin})", np.where(flags & NO_VALID_RESULT, np.nan, results)
+            yield f"{name} (pin {pin})", np.where(_is_unusable(records, flags), np.nan, results)
     else:
         yield f"{name} (passed)", np.where(flags & NO_VERDICT, np.nan, flags & TEST_FAILED == 0)

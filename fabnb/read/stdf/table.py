@@ -39,7 +39,7 @@ class _Result(NamedTuple):
 def read_stdf_table(paths: list[Path], context: FileContext, *, is_alone: bool) -> RowBatch:
     """`is_alone` says that the study has no other table, and no traces."""
     data = context.data
-    dies = read_dies(paths)
+    dies = read_dies(paths, context.expected)
     row_of_die = _row_of_each_die(dies)
     results = _results(dies, data)
     sensors = _sensors(dies, results, data, is_alone=is_alone)
@@ -174,6 +174,8 @@ def _as_printed(values: pd.Series) -> np.ndarray:
 def _account(dies: Dies, notes: list[str], audit: Audit) -> None:
     for note in notes[-MOST_NOTES:]:
         audit.note(note)
+    if len(notes) > MOST_NOTES:
+        audit.note(f"`fabnb.read_stdf` gives {len(notes) - MOST_NOTES:,} more notes on the files.")
     retests = dies.about["retests"].sum()
     audit.count("tester files", "part records", len(dies.about) + retests)
     audit.count("tester files", "dies or parts, each at its last test", len(dies.about))
