@@ -41,6 +41,7 @@ STATEMENTS = [
     # The earliest logs of format 1 have no sites.
     "CREATE TABLE IF NOT EXISTS sites (key TEXT NOT NULL, recorded_at TEXT, measured TEXT)",
     "CREATE INDEX IF NOT EXISTS sites_of_key ON sites (key)",
+    "ALTER TABLE results ADD COLUMN stated_time REAL",
     "DROP INDEX decisions_warned",
     # A basis's code is its label with underscores. An action's is its label.
     "UPDATE decisions SET basis = replace(basis, ' ', '_'), warning = warning_as_json(warning)",

@@ -73,7 +73,8 @@ TABLES = [
         pass_fail INTEGER NOT NULL,  -- Whether the target is pass/fail. A fail is then 1.
         actual REAL NOT NULL,
         arrival REAL,
-        recorded_at TEXT
+        recorded_at TEXT,
+        stated_time REAL  -- From the time column of a file of results. It tells passes apart.
     )""",
     """CREATE TABLE sites (
         key TEXT NOT NULL,
@@ -103,12 +104,19 @@ def open_log(path: Path) -> Iterator[sqlite3.Connection]:
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unusable(path, error) from error
+    try:
         connection = sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None)
         with closing(connection), transaction(connection):
             _prepare(connection, path)
             yield connection
-    except (sqlite3.Error, OSError) as error:
-        raise InputError(f"The log {path} cannot be used, and is unchanged: {error}.") from error
+    except sqlite3.Error as error:  # The caller's queries too may meet a full disk or damage.
+        raise _unusable(path, error) from error
+
+
+def _unusable(path: Path, error: Exception) -> InputError:
+    return InputError(f"The log {path} cannot be used, and is unchanged: {error}.")
 
 
 def log_in_memory() -> sqlite3.Connection:

@@ -36,12 +36,21 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """What the sampling plan has counted for a unit that was decided before, by any model."""
+
+    charge: float  # What it added to the debt.
+    basis: Basis
+
+
+@dataclass(frozen=True)
 class Ledger:
     """What the sampling plan has done so far."""
 
     priorities: Sequence[float] = ()  # Of the newest trusted units, the oldest first.
     debt: float = 0.0  # Measurements made beyond the budget. Savings are negative.
     skips: Mapping[str, int] = field(default_factory=dict)  # Since each chamber's last audit.
+    entries: Mapping[int, Entry] = field(default_factory=dict)  # By row of the batch.
 
 
 @dataclass(frozen=True)

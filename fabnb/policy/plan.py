@@ -1,10 +1,12 @@
 """The sampling plan: skip, measure or hold.
 
-Units are decided in time order, each from its own risk and from what came before it. So the size
-of a batch changes nothing, and more risk can only strengthen a unit's own action.
+Units are sampled in time order, each from its own risk and from what came before it. So the size
+of a batch changes nothing in the sampling, and more risk can only strengthen a unit's own action.
+A larger batch can raise more doubts, since later units may show that a sensor was already stuck.
 
 Fixed rules come first, and hold or measure a unit whatever the budget. The units that they leave
 open are sampled: the riskiest are measured, a few more are audited, and the rest are skipped.
+A unit counts once in the budget and in the run of skips, however often it is scored.
 """
 
 import hashlib
@@ -17,7 +19,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fabnb.config.settings import Plan
-from fabnb.policy.batch import Batch, Ledger
+from fabnb.policy.batch import Batch, Entry, Ledger
 from fabnb.policy.decisions import Basis, Decisions, Predictions
 from fabnb.policy.policy import Policy
 from fabnb.study.scores import has_failed
@@ -33,6 +35,7 @@ MOST_AUDITS = 0.05
 LONGEST_INTERVAL = 1.1  # Between audits, as a multiple of the interval that their share implies.
 SHORTEST_INTERVAL = 0.8  # As a multiple of the longest.
 NEVER = 10**12
+DRAWN = (Basis.FIRST_OF_CHAMBER, Basis.RANDOM_AUDIT, Basis.LOW_RISK)  # What `AuditSampler` answers.
 
 
 def choose_actions(
@@ -80,29 +83,33 @@ def _forced_bases(
     policy: Policy, batch: Batch, predictions: Mapping[str, Predictions], trusted: np.ndarray
 ) -> list[Basis | None]:
     """For each unit, the first fixed rule that applies, or None if it is left to sampling."""
-    plan = policy.plan
-    everyone = np.ones(len(batch), bool)
     highest_risk = _highest_risk(policy, predictions, len(batch))
-    first_target = predictions[policy.layout.deciding[0]]
-    wants_skipping = bool(plan.budget or plan.measure_cost)
+    is_abnormal = np.zeros(len(batch), bool)
+    if policy.normal:
+        is_abnormal = predictions[policy.layout.deciding[0]].predicted > 1
+    usable = policy.usable
 
-    # Scoring a unit again must not take back a measurement that the plan has asked for.
-    was_risky = np.array([basis in (Basis.RISK, Basis.HIGH_RISK) for basis in batch.previous_bases])
-    was_audited = np.array([basis is Basis.RANDOM_AUDIT for basis in batch.previous_bases])
+    def first_rule(row: int) -> Basis | None:
+        if is_abnormal[row]:
+            return Basis.ABNORMAL
+        if highest_risk[row] >= policy.plan.hold_risk:
+            return Basis.HIGH_RISK
+        if not usable:
+            return Basis.NO_USABLE_MODEL
+        if not trusted[row]:
+            return Basis.NOT_TRUSTED
+        if not policy.skipping:
+            return _why_nothing_is_skipped(policy.plan)
+        # Scoring a unit again by the same model must not take back what its risk called for.
+        was_risky = batch.previous_bases[row] in (Basis.RISK, Basis.HIGH_RISK)
+        return Basis.RISK if highest_risk[row] >= policy.plan.skip_risk or was_risky else None
 
-    rules = {  # In order of precedence.
-        Basis.ABNORMAL: bool(policy.normal) & (first_target.predicted > 1),
-        Basis.HIGH_RISK: highest_risk >= plan.hold_risk,
-        Basis.NO_USABLE_MODEL: everyone & (not policy.usable),
-        Basis.NOT_TRUSTED: ~trusted,
-        Basis.SKIPPING_NOT_PROVEN: everyone & (wants_skipping and not policy.skipping),
-        Basis.NO_SKIPPING_PLANNED: everyone & (not policy.skipping),
-        Basis.RISK: (highest_risk >= plan.skip_risk) | was_risky,
-        Basis.RANDOM_AUDIT: was_audited,
-        None: everyone,
-    }
-    bases = list(rules)
-    return [bases[first] for first in np.argmax(list(rules.values()), axis=0)]
+    return [first_rule(row) for row in range(len(batch))]
+
+
+def _why_nothing_is_skipped(plan: Plan) -> Basis:
+    wants_skipping = plan.budget or plan.measure_cost
+    return Basis.SKIPPING_NOT_PROVEN if wants_skipping else Basis.NO_SKIPPING_PLANNED
 
 
 def _highest_risk(policy: Policy, predictions: Mapping[str, Predictions], size: int) -> np.ndarray:
@@ -144,6 +151,7 @@ def _sample(
             chamber=batch.units.chamber[row],
             ticket=batch.tickets[row],
             charged=bool(charged[row]),
+            entry=ledger.entries.get(row),
         )
     return [steps[row] for row in range(len(batch))]
 
@@ -165,9 +173,17 @@ class _Sampler:
             self.break_even = plan.measure_cost / plan.escape_cost
 
     def step(
-        self, forced: Basis | None, priority: float, chamber: str, ticket: str, charged: bool
+        self,
+        forced: Basis | None,
+        priority: float,
+        chamber: str,
+        ticket: str,
+        charged: bool,
+        entry: Entry | None,
     ) -> _Step:
-        basis = forced or self._draw(priority, chamber, ticket)
+        if self.budget and entry:
+            self.budget.refund(entry.charge)
+        basis = forced or self._draw(priority, chamber, ticket, entry)
         left_to_chance = not forced and basis in (Basis.LOW_RISK, Basis.RANDOM_AUDIT)
         if self.budget and not math.isnan(priority):
             self.budget.rank(priority)
@@ -181,13 +197,17 @@ class _Sampler:
             debt=self.budget.debt if self.budget else 0.0,
         )
 
-    def _draw(self, priority: float, chamber: str, ticket: str) -> Basis:
+    def _draw(self, priority: float, chamber: str, ticket: str, entry: Entry | None) -> Basis:
         tie_draw, audit_draw = _lottery(ticket, self.seed)
         if self.budget:
             worth_measuring = self.budget.picks(priority, tie_draw)
         else:
             worth_measuring = priority >= self.break_even
-        return Basis.RISK if worth_measuring else self.audits.next_unit(chamber, audit_draw)
+        if worth_measuring:
+            return Basis.RISK
+        if entry and entry.basis in DRAWN:  # It has had its draw, and is in the run of skips.
+            return entry.basis
+        return self.audits.next_unit(chamber, audit_draw)
 
 
 class Budget:
@@ -219,6 +239,10 @@ class Budget:
         if len(self.by_age) > RANKED:
             oldest = self.by_age.popleft()
             del self.by_priority[bisect_left(self.by_priority, oldest)]
+
+    def refund(self, charge: float) -> None:
+        """Take back what a unit was charged before, since it is about to be charged again."""
+        self.debt -= charge
 
     def spend(self, measured: bool) -> None:
         """Every unit earns `share` of a measurement, and a measured one costs a whole one."""

@@ -104,7 +104,7 @@ def _estimate(
     scale = rule.uncertainty.usual_scale(study)
     uncertainty = _with_known_misses(rule.uncertainty, known, column, shift, scale)
     half_width = uncertainty.half_width(study)
-    limits = _natural_limits(policy, target, known.results.actual[:, column])
+    limits = _natural_limits(policy, target, known)
     return _Estimate(
         shift=shift,
         predicted=np.clip(predicted, *limits),
@@ -138,14 +138,18 @@ def _with_known_misses(
     return uncertainty.informed(arrival, misses)
 
 
-def _natural_limits(policy: Policy, target: str, results: np.ndarray) -> tuple[float, float]:
-    """What a prediction is kept within, such as 0 and 100. A result beyond one disproves it."""
+def _natural_limits(policy: Policy, target: str, known: Known) -> tuple[np.ndarray, np.ndarray]:
+    """What each unit's prediction is kept within, such as 0 and 100.
+
+    A result beyond a limit disproves it, for the units that begin after that result arrives.
+    """
     least, most = policy.champion.limits.get(target, (-np.inf, np.inf))
-    if (results < least).any():
-        least = -np.inf
-    if (results > most).any():
-        most = np.inf
-    return least, most
+    results = known.results.actual[:, policy.column_of(target)]
+    arrival = known.results.units.arrival
+    time = known.results.units.time[known.batch_rows]
+    first_below = np.fmin.reduce(arrival[results < least], initial=np.inf)
+    first_above = np.fmin.reduce(arrival[results > most], initial=np.inf)
+    return np.where(time > first_below, -np.inf, least), np.where(time > first_above, np.inf, most)
 
 
 def _all_doubts(

@@ -13,6 +13,7 @@ from fabnb.policy.usual import LONGEST_STREAK
 from fabnb.serving.log import Log
 from fabnb.serving.log.decisions import LoggedDecisions
 from fabnb.serving.log.keys import NOT_LOGGED, KeyedUnits
+from fabnb.serving.log.results import LoggedResults
 from fabnb.serving.partial_maps import with_earlier_sites
 from fabnb.serving.submission import Submission
 from fabnb.study.earlier import RECALLED
@@ -25,6 +26,8 @@ class Recalled:
 
     study: Study  # For readings, context and targets. Its `units` are still as they were sent.
     units: KeyedUnits
+    untimed: np.ndarray  # Whether it has no time, or only one that an earlier scoring made up.
+    results: LoggedResults  # Those of its run, or that have waited for it.
     warnings: np.ndarray  # A `Doubt` or None.
     decision: np.ndarray  # The number of the unit's current decision, or `NOT_LOGGED`.
     previous_basis: np.ndarray  # That decision's `Basis` if the same model made it, or else None.
@@ -37,6 +40,8 @@ class Recalled:
         return cls(
             study=submission.study,
             units=KeyedUnits.of_study(submission.study, submission.named),
+            untimed=submission.study.units["time"].isna().to_numpy(),
+            results=LoggedResults.none(*submission.study.targets.shape),
             warnings=submission.warnings,
             decision=np.full(size, NOT_LOGGED),
             previous_basis=np.full(size, None),
@@ -47,6 +52,8 @@ class Recalled:
         return type(self)(
             study=self.study.take(rows),
             units=self.units[rows],
+            untimed=self.untimed[rows],
+            results=self.results[rows],
             warnings=self.warnings[rows],
             decision=self.decision[rows],
             previous_basis=self.previous_basis[rows],
@@ -54,7 +61,7 @@ class Recalled:
         )
 
 
-def recall_units(submission: Submission, version: str, log: Log) -> Recalled:
+def recall_units(submission: Submission, policy: Policy, log: Log) -> Recalled:
     """Find the units in the log, and add their earlier inputs and their results."""
     recalled = Recalled.as_sent(submission)
     study = submission.study
@@ -62,11 +69,11 @@ def recall_units(submission: Submission, version: str, log: Log) -> Recalled:
     any_time = np.isnan(recalled.units.time) | brings_only_results
     numbers = log.decisions.find(recalled.units, any_time)
     if (numbers != NOT_LOGGED).any():
-        recalled = _with_earlier_scoring(replace(recalled, decision=numbers), version, log)
+        recalled = _with_earlier_scoring(replace(recalled, decision=numbers), policy, log)
     return _with_logged_results(recalled, log)
 
 
-def _with_earlier_scoring(sent: Recalled, version: str, log: Log) -> Recalled:
+def _with_earlier_scoring(sent: Recalled, policy: Policy, log: Log) -> Recalled:
     """Complete the units that have a `decision`, and say for which of them it stands.
 
     It stands if the unit comes again with no readings, or comes to the same model with nothing
@@ -86,13 +93,16 @@ def _with_earlier_scoring(sent: Recalled, version: str, log: Log) -> Recalled:
         & _same_places(units[rows], logged.units)
         & (warnings[rows] == logged.warning)
     )
-    same_model = logged.model == version
+    same_model = logged.model == policy.version
     stands = (_has_no_readings(sent.study)[rows] | (unchanged & same_model)) & ~gets_its_time
-    return Recalled(
+    # A study that never had times gives no warning of a missing one.
+    has_made_up_time = logged.untimed | (policy.period is None and sent.untimed[rows])
+    return replace(
+        sent,
         study=study,
         units=units,
+        untimed=_replaced(sent.untimed, rows, has_made_up_time),
         warnings=warnings,
-        decision=sent.decision,
         previous_basis=_replaced(sent.previous_basis, rows[same_model], logged.basis[same_model]),
         settled=_replaced(sent.settled, rows, stands),
     )
@@ -150,14 +160,14 @@ def _same_places(one: Units, other: Units) -> np.ndarray:
 def _with_logged_results(recalled: Recalled, log: Log) -> Recalled:
     """A target that was not sent takes its result from the log."""
     units = recalled.units
-    study = with_earlier_sites(recalled.study, units, log)
-    logged = log.results.current(units, study.layout)
+    logged = log.results.current(units, recalled.study.layout, starting=units.run == NOT_LOGGED)
+    study = with_earlier_sites(recalled.study, units, logged, log)
     targets = study.targets.where(study.targets.notna(), logged.actual)
 
     # A result that waited for its unit must not be used before it was measured.
     waited_since = np.fmax.reduce(np.where(logged.waiting, logged.arrival, np.nan), axis=1)
     units = replace(units, arrival=np.fmax(units.arrival, waited_since))
-    return replace(recalled, study=replace(study, targets=targets), units=units)
+    return replace(recalled, study=replace(study, targets=targets), units=units, results=logged)
 
 
 def _has_no_readings(study: Study) -> np.ndarray:
@@ -177,7 +187,7 @@ def _filled(array: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarr
     return _replaced(array, rows[is_blank], values[is_blank])
 
 
-def recall_history(policy: Policy, batch: Batch, log: Log) -> History:
+def recall_history(policy: Policy, batch: Batch, runs: np.ndarray, log: Log) -> History:
     """What `decide` needs of the past. It is a bounded number of rows, however long the log is."""
     units = batch.units
     layout = batch.study.layout
@@ -192,7 +202,7 @@ def recall_history(policy: Policy, batch: Batch, log: Log) -> History:
         results=results if len(measured) else None,
         measured=log.decisions.inputs(measured, layout) if len(measured) else None,
         preceding_units=log.decisions.inputs(preceding, layout) if len(preceding) else None,
-        ledger=log.decisions.ledger(policy.version, chambers=set(units.chamber)),
+        ledger=log.decisions.ledger(policy.version, set(units.chamber), runs),
     )
 
 

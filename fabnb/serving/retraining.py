@@ -74,7 +74,7 @@ def _logged_units(log: Log, until: str, data: Data, layout: Layout) -> Study:
     if data.has_feedback:
         units["arrival"] = np.fmax.reduce(results.arrival, axis=1)
     if not data.id:  # The ids were row numbers of many files.
-        units["unit"] = [f"logged {float(run)}" for run in decisions.units.run]
+        units["unit"] = [f"logged {run}" for run in decisions.units.run]
     targets = pd.DataFrame(results.actual, columns=list(layout.targets))
     study = replace(log.decisions.inputs(decisions.number, layout), units=units, targets=targets)
     return study.take(study.mask.any(axis=1) & ~decisions.untimed)

@@ -37,7 +37,7 @@ def score(
         scores = as_table(decisions, policy.version, now())
     else:
         with log:
-            recalled = recall_units(submission, policy.version, log)
+            recalled = recall_units(submission, policy, log)
             sent_results = submission.study.targets.notna().to_numpy()
             scores = _score_with_log(policy, recalled, sent_results, log, audit, explain)
 
@@ -81,7 +81,7 @@ def _numbered(scores: pd.DataFrame, units: np.ndarray) -> pd.DataFrame:
 def _repeat(settled: Recalled, sent_results: np.ndarray, log: Log, audit: Audit) -> pd.DataFrame:
     """The logged scores. Only a failing result changes them, and the log keeps what was decided."""
     audit.count("units", "scored before, and left as decided", len(settled.units))
-    keep_results(settled.study, settled.units, sent_results, log, audit)
+    keep_results(settled.study, settled.units, settled.results, sent_results, log, audit)
 
     targets = list(settled.study.layout.targets)
     scores = log.decisions.scores(settled.decision, targets)
@@ -101,14 +101,14 @@ def _decide_and_log(
     explain: bool,
 ) -> pd.DataFrame:
     log.decisions.supersede(recalled.decision)  # First, or the units would be their own history.
-    history = recall_history(policy, batch, log)
+    history = recall_history(policy, batch, recalled.units.run, log)
     decisions = decide(policy, batch, history, explain=explain)
     _account_for(decisions, batch, audit)
 
     scored_at = now()
     units = replace(recalled.units, time=batch.units.time, arrival=batch.units.arrival)
     units = log.decisions.add(units, batch, decisions, policy.version, scored_at)
-    keep_results(batch.study, units, sent_results, log, audit)
+    keep_results(batch.study, units, recalled.results, sent_results, log, audit)
     return as_table(decisions, policy.version, scored_at)
 
 
@@ -121,10 +121,11 @@ def _latest_time(policy: Policy, units: Units, logged_time: float) -> float:
 
 def _as_batch(policy: Policy, recalled: Recalled, latest_time: float) -> Batch:
     """Units without a time are taken to run now, a second apart, with their results to come."""
-    untimed = np.isnan(recalled.units.time)
+    untimed = recalled.untimed
+    needs_time = np.isnan(recalled.units.time)  # The others keep the one that was made up before.
     units = replace(
         recalled.units,
-        time=np.where(untimed, latest_time + untimed.cumsum(), recalled.units.time),
+        time=np.where(needs_time, latest_time + needs_time.cumsum(), recalled.units.time),
         arrival=np.where(untimed, np.nan, recalled.units.arrival),
     )
     warnings = recalled.warnings.copy()

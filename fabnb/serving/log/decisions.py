@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabnb.policy.batch import Batch, Ledger
+from fabnb.durations import DAY
+from fabnb.policy.batch import Batch, Entry, Ledger
 from fabnb.policy.decisions import Action, Basis, Decisions, Predictions
 from fabnb.policy.doubts import Doubt, DoubtKind
 from fabnb.policy.plan import RANKED
@@ -21,6 +22,8 @@ from fabnb.study.layout import Layout
 from fabnb.study.study import Study
 
 MISSING_TIME = Doubt(DoubtKind.MISSING_TIME)
+# A result cannot precede its run, but a bare date or another time zone makes it seem to.
+SEEMS_EARLY_BY = DAY
 MOST_RUNS = 1000  # Of one key, that are searched for the right lot.
 # These decisions, in this order, as `d`.
 LISTED = "json_each(?) n CROSS JOIN decisions d ON d.decision = n.value"
@@ -129,7 +132,8 @@ class DecisionTable:
         """The number of each unit's current decision, or `NOT_LOGGED`.
 
         An id at another time or in another lot is another run. But where `any_time` is set, a
-        unit that has no run at its time is taken to mean its latest one.
+        unit that has no run at its time is taken to mean the latest one that had begun by then
+        or, failing that, the latest of all.
         """
         numbers = np.full(len(units), NOT_LOGGED)
         units_with_key = Counter(units.key)
@@ -145,14 +149,15 @@ class DecisionTable:
 
     def _runs_of(self, key: str, time: float, any_time: bool) -> list[tuple]:
         """The current decision, id and lot of each run that might be meant."""
-        select = "SELECT decision, unit, lot FROM decisions WHERE current AND key = ?"
+        select = "SELECT decision, unit, lot, time FROM decisions WHERE current AND key = ?"
         runs = self._database.rows(f"{select} AND time = ?", key, time)
         if not runs:  # It may have been scored before its time was known.
             query = f"{select} AND json_extract(warning, '$.kind') = ?"
             runs = self._database.rows(query, key, DoubtKind.MISSING_TIME.value)
         if not runs and any_time:
             runs = self._database.rows(f"{select} ORDER BY time DESC LIMIT ?", key, MOST_RUNS)
-        return runs
+            runs.sort(key=lambda run: run[-1] > time + SEEMS_EARLY_BY)
+        return [(number, unit, lot) for number, unit, lot, _ in runs]
 
     def before(self, domain: str, chamber: str, time: float, most: int) -> list[int]:
         """The current decisions on the units that ran last in a chamber before `time`."""
@@ -223,8 +228,8 @@ class DecisionTable:
         query = "SELECT time FROM decisions ORDER BY decision DESC LIMIT 1"
         return self._database.value(query) or 0.0
 
-    def ledger(self, version: str, chambers: Iterable[str]) -> Ledger:
-        """The plan's state. Debt and skips carry over between models, but priorities do not."""
+    def ledger(self, version: str, chambers: Iterable[str], runs: np.ndarray) -> Ledger:
+        """The plan's state, for a batch of these runs. Only its priorities go by the model."""
         skips = {}
         for chamber in chambers:
             query = "SELECT skips FROM decisions WHERE chamber = ? ORDER BY decision DESC LIMIT 1"
@@ -240,7 +245,22 @@ class DecisionTable:
             ) WHERE current AND model = ? AND priority IS NOT NULL ORDER BY decision"""
         priorities = [priority for (priority,) in self._database.rows(query, 2 * RANKED, version)]
         debt = self._database.value("SELECT debt FROM decisions ORDER BY decision DESC LIMIT 1")
-        return Ledger(priorities, debt or 0.0, skips)
+        return Ledger(priorities, debt or 0.0, skips, self._entries(runs))
+
+    def _entries(self, runs: np.ndarray) -> dict[int, Entry]:
+        """For each run that is logged, by its position: its whole charge, and its last basis."""
+        # A decision's charge is its change to the debt. Beside `max`, SQLite takes `basis` from
+        # the row that has the maximum.
+        query = """
+            SELECT n.key, total(d.debt - coalesce(previous.debt, 0)), d.basis, max(d.decision)
+            FROM json_each(?) n CROSS JOIN decisions d ON d.run = n.value
+            LEFT JOIN decisions previous ON previous.decision = d.decision - 1
+            GROUP BY n.key"""
+        return {
+            # A larger change came from a new plan, which wrote the debt off.
+            row: Entry(charge if abs(charge) <= 1 else 0.0, Basis(basis))
+            for row, charge, basis, _ in self._database.rows(query, runs)
+        }
 
     # Reading them as tables of scores (see `fabnb.serving.scores`).
 

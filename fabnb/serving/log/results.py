@@ -6,33 +6,48 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fabnb.policy.units import Results
+from fabnb.policy.units import Results, Table
 from fabnb.serving.log.database import Database, stamped_by
-from fabnb.serving.log.decisions import units_in
+from fabnb.serving.log.decisions import SEEMS_EARLY_BY, units_in
 from fabnb.serving.log.keys import NOT_LOGGED, KeyedUnits, same_lot
 from fabnb.study.layout import Layout
 
 
 @dataclass(frozen=True)
-class LoggedResults:
+class LoggedResults(Table):
     """Some units' results, as `[unit, target]`."""
 
     number: np.ndarray  # `NOT_LOGGED` where there is none.
     actual: np.ndarray
     arrival: np.ndarray
+    stated_time: np.ndarray  # The time that its file gave: its unit's, its measurement's, or NaN.
     waiting: np.ndarray  # Whether it was recorded before its unit was scored, and has no run yet.
+
+    @classmethod
+    def none(cls, units: int, targets: int) -> Self:
+        blank = np.full((units, targets), np.nan)
+        number = np.full(blank.shape, NOT_LOGGED)
+        return cls(number, blank, blank, blank, waiting=np.zeros(blank.shape, bool))
 
 
 class ResultTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, units: KeyedUnits, actual: np.ndarray, layout: Layout, recorded_at: str) -> None:
-        """Log each value of `actual`, which is `[unit, target]`, that is not NaN."""
+    def add(
+        self,
+        units: KeyedUnits,
+        actual: np.ndarray,
+        stated_time: np.ndarray,
+        layout: Layout,
+        recorded_at: str,
+    ) -> None:
+        """Log each value of `actual` that is not NaN. Both arrays are `[unit, target]`."""
         rows, columns = np.nonzero(~np.isnan(actual))
         units = units[rows]
+        has_run = units.run != NOT_LOGGED
         new = {
-            "run": np.where(units.run == NOT_LOGGED, np.nan, units.run),
+            "run": np.where(has_run, units.run, np.nan),
             "unit": units.unit,
             "key": units.key,
             "lot": units.lot,
@@ -40,8 +55,9 @@ class ResultTable:
             "pass_fail": np.array([spec.binary for spec in layout.targets.values()])[columns],
             "actual": actual[rows, columns],
             # With no time of its own, a result is known to every unit after its own from now on.
-            "arrival": np.fmax(units.arrival, units.time),
+            "arrival": np.fmax(units.arrival, np.where(has_run, units.time, np.nan)),
             "recorded_at": np.full(len(rows), recorded_at, object),
+            "stated_time": stated_time[rows, columns],
         }
         self._database.insert("results", new)
 
@@ -49,15 +65,34 @@ class ResultTable:
         query = "UPDATE results SET current = 0 WHERE result IN (SELECT value FROM json_each(?))"
         self._database.rows(query, numbers)
 
-    def current(self, units: KeyedUnits, layout: Layout) -> LoggedResults:
-        """The results of each unit's run or, failing that, those that wait under its key."""
+    def current(
+        self, units: KeyedUnits, layout: Layout, starting: np.ndarray | bool = False
+    ) -> LoggedResults:
+        """The results of each unit's run or, failing that, those that wait for it.
+
+        One result waits for each key, lot, target and stated time. It is for a unit that has that
+        time, or for any if either has none. But its time may be the measurement's, so a unit whose
+        run is `starting` takes the first that is timed after it or, failing that, just before.
+        """
         select = "SELECT n.key AS row, r.* FROM json_each(?) n CROSS JOIN results r ON r.current"
-        query = f"{select} AND run IS NULL AND r.key = n.value UNION ALL {select} AND run = n.value"
-        found = self._database.columns(query, units.key, units.run)
+        of_runs = f"{select} AND r.run = n.value"
+        waiting = f"{select} AND r.run IS NULL AND r.key = n.value"  # `n.key` is only a position.
+        found = self._database.columns(f"{of_runs} UNION ALL {waiting}", units.run, units.key)
         rows = found["row"].astype(int)
+        is_waiting = np.isnan(found["run"].astype(float))
+        lag = found["stated_time"].astype(float) - units.time[rows]
+
         in_lot = np.fromiter(map(same_lot, units.lot[rows], found["lot"], strict=True), bool)
-        grid = _Grid.of(found, np.where(in_lot, rows, -1), len(units), layout)
-        return _logged_results(found, grid)
+        may_be_measured = np.broadcast_to(starting, len(units))[rows] & (lag >= -SEEMS_EARLY_BY)
+        fits = in_lot & (~is_waiting | np.isnan(lag) | (lag == 0) | may_be_measured)
+
+        # The best goes last, where it counts: the run's own, then the nearest in time that does
+        # not precede the unit, then the newest.
+        distance = np.nan_to_num(np.abs(lag), nan=np.inf)
+        order = np.lexsort([found["result"].astype(int), -distance, lag >= 0, ~is_waiting])
+        order = order[fits[order]]
+        found = {name: column[order] for name, column in found.items()}
+        return _logged_results(found, _Grid.of(found, rows[order], len(units), layout))
 
     def newest(
         self, version: str, before: float, layout: Layout, most: int
@@ -138,5 +173,6 @@ def _logged_results(found: dict[str, np.ndarray], grid: _Grid) -> LoggedResults:
         number=grid.filled(found["result"], blank=NOT_LOGGED),
         actual=grid.filled(found["actual"]),
         arrival=grid.filled(found["arrival"]),
+        stated_time=grid.filled(found["stated_time"]),
         waiting=grid.filled(np.isnan(found["run"].astype(float)), blank=False),
     )

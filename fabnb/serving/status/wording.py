@@ -46,7 +46,9 @@ STEPS = {
 
 
 def describe_chamber(chamber: str | None) -> str:
-    return ALL_CHAMBERS if chamber is None else chamber
+    if chamber is None:
+        return ALL_CHAMBERS
+    return f"chamber {chamber}" if chamber == ALL_CHAMBERS else chamber
 
 
 def describe_alarm(alarm: Alarm) -> str:
