@@ -16,8 +16,8 @@ def with_earlier_units(
         return study, intake
     audit.note(
         "Models also see the units that ran before in the same chamber, which cut a quick "
-        f"model's squared error on validation units by {gain:.0%}. Score every unit that runs, "
-        "with the log."
+        f"model's squared error on validation units by {gain:.0%}. Score with the log, which "
+        "remembers them."
     )
     earlier = earlier.remembering(study)
     return earlier.added_to(study), intake.model_copy(update={"earlier": earlier})

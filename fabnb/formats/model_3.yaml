@@ -283,6 +283,23 @@ $defs:
       places: {type: string}
       readings: {type: string}
       usual_pause: {type: number}
+      numbers: {type: string}
+      numbering: {type: string, enum: [units, lots, none]}
+      rhythms: {type: object, additionalProperties: {$ref: "#/$defs/rhythm"}}
+
+  rhythm:
+    description: "How the units of one domain and chamber followed each other in the export."
+    type: object
+    additionalProperties: false
+    properties:
+      pace: {type: number}
+      quick_pace: {type: number}
+      lot_size: {type: number}
+      pace_in_lots: {type: number}
+      may_be_a_sample: {type: boolean}
+      by_lot: {type: boolean}
+      changeover: {type: number}
+      room: {type: number}
 
   champion:
     description: "The members by name, and each target's shares and calibrations of them."

@@ -21,6 +21,7 @@ class DoubtKind(StrEnum):
     DEAD_SENSOR = "dead_sensor"  # subject: the sensor.
     FAR_READING = "far_reading"  # subject: the sensor.
     EARLIER_UNITS_MISSING = "earlier_units_missing"
+    GAP_IN_THE_LOG = "gap_in_the_log"
 
     # The results that the model rests on are lacking, or odd.
     UNUSABLE_MODEL = "unusable_model"

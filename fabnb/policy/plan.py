@@ -21,6 +21,7 @@ import numpy as np
 from fabnb.config.settings import Plan
 from fabnb.policy.batch import Batch, Entry, Ledger
 from fabnb.policy.decisions import Basis, Decisions, Predictions
+from fabnb.policy.doubts import Doubt, DoubtKind
 from fabnb.policy.policy import Policy
 from fabnb.study.scores import has_failed
 
@@ -113,13 +114,18 @@ def _why_nothing_is_skipped(plan: Plan) -> Basis:
 
 
 def _highest_risk(policy: Policy, predictions: Mapping[str, Predictions], size: int) -> np.ndarray:
-    """Each unit's highest risk among the targets that the model is usable for; 0 without any."""
+    """Each unit's highest risk among the targets that the model is usable for; 0 without any.
+
+    A risk that may only come from a gap in the log does not count, so that it holds no unit.
+    """
     targets = [target for target in policy.layout.deciding if policy.rules[target].usable]
     if policy.usable:
         targets += policy.layout.maps  # Their rows hold the risk that any site is out of spec.
+    gap = Doubt(DoubtKind.GAP_IN_THE_LOG)
     highest = np.zeros(size)
     for target in targets:
-        highest = np.fmax(highest, predictions[target].risk)
+        counts = [gap not in doubts for doubts in predictions[target].doubts]
+        highest = np.fmax(highest, np.where(counts, predictions[target].risk, 0))
     return highest
 
 

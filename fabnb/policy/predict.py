@@ -9,6 +9,7 @@ from fabnb.policy.correction import PastResults
 from fabnb.policy.decisions import Predictions
 from fabnb.policy.doubts import Doubt, DoubtKind
 from fabnb.policy.explanations import Advice
+from fabnb.policy.gaps import rest_on_a_gap
 from fabnb.policy.known import Known, build_timeline, gather_results
 from fabnb.policy.policy import Policy
 from fabnb.policy.uncertainty import Uncertainty
@@ -47,6 +48,11 @@ def predict_targets(
     if policy.intake.data.has_feedback:
         timeline = policy.trust.without_sentinels(timeline)
     answers, familiar_timeline = _ask_champion(policy, study, timeline)
+    after_gaps = rest_on_a_gap(policy, batch, history, study, familiar_timeline, answers)
+    input_doubts = [
+        (*doubts, Doubt(DoubtKind.GAP_IN_THE_LOG)) if after_a_gap else doubts
+        for doubts, after_a_gap in zip(input_doubts, after_gaps, strict=True)
+    ]
 
     # The error of a unit with broken inputs says nothing about the model.
     sound_inputs = np.array([not doubts for doubts in input_doubts])

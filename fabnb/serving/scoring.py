@@ -14,6 +14,7 @@ from fabnb.policy.units import Units
 from fabnb.serving.log import Log
 from fabnb.serving.recall import Recalled, recall_history, recall_units
 from fabnb.serving.recording import keep_results, note_gross_results
+from fabnb.serving.reopening import reopen_after_late_units
 from fabnb.serving.scores import as_table
 from fabnb.serving.submission import Submission
 from fabnb.serving.versions import now
@@ -38,6 +39,8 @@ def score(
     else:
         with log:
             recalled = recall_units(submission, policy, log)
+            if policy.intake.earlier:
+                recalled = reopen_after_late_units(recalled, submission.study, log)
             sent_results = submission.study.targets.notna().to_numpy()
             scores = _score_with_log(policy, recalled, sent_results, log, audit, explain)
 

@@ -20,6 +20,7 @@ DOUBTS = {
     DoubtKind.DEAD_SENSOR: "dead sensor {subject}",
     DoubtKind.FAR_READING: "far from the training data in {subject}",
     DoubtKind.EARLIER_UNITS_MISSING: "the units that ran before it are not in the log",
+    DoubtKind.GAP_IN_THE_LOG: "it follows a pause, in which units may be missing from the log",
     DoubtKind.UNUSABLE_MODEL: "the model was not shown to beat a constant guess",
     DoubtKind.GROSS_RESULTS: "some of its chamber's latest results are far from all others",
     DoubtKind.TOO_FEW_RESULTS: "too few results to judge {subject} here",

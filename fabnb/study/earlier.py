@@ -8,6 +8,7 @@ import pandas as pd
 
 from fabnb.study.features import Derived, EarlierInput, InputKind
 from fabnb.study.history import streams
+from fabnb.study.rhythm import Numbering, Rhythm, Runs, Sampling, numbers_count_up, numbers_in
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
@@ -19,33 +20,17 @@ PAUSES = (1, 4)  # The idle time is the time since this many units back.
 RECALLED = 1000  # Units of a chamber that scoring reads from the log.
 USUAL_READINGS = (0.005, 0.995)  # Quantiles. A reading far outside them is ignored,
 WILD_WIDTHS = 2  # which is to say by this many times the distance between them.
+RHYTHM_UNITS = 3000  # The newest before the test, from which the export's rhythm is taken.
+ALL_MEASURED = 0.9  # An export with results for this share of its units may leave others out.
 
 
 @dataclass(frozen=True)
-class _Runs:
-    """What looking back needs to know of some units."""
+class Gaps:
+    """What follows for some units if others ran, unseen, in the pauses before them."""
 
-    stream: np.ndarray
-    lot: np.ndarray  # Empty where the lot is not known.
-    time: np.ndarray
-    readings: np.ndarray  # [unit, sensor]
-
-    def take(self, rows: np.ndarray) -> _Runs:
-        return _Runs(self.stream[rows], self.lot[rows], self.time[rows], self.readings[rows])
-
-    @staticmethod
-    def joined(parts: list[_Runs]) -> _Runs:
-        return _Runs(
-            stream=np.concatenate([part.stream for part in parts]),
-            lot=np.concatenate([part.lot for part in parts]),
-            time=np.concatenate([part.time for part in parts]),
-            readings=np.concatenate([part.readings for part in parts]),
-        )
-
-    def in_order(self) -> _Runs:
-        """By time. A unit that is known twice counts once, and ties always fall in one order."""
-        table = pd.DataFrame(np.column_stack([self.time, self.readings]))
-        return self.take(table.drop_duplicates().sort_values(list(table)).index.to_numpy())
+    if_busy: Study  # With the idle times that they would then have.
+    may_not_have_waited: np.ndarray  # Whether those differ.
+    lack_readings: np.ndarray  # Whether the readings of the units before them are likely wrong.
 
 
 class Earlier(Stored):
@@ -58,6 +43,9 @@ class Earlier(Stored):
     places: Array = np.empty((0, 2), str)  # [unit, stream or lot]
     readings: Array = np.empty((0, 0))  # [unit, time and then each sensor]
     usual_pause: float = np.inf  # Seconds. A longer one after training may hide unscored units.
+    numbers: Array = np.empty(0)  # [unit]: as `numbering` reads them.
+    numbering: Numbering = Numbering.NONE
+    rhythms: dict[str, Rhythm] = {}  # By stream. Without one, its units are taken as they come.
 
     @classmethod
     def fit(cls, study: Study, columns: list[int], windows: int) -> Self:
@@ -74,14 +62,34 @@ class Earlier(Stored):
         """A copy that keeps the last units before the test, for its replay, and the last of all."""
         units = study.units.sort_values("time", kind="stable")
         last_rows = units.groupby([streams(units), units["split"] == "test"]).tail(REACH).index
-        last = self._runs(study.take(last_rows))
+        before_test = units.index[units["split"] != "test"]
+        numbering, rhythms = self._rhythms_of(study.take(before_test[-RHYTHM_UNITS:]))
+        last = self._runs(study.take(last_rows), numbering)
         pauses = units["time"].groupby(streams(units)).diff()
         remembered = {
             "places": np.array([last.stream, last.lot], str).T,
             "readings": np.column_stack([last.time, last.readings]),
             "usual_pause": 2 * pauses.quantile(0.99),
+            "numbers": last.number,
+            "numbering": numbering,
+            "rhythms": rhythms,
         }
         return self.model_copy(update=remembered)
+
+    def _rhythms_of(self, study: Study) -> tuple[Numbering, dict[str, Rhythm]]:
+        """The finest numbering that counts up, and each stream's rhythm."""
+        may_be_a_sample = study.has_result.mean() >= ALL_MEASURED
+        for numbering in Numbering:
+            runs = self._runs(study, numbering)
+            runs = runs.take(~np.isnan(runs.time))
+            fitted = {
+                stream: Rhythm.fit(runs.of_stream(stream), numbering, may_be_a_sample)
+                for stream in np.unique(runs.stream).tolist()
+            }
+            rhythms = {stream: rhythm for stream, rhythm in fitted.items() if rhythm}
+            if numbers_count_up(runs, rhythms):
+                break
+        return numbering, rhythms
 
     @property
     def inputs(self) -> list[EarlierInput]:
@@ -98,21 +106,47 @@ class Earlier(Stored):
 
         A unit that is not itself among the known ones gets NaN, since its past is not either.
         """
-        sources = [part for part in known if part] or [study]
-        all_past = _Runs.joined([self._remembered, *map(self._runs, sources)])
-        has_run = ~np.isnan(all_past.time) & ~np.isnan(all_past.readings).all(axis=1)
+        everywhere = self._all_that_ran([part for part in known if part] or [study])
         units = self._runs(study)
 
         inputs = self.inputs
         values = np.full((len(study), len(inputs)), np.nan, np.float32)
         for stream in set(units.stream):
-            past = all_past.take(has_run & (all_past.stream == stream))
+            past, sampling = self._evenly_dense(everywhere.of_stream(stream), stream)
             rows = (units.stream == stream) & np.isin(units.time, past.time)
             if rows.any():
-                values[rows] = self._look_back(units.take(rows), past.in_order())
+                values[rows] = self._look_back(units.take(rows), past, sampling)
 
         derived: dict[Derived, np.ndarray] = dict(zip(inputs, values.T, strict=True))
         return study.without_earlier_inputs().with_derived(derived)
+
+    def gaps_before(self, study: Study, *known: Study | None) -> Gaps:
+        """For units that have their inputs from the `known` ones.
+
+        A late or lost lot leaves the same pause as an idle tool. Only numbers that follow on from
+        each other prove that nothing ran in it.
+        """
+        everywhere = self._all_that_ran([part for part in known if part], self.numbering)
+        units = self._runs(study)
+        idle_times = np.column_stack(list(study.idle_times.values()))
+        may_not_have_waited = np.zeros(len(study), bool)
+        lack_readings = np.zeros(len(study), bool)
+        for stream in set(units.stream) & set(self.rhythms):
+            past, sampling = self._evenly_dense(everywhere.of_stream(stream), stream)
+            rows = (units.stream == stream) & np.isin(units.time, past.time)
+            seen = np.searchsorted(past.time, units.time[rows])
+            gaps = self.rhythms[stream].unproven_pauses(past, everywhere)
+            busy_clock = self.rhythms[stream].clock_without(gaps, past)
+
+            idle_times[rows] = _idle_times(busy_clock, seen, sampling.stride)
+            may_not_have_waited[rows] = _follow(gaps, seen, max(PAUSES) * sampling.stride)
+            lack_readings[rows] = _follow(self._losses(gaps, past), seen, REACH * sampling.stride)
+
+        return Gaps(
+            if_busy=study.with_derived(dict(zip(study.idle_times, idle_times.T, strict=True))),
+            may_not_have_waited=may_not_have_waited,
+            lack_readings=lack_readings,
+        )
 
     def follow_a_gap(self, batch: Study, logged: Study | None) -> np.ndarray:
         """The units that look back on the last of training, though others may have run since."""
@@ -131,42 +165,98 @@ class Earlier(Stored):
         return after_a_gap[: len(batch)]
 
     @property
-    def _remembered(self) -> _Runs:
+    def _remembered(self) -> Runs:
         stream, lot = self.places.T
-        return _Runs(stream, lot, time=self.readings[:, 0], readings=self.readings[:, 1:])
+        numbers = self.numbers if len(self.numbers) else np.full(len(stream), np.nan)
+        return Runs(stream, lot, numbers, time=self.readings[:, 0], readings=self.readings[:, 1:])
 
-    def _runs(self, study: Study) -> _Runs:
+    def _runs(self, study: Study, numbering: Numbering = Numbering.NONE) -> Runs:
         readings = study.table[:, list(self.columns.values())]
         low, high = self.limits
         is_wild = (readings < low) | (readings > high)
-        return _Runs(
+        lots = study.real_lots.astype(str)
+        names = {Numbering.UNITS: study.units["unit"].to_numpy(), Numbering.LOTS: lots}
+        return Runs(
             stream=streams(study.units).astype(str),
-            lot=study.real_lots.astype(str),
+            lot=lots,
+            number=numbers_in(names[numbering])
+            if numbering in names
+            else np.full(len(lots), np.nan),
             time=study.units["time"].to_numpy(float),
             readings=np.where(is_wild, np.nan, readings).astype(float),
         )
 
-    def _look_back(self, units: _Runs, past: _Runs) -> np.ndarray:
-        """`[unit, input]` for the units of one stream, from its `past` in order of time."""
+    def _all_that_ran(self, known: list[Study], numbering: Numbering = Numbering.NONE) -> Runs:
+        runs = Runs.joined([self._remembered, *(self._runs(part, numbering) for part in known)])
+        return runs.take(~np.isnan(runs.time) & ~np.isnan(runs.readings).all(axis=1))
+
+    def _evenly_dense(self, past: Runs, stream: str) -> tuple[Runs, Sampling]:
+        """A stream's past, and which of its units the export would have held.
+
+        The export's own units are repeated to match the later ones.
+        """
+        if stream not in self.rhythms:
+            return past, Sampling()
+        remembered = self._remembered
+        is_later = past.time > remembered.time[remembered.stream == stream].max(initial=-np.inf)
+        sampling = self.rhythms[stream].sampling(past.take(is_later))
+        copies = np.where(is_later, 1, sampling.stride)
+        return past.take(np.repeat(np.arange(len(copies)), copies)), sampling
+
+    def _losses(self, gaps: np.ndarray, past: Runs) -> np.ndarray:
+        """Those of the unproven pauses that most likely hide readings which the model needs."""
+        if self.windows == 1:  # It has only a long median, which a few units hardly move.
+            return gaps[:0]
+        if self.numbering is Numbering.NONE:
+            return gaps[past.pauses[gaps] > self.usual_pause]
+        return gaps
+
+    def _look_back(self, units: Runs, past: Runs, sampling: Sampling) -> np.ndarray:
+        """`[unit, input]` for the units of one stream, from its `past` in order of time.
+
+        Each input means what it did in the export: if that held one in five, one back is five.
+        """
         seen = np.searchsorted(past.time, units.time)  # How many ran before each unit.
+        stride = sampling.stride
 
-        def back(values: np.ndarray, count: int) -> np.ndarray:
-            """The value of the unit so many back. Where too few ran, the first stands in."""
-            return values[np.maximum(seen - count, 0)]
-
-        idle_times = [np.log1p((units.time - back(past.time, count)) / 60) for count in PAUSES]
-
-        same_lot = [
-            (back(past.lot, count) == units.lot) & (seen >= count) for count in range(1, REACH + 1)
-        ]
-        place_in_lot = np.where(units.lot == "", np.nan, np.sum(same_lot, axis=0))
+        places = _places_in_lot(units.lot, past.lot, seen, REACH * stride)
+        place_in_lot = (places - sampling.first_place) / sampling.spacing
 
         readings = pd.DataFrame(past.readings)
         levels = []
         for nearest, furthest in WINDOWS[: self.windows]:
-            medians = readings.rolling(furthest - nearest + 1, min_periods=1).median()
-            levels.append(back(medians.to_numpy(), nearest))
+            medians = readings.rolling((furthest - nearest + 1) * stride, min_periods=1).median()
+            levels.append(_back(medians.to_numpy(), seen, (nearest - 1) * stride + 1))
         departures = units.readings - levels[0]
 
-        inputs = np.column_stack([*idle_times, place_in_lot, departures, *levels[1:]])
+        idle_times = _idle_times(past.time, seen, stride)
+        inputs = np.column_stack([idle_times, place_in_lot, departures, *levels[1:]])
         return np.where(seen[:, None] > 0, inputs, np.nan)
+
+
+def _back(values: np.ndarray, seen: np.ndarray, count: int) -> np.ndarray:
+    """The value of the unit so many back. Where too few ran, the first stands in."""
+    return values[np.maximum(seen - count, 0)]
+
+
+def _places_in_lot(
+    lots: np.ndarray, past_lots: np.ndarray, seen: np.ndarray, reach: int
+) -> np.ndarray:
+    """How many of the units within reach before each were of its lot; NaN if it has none."""
+    past_codes, names = pd.factorize(past_lots)
+    codes = pd.Index(names).get_indexer(lots)
+    same_lot = [
+        (_back(past_codes, seen, count) == codes) & (seen >= count) for count in range(1, reach + 1)
+    ]
+    return np.where(lots == "", np.nan, np.sum(same_lot, axis=0))
+
+
+def _idle_times(clock: np.ndarray, seen: np.ndarray, stride: int) -> np.ndarray:
+    """`[unit, pause]`. Half a stride short, a unit is like the export's unit nearest to it."""
+    seconds = [clock[seen] - _back(clock, seen, count * stride - stride // 2) for count in PAUSES]
+    return np.log1p(np.column_stack(seconds) / 60)
+
+
+def _follow(starts: np.ndarray, seen: np.ndarray, reach: int) -> np.ndarray:
+    """Whether each unit is among the first `reach` from one of these rows on."""
+    return np.searchsorted(starts, seen, "right") > np.searchsorted(starts, seen - reach, "right")

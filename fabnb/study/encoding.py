@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fabnb.study.features import Derived, EarlierInput, InputKind
+from fabnb.study.features import Derived, EarlierInput, FeedbackSignal, InputKind, Signal
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
@@ -15,6 +15,9 @@ MOST_CATEGORIES = 40  # For each text column.
 LEAST_PER_CATEGORY = 3
 SAMPLE_ROWS = 20_000  # Enough to place a quantile.
 TAIL = 0.005  # The share of values at each end that lie outside a column's range.
+FURTHEST = 4  # Spreads from its mean, within which the whole range of a derived input lies.
+FEW_UNITS = 10  # A derived input that strays further than that on so few units does not count.
+FEW_WAITS = 30  # The same for the hours since a result, which service changes for every unit.
 LOW, MEDIAN, HIGH, MEAN, SPREAD = range(5)  # The rows of `Encoding.ranges`.
 
 
@@ -79,7 +82,9 @@ class Encoding(Stored):
             categories=_common_categories(study.context),
             derived=[*study.feedback_signals, *study.earlier_inputs],
         )
-        ranges = _ranges(unscaled.raw(study.sample(SAMPLE_ROWS)).astype(float))
+        values = unscaled.raw(study.sample(SAMPLE_ROWS)).astype(float)
+        logged, derived = np.hsplit(values, [len(unscaled.names) - len(unscaled.derived)])
+        ranges = np.hstack([_ranges(logged), _ranges_of_derived(derived, unscaled.derived)])
         scaled = unscaled.model_copy(update={"ranges": ranges})
         return scaled.keep(np.flatnonzero(ranges[SPREAD] > 0))
 
@@ -256,6 +261,9 @@ class Encoding(Stored):
     def standard(self, study: Study, beyond: float = 0) -> np.ndarray:
         """The values of `filled`, scaled so that the fitted units had mean 0 and spread 1.
 
+        An input from earlier results or units that seldom varies gets a smaller spread, so that
+        its range lies between -4 and 4.
+
         Parameters
         ----------
         study : Study
@@ -297,6 +305,31 @@ def _ranges(values: np.ndarray) -> np.ndarray:
     filled = np.clip(np.where(np.isnan(values), median, values), low, high)
     spread = np.where(high > low, filled.std(axis=0), 0)
     return np.array([low, median, high, filled.mean(axis=0), spread])
+
+
+def _ranges_of_derived(values: np.ndarray, records: list[Derived]) -> np.ndarray:
+    """The same, for inputs that depend on how the line is measured and scored.
+
+    What was rare in the export may be the rule in service. On a regular line, the hours since the
+    last result differ only after a blank one, and yet differ for every unit of a daily batch. So
+    the weight that a few units teach a nearly constant input must not be multiplied.
+    """
+    ranges = _ranges(values)
+    for column in np.flatnonzero(_reach(ranges) > FURTHEST * ranges[SPREAD]):
+        known = np.sort(values[:, column][~np.isnan(values[:, column])])
+        record = records[column]
+        is_a_wait = isinstance(record, FeedbackSignal) and record.signal is Signal.HOURS_SINCE
+        few = min(FEW_WAITS if is_a_wait else FEW_UNITS, (len(known) - 1) // 2)
+        trimmed = np.clip(values[:, [column]], known[few], known[-1 - few])
+        ranges[:, [column]] = _ranges(trimmed)
+    least_spread = np.where(ranges[SPREAD] > 0, _reach(ranges) / FURTHEST, 0)
+    ranges[SPREAD] = np.maximum(ranges[SPREAD], least_spread)
+    return ranges
+
+
+def _reach(ranges: np.ndarray) -> np.ndarray:
+    """How far from its mean each column's range extends."""
+    return np.maximum(ranges[HIGH] - ranges[MEAN], ranges[MEAN] - ranges[LOW])
 
 
 class Outcome(Stored):
