@@ -193,3 +193,13 @@ def test_a_small_test_is_said_to_be_too_little(trial):
         "Too little to tell: 1,200 test units with 4 failures in 9 lots",
         "Too little to tell: 1,200 test units in 9 lots",
     ]
+
+
+def test_a_trial_without_the_constant_guess_says_that_it_is_needed():
+    export = wafers(200).drop(columns="Result")
+    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "targets": THICK}
+    analysis = fabnb.analyse(export, **roles, split={"folds": 1})
+    fitted = analysis.fit_forward(analysis.baselines()["linear"])
+    table = analysis.predict_forward("linear", fitted)
+    with pytest.raises(fabnb.InputError, match="judged against the model 'constant'"):
+        analysis.run_trial(analysis.choose_champion(table, {"linear": fitted[-1]}))

@@ -87,7 +87,9 @@ def on_stop_rows(spec, weights):
 
 def stop_loss(spec, weights):
     outputs = on_stop_rows(spec, weights)
-    losses = label_losses(np, outputs, np.nan_to_num(STOP.targets), spec.binary, literal=False)
+    losses = label_losses(
+        np, outputs, np.nan_to_num(STOP.targets), spec.binary, squared_error=False
+    )
     return (losses * label_shares(STOP.targets, spec.binary, balanced=True)).sum()
 
 
@@ -159,9 +161,9 @@ def test_loss_is_masked_class_balanced_cross_entropy_and_huber():
     entropy = np.log(2) / 2 + (np.log1p(np.exp(2)) + np.log1p(np.exp(-1))) / 4
     huber = (0.125 + 2.5) / 2
     shares = label_shares(targets, (True, False), balanced=True)
-    losses = label_losses(np, outputs, np.nan_to_num(targets), (True, False), literal=False)
+    losses = label_losses(np, outputs, np.nan_to_num(targets), (True, False), squared_error=False)
     assert (losses * shares).sum() == pytest.approx((entropy + huber) / 2)
-    squared = label_losses(np, outputs, np.nan_to_num(targets), (True, False), literal=True)
+    squared = label_losses(np, outputs, np.nan_to_num(targets), (True, False), squared_error=True)
     np.testing.assert_allclose(squared[1], [(1 / (1 + np.exp(-2))) ** 2, 9])
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fabnb.errors import InputError
 from fabnb.evaluation.metrics import gain, interval, lot_weights, main_interval
 from fabnb.evaluation.predictions import CHAMPION, CONSTANT, rows_of
 from fabnb.study.encoding import MOST_CATEGORIES
@@ -95,6 +96,11 @@ def judge(table: pd.DataFrame, study: Study, fitted: np.ndarray, target: str, se
     test = table[table["split"] == "test"]
     champion = rows_of(test, CHAMPION, target)
     constant = rows_of(test, CONSTANT, target)
+    if constant.empty and not spec.binary:
+        raise InputError(
+            f"The champion is judged against the model {CONSTANT!r}, which has no predictions of "
+            f"{target!r}. Fit it from `baselines()`, and pass its rows to `choose_champion`."
+        )
     lots = champion["lot"].nunique()
     failures = int(failed(champion["actual"].to_numpy(), spec).sum())
     enough = enough_to_judge(lots, failures if spec.binary else None)

@@ -29,9 +29,17 @@ class Follower(Stored):
 
     encoding: Encoding
     streams: list[str]  # Those with a level of their own.
-    hidden: Array  # The hidden layer's means, and last their overall spread.
+    hidden: Array  # Stores `hidden_means` and then `hidden_spread`.
     until: float  # When the last fitted result arrived.
     heads: list[Head] = []
+
+    @property
+    def hidden_means(self) -> np.ndarray:
+        return self.hidden[:-1]
+
+    @property
+    def hidden_spread(self) -> float:
+        return self.hidden[-1]
 
     @classmethod
     def fit(cls, study: Study, outcomes: list[Outcome], forward: Forward) -> Self:
@@ -101,7 +109,7 @@ class Follower(Stored):
         """What the heads weigh: a level for all, one for each stream, columns and hidden units."""
         in_stream = streams(study.units)[:, None] == np.array(self.streams, object)
         columns = self.encoding.standard(study, beyond=EXTRAPOLATION)
-        scaled_hidden = (hidden - self.hidden[:-1]) / self.hidden[-1]
+        scaled_hidden = (hidden - self.hidden_means) / self.hidden_spread
         return np.column_stack([np.ones(len(study)), in_stream, columns, scaled_hidden])
 
 
@@ -114,7 +122,7 @@ def _newest_results(study: Study) -> tuple[Study, np.ndarray]:
 
 
 def _busiest_streams(study: Study) -> list[str]:
-    """None where there is only one, since the level for all is then its own."""
+    """The streams that get a level of their own. A lone one does not: it has the level for all."""
     busiest = pd.Series(streams(study.units)).value_counts().index[:MOST_CATEGORIES]
     return busiest.tolist() if len(busiest) > 1 else []
 
@@ -137,7 +145,10 @@ def _encoding_for(study: Study, labels: np.ndarray) -> Encoding:
 
 
 def _with_a_past(study: Study | None) -> Study | None:
-    """Scoring recalls more results than earlier units, and the oldest then lack those inputs."""
+    """Leave out the units that have none of the inputs from the units before them.
+
+    Scoring recalls results from further back than it recalls those units.
+    """
     if not study or not study.earlier_inputs:
         return study
     missing = np.isnan([study.derived[record] for record in study.earlier_inputs])

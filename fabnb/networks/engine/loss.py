@@ -10,12 +10,12 @@ import numpy as np
 
 
 def label_losses(
-    xp: ModuleType, outputs: Any, targets: Any, binary: tuple[bool, ...], literal: bool
+    xp: ModuleType, outputs: Any, targets: Any, binary: tuple[bool, ...], squared_error: bool
 ) -> Any:
-    """Each label's loss: cross-entropy for pass/fail and Huber for measurements, or squared error
-    for both if `literal`."""
+    """Each label's loss: cross-entropy for pass/fail and Huber for measurements, unless
+    `squared_error` is to be used for both."""
     is_binary = np.array(binary)
-    if literal:
+    if squared_error:
         chances = 0.5 + 0.5 * xp.tanh(0.5 * outputs)
         return xp.square(xp.where(is_binary, chances, outputs) - targets)
     huber = _huber(xp, outputs - targets)

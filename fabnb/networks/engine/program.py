@@ -50,9 +50,11 @@ class Program:
             self.slopes, KerasTensor((spec.targets,)), weights, values, mask
         )
         self.compiled_steps = {
-            (stage, literal): backend.Compiled(partial(self.step, stage, literal), *step_signature)
+            (stage, squared_error): backend.Compiled(
+                partial(self.step, stage, squared_error), *step_signature
+            )
             for stage in [*range(self.network.pretraining_stages), SUPERVISED]
-            for literal in (False, True)
+            for squared_error in (False, True)
         }
 
     def initial_weights(self, seed: int) -> Weights:
@@ -87,7 +89,7 @@ class Program:
     def step(
         self,
         stage: int,
-        literal: bool,
+        squared_error: bool,
         state: State,
         rules: Rules,
         noise: Noise,
@@ -102,7 +104,7 @@ class Program:
         def objective(parameters: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
             with self._using(Packed(parameters, statistics)) as scope:
                 if stage == SUPERVISED:
-                    loss = self._supervised_loss(batch, reader, literal)
+                    loss = self._supervised_loss(batch, reader, squared_error)
                 else:
                     loss = self._pretraining_loss(batch, reader, stage)
             assigned = [ops.ravel(scope.get_current_value(v)) for v in self.statistics.variables]
@@ -115,9 +117,9 @@ class Program:
         moved = ops.where(rules.free_statistics > 0, moved, statistics)
         return state._replace(weights=Packed(state.weights.parameters, moved)), loss
 
-    def _supervised_loss(self, batch: Batch, reader: NoiseReader, literal: bool) -> Tensor:
+    def _supervised_loss(self, batch: Batch, reader: NoiseReader, squared_error: bool) -> Tensor:
         outputs = self.network((batch.values, batch.mask), training=True, dropout=reader.dropout)
-        losses = label_losses(ops, outputs, batch.targets, self.spec.binary, literal)
+        losses = label_losses(ops, outputs, batch.targets, self.spec.binary, squared_error)
         return ops.sum(batch.shares * losses)
 
     def _pretraining_loss(self, batch: Batch, reader: NoiseReader, stage: int) -> Tensor:

@@ -17,6 +17,9 @@ class EarlyStopping:
         self._epochs_since_best = 0
         self.best_weights: Packed | None = None
 
+        # The literal recipe is a paper's: plain squared error to train on, and accuracy to stop on.
+        self._squared_error = schedule.literal
+        self._stops_on_accuracy = schedule.literal
         balanced = not schedule.literal
         self.rows = job.stop
         self._shares = label_shares(_usable_labels(job.stop.targets, binary), binary, balanced)
@@ -30,14 +33,13 @@ class EarlyStopping:
 
     def judge(self, outputs: np.ndarray, weights: Packed) -> float:
         """Returns the loss of the outputs for `rows`, and keeps `weights` if they are the best."""
-        literal = self._schedule.literal
         targets = np.nan_to_num(self.rows.targets)
         outputs = outputs[:, : len(self._binary)]
-        losses = label_losses(np, outputs.astype(float), targets, self._binary, literal)
+        losses = label_losses(np, outputs.astype(float), targets, self._binary, self._squared_error)
         loss = float((losses * self._shares).sum())
 
         score = loss
-        if literal and math.isfinite(loss):
+        if self._stops_on_accuracy and math.isfinite(loss):
             misclassified = (outputs > 0) != (targets > 0)
             errors = np.where(self._binary, misclassified, losses)
             score = float((errors * self._shares).sum())

@@ -98,10 +98,10 @@ class Together(Driver):
 
 @cache
 def _compiled_steps(
-    program: Program, stage: int, literal: bool, options: HashableOptions
+    program: Program, stage: int, squared_error: bool, options: HashableOptions
 ) -> Callable[..., tuple[State, jax.Array]]:
     # Every argument of a step has an axis for the job, except the noise.
-    step_every_job = jax.vmap(partial(program.step, stage, literal), (0, 0, None, 0, 0))
+    step_every_job = jax.vmap(partial(program.step, stage, squared_error), (0, 0, None, 0, 0))
 
     def run_steps(
         state: State, rules: Rules, noise: Noise, controls: jax.Array, piece: Piece
