@@ -195,9 +195,10 @@ def test_a_small_test_is_said_to_be_too_little(trial):
     ]
 
 
-def test_a_trial_without_the_constant_guess_says_that_it_is_needed():
-    export = wafers(200).drop(columns="Result")
-    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "targets": THICK}
+@pytest.mark.parametrize(("targets", "unused"), [(THICK, "Result"), (RESULT, "Thick")])
+def test_a_trial_without_the_constant_guess_says_that_it_is_needed(targets, unused):
+    export = wafers(200).drop(columns=unused)
+    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "targets": targets}
     analysis = fabnb.analyse(export, **roles, split={"folds": 1})
     fitted = analysis.fit_forward(analysis.baselines()["linear"])
     table = analysis.predict_forward("linear", fitted)

@@ -98,7 +98,7 @@ def test_a_skipped_unit_that_turns_out_risky_costs_one_measurement(model, log):
     assert debts[-1] == pytest.approx(measured - 0.25 * 60)
 
 
-@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize("timed", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_training_unit_without_a_time_never_sees_its_own_result(model, log, tmp_path, timed):
     if not timed:
         model = built(OLD.drop(columns="Time"), THICK, PLAN, ["linear"], time=None)[0].model

@@ -96,7 +96,7 @@ def judge(table: pd.DataFrame, study: Study, fitted: np.ndarray, target: str, se
     test = table[table["split"] == "test"]
     champion = rows_of(test, CHAMPION, target)
     constant = rows_of(test, CONSTANT, target)
-    if constant.empty and not spec.binary:
+    if constant.empty and not champion.empty:
         raise InputError(
             f"The champion is judged against the model {CONSTANT!r}, which has no predictions of "
             f"{target!r}. Fit it from `baselines()`, and pass its rows to `choose_champion`."
