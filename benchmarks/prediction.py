@@ -118,6 +118,7 @@ def fabnb_answers(analysis: Analysis, run: Run, folds: list[Fold]) -> pd.DataFra
         fitted = analysis.fit_forward(recipe, folds)
         tables.append(analysis.predict_forward(name, fitted, folds))
         candidates[name] = fitted[-1]
+    settings.plan.batch_hours = 1e-6  # These protocols use each result as soon as it arrives.
     choice = analysis.choose_champion(pd.concat(tables), candidates, folds)
     print("  champion:", choice.shares, flush=True)
 

@@ -440,8 +440,9 @@ class Analysis:
     ) -> Choice:
         """Choose the mix of the candidates that has the least squared error on validation rows.
 
-        Where a budget will cut the feedback that the mix relies on, its members are fitted and
-        validated once more, with only that much feedback.
+        Where the mix relies on feedback, its members are fitted and validated once more, with only
+        what they will have in service: no result within its own batch of ``plan.batch_hours``, and
+        the budget's share of the rest.
 
         Parameters
         ----------
@@ -497,7 +498,8 @@ class Analysis:
         """Judge the champion on the test units, and replay them as a line would score them.
 
         The replay scores one batch for every ``plan.batch_hours`` of the test, which is most of
-        the cost.
+        the cost. A model that skips units and relies on feedback is replayed three to eight times,
+        with other audits.
 
         Parameters
         ----------

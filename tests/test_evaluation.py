@@ -32,7 +32,7 @@ def replayed_units(failed, measured):
 def test_the_bound_on_escapes_is_at_least_the_exact_one():
     number = np.arange(400)
     units = replayed_units(failed=number < 40, measured=(number >= 2) & (number < 102))
-    sampling = sum_up_sampling(units, Plan(budget=0.2), Proof.YES, seed=0)
+    sampling = sum_up_sampling([units], Plan(budget=0.2), Proof.YES, seed=0)
     exact = binomtest(2, 40, alternative="less").proportion_ci(0.95).high
     assert (sampling.by_plan.caught, sampling.by_plan.escapes) == (38, 2)
     assert sampling.by_plan.most_escapes == np.ceil(40 * exact)
@@ -41,7 +41,7 @@ def test_the_bound_on_escapes_is_at_least_the_exact_one():
 
     in_one_lot = units.assign(lot=np.where(number < 40, number // 2, number))
     in_one_lot.loc[:7, ["lot", "caught"]] = 0
-    clustered = sum_up_sampling(in_one_lot, Plan(), Proof.YES, seed=0).by_plan
+    clustered = sum_up_sampling([in_one_lot], Plan(), Proof.YES, seed=0).by_plan
     exact = binomtest(8, 40, alternative="less").proportion_ci(0.95).high
     assert clustered.escapes == 8 and clustered.most_escapes > np.ceil(40 * exact)
 
@@ -74,6 +74,7 @@ def test_the_next_step_follows_from_what_the_trial_showed(trial):
     steps = {
         "start_skipping": trial,
         "gather_results": with_verdict(too_few=True, usable=False),
+        "score_sooner": with_verdict(usable=False, if_scored_sooner=pd.Series({"value": 0.9})),
         "add_inputs": with_verdict(usable=False),
         "hold_only": unproven,
         "set_budget": unplanned,
@@ -106,7 +107,10 @@ def test_the_summary_is_json_with_both_the_test_and_the_replay(trial, tmp_path):
     summary = trial.summary({"Result": metrics.with_intervals(rows, binary=True, seed=0)})
     metrics.write_summary(summary, tmp_path / "metrics.json")
     figures = json.loads((tmp_path / "metrics.json").read_text())["Result"]
-    assert figures["roc_auc"] == pytest.approx(trial.verdicts["Result"].score.to_dict(), rel=1e-3)
+    tested = metrics.with_intervals(rows, binary=True, seed=0).loc["champion"]
+    assert figures["roc_auc"] == pytest.approx(tested.to_dict(), rel=1e-3)
+    in_service = trial.verdicts["Result"].score["value"]
+    assert figures["roc_auc_in_service"] == pytest.approx(in_service, rel=1e-3)
     assert figures["validation"]["constant"] == 0.5
     units = trial.replay.units
     assert figures["escapes"] == units["failed"][units["action"] == "skip"].sum()
@@ -163,10 +167,9 @@ def test_planted_faults_are_held_and_named_once_they_are_large(trial):
 
 def test_the_opening_page_warns_where_the_model_is_not_as_sure_as_it_says(trial):
     def headline(target, calibration, **design):
-        verdict = trial.verdicts[target]
+        verdict = replace(trial.verdicts[target], score=pd.Series({"value": 0.5}))
         sentence = WORDS.in_plain_words(
             verdict=verdict,
-            figures={"recall": {"value": 0.6}, "rmse_in_service": 0.5},
             calibration=dict(zip(["low", "value", "high"], calibration, strict=True)),
             board={},
             deciding={target: verdict.usable},

@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 from studies import choose_among
 
 import fabnb
-from fabnb.evaluation.verdict import judge
+from fabnb.evaluation.verdict import Judge
 
 ROLES = {"id": "Wafer", "time": "Time", "lot": "Lot", "targets": {"Depth": {}}}
 SENSORS = [f"s{i}" for i in range(12)]
@@ -32,8 +32,7 @@ def championed(table, **options):
 
 def verdict_of(analysis, choice):
     """As a trial's, without the time that its replay takes."""
-    study = analysis.study
-    return judge(choice.table, study, study.folds()[-1].fit, "Depth", analysis.seed)
+    return Judge(choice.table, analysis.study, "Depth", 0.1, analysis.seed)(choice.tested)
 
 
 def test_ten_lots_are_judged_in_a_forward_roll():

@@ -125,7 +125,7 @@ def test_one_bad_site_holds_a_wafer_whose_mean_is_good(model):
 
 def test_a_model_from_before_maps_keeps_its_limits_for_the_mean(model):
     old = model.intake.layout.model_copy(update={"maps": {}})
-    assert old.deciding == list(old.targets)
+    assert old.watched == list(old.targets)
     saved = model.data.model_dump() | {"site": "Site"}
     assert type(model.data)(**saved).site == ["Site"]
     assert type(model.data)(**saved | {"site": None}).site == []

@@ -209,7 +209,9 @@ class Plan(Section):
     stale_days: float | None = option(
         None, "Days without a result that end a chamber's trust. Unset: from the data.", gt=0
     )
-    batch_hours: float = option(24.0, "Hours between scorings, for the book's replay.", gt=0)
+    batch_hours: float = option(
+        24.0, "Hours between scorings. The model is chosen and judged for this.", gt=0
+    )
     skip_unproven: bool = option(
         False, "Skip units although the replay did not show that the plan beats random sampling."
     )

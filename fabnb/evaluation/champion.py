@@ -8,15 +8,22 @@ import pandas as pd
 
 from fabnb.config.settings import Plan
 from fabnb.durations import HOUR
-from fabnb.evaluation.calibration import Calibrations, calibrate, fit_calibrations
+from fabnb.evaluation.calibration import calibrate, fit_calibrations
 from fabnb.evaluation.metrics import lot_weights
-from fabnb.evaluation.predictions import CHAMPION, predict_forward, rows_of, validation_rows
+from fabnb.evaluation.predictions import (
+    CHAMPION,
+    CONSTANT,
+    predict_forward,
+    rows_of,
+    validation_rows,
+)
 from fabnb.models.blend import Blend, stack
+from fabnb.models.forest import Forest
 from fabnb.models.members import Member
 from fabnb.models.transfer import Transferred
 from fabnb.study.encoding import Outcome
 from fabnb.study.folds import Fold
-from fabnb.study.history import with_history
+from fabnb.study.history import streams, with_history
 from fabnb.study.layout import Layout
 from fabnb.study.plausible import natural_limits
 from fabnb.study.study import Study
@@ -63,6 +70,9 @@ class Choice:
     validation: pd.DataFrame
     timeline: Study  # The study with that feedback, in which `validation` finds its units.
     needs_feedback: bool
+    tested: pd.DataFrame  # The champion's test rows, with that feedback too.
+    # Those of the mix that would be chosen if each result were used as soon as it arrived.
+    tested_promptly: pd.DataFrame
 
     @property
     def shares(self) -> Shares:
@@ -99,50 +109,101 @@ def choose_champion(
     plan: Plan | None = None,
 ) -> Choice:
     """`table` may hold other models beside the `candidates`; they are only calibrated."""
-    before_test = study.take(folds[-1].fit)
-    calibrations = fit_calibrations(validation_rows(table, folds), study.layout)
-    calibrated = calibrate(table, calibrations)
-    validation = validation_rows(calibrated, folds)
-    champion = _blend(validation, candidates, calibrations, seed)
+    champion = _blend(table, candidates, study, folds, seed)
+    with_champion = _with_champion(table, champion, candidates, study, folds)
+    tested_promptly = _test_rows(with_champion)
+    tested = tested_promptly
+    as_served = table
 
-    timeline = study
-    needs_feedback = tracking(before_test) > LEAST_TRACKING
-    if plan and plan.budget and needs_feedback:
-        # Once most units are skipped, errors grow, and most for members that need fresh results.
-        timeline = _with_feedback_as_in_service(study, plan.budget, plan.batch_hours)
-        domains = list(table["domain"].unique())
-        in_service = _validate_again(champion, study, timeline, folds, domains)
-        validation = calibrate(in_service, calibrations)
-        champion = _blend(validation, champion.members, calibrations, seed)
-    champion = champion.model_copy(update={"limits": natural_limits(before_test)})
-
-    champion_rows = _mixed_rows(calibrated, champion.shares, champion.limits)
-    calibrated = pd.concat([calibrated, champion_rows], ignore_index=True)
-    if study.judged_on_folds:
-        out_of_fold = table[table["held_out"] & table["model"].isin(candidates)]
-        calibrated = _with_folds_as_tests(calibrated, out_of_fold, study.layout, folds, seed)
+    needs_feedback = _needs_feedback(study.take(folds[-1].fit))
+    timeline = _with_feedback_as_in_service(study, plan) if plan and needs_feedback else study
+    if timeline is not study:
+        # With fewer and older results, errors grow, and most for members that need fresh ones.
+        as_served = _predict_again(table, champion, candidates, study, timeline, folds)
+        finalists = {name: candidates[name] for name in as_served["model"].unique()}
+        champion = _blend(as_served, finalists, study, folds, seed)
+        with_champion = _with_champion(table, champion, candidates, study, folds)
+        tested = _test_rows(_with_champion(as_served, champion, finalists, study, folds))
     return Choice(
         champion=champion,
-        table=calibrated,
-        validation=_mixed_rows(validation, champion.shares, champion.limits),
+        table=with_champion,
+        validation=_champion_rows(validation_rows(as_served, folds), champion),
         timeline=timeline,
         needs_feedback=needs_feedback,
+        tested=tested,
+        tested_promptly=tested_promptly,
     )
 
 
 def tracking(study: Study) -> float:
-    """How closely results follow their moving average, for the target whose results do most."""
+    """How closely results follow their moving average, for the measurement that does most."""
     return max(outcome.tracking for outcome in Outcome.fit_all(study))
 
 
+def _needs_feedback(study: Study) -> bool:
+    """Whether any target follows its moving average, so that late results would cost accuracy."""
+    pass_fail = [name for name, spec in study.layout.targets.items() if spec.binary]
+    slopes = [tracking(study), *(_tracking_of_failures(study, name) for name in pass_fail)]
+    return max(slopes) > LEAST_TRACKING
+
+
+def _tracking_of_failures(study: Study, target: str) -> float:
+    """The slope of a unit's failure on the moving average, both about its chamber's usual rate."""
+    level = study.moving_average(target)
+    if level is None:
+        return 0.0
+    failures = study.targets[target]
+    usual = failures.groupby(streams(study.units)).transform("mean")
+    drift = (level - usual).where(failures.notna())
+    spread = (drift**2).sum()
+    return ((failures - usual) * drift).sum() / spread if spread else 0.0
+
+
 def _blend(
-    validation: pd.DataFrame, candidates: dict[str, Member], calibrations: Calibrations, seed: int
+    table: pd.DataFrame,
+    candidates: dict[str, Member],
+    study: Study,
+    folds: Sequence[Fold],
+    seed: int,
 ) -> Blend:
-    """Blend the candidates whose calibrated `validation` rows earn a share."""
-    shares = _stacked_shares(validation, candidates, seed)
+    """Blend the candidates whose calibrated validation rows earn a share."""
+    validation = validation_rows(table, folds)
+    calibrations = fit_calibrations(validation, study.layout)
+    shares = _stacked_shares(calibrate(validation, calibrations), candidates, seed)
     used = {name for by_model in shares.values() for name in by_model}
-    members = {name: model for name, model in candidates.items() if name in used}
-    return Blend(members=members, shares=shares, calibrations=calibrations, seed=seed)
+    return Blend(
+        members={name: model for name, model in candidates.items() if name in used},
+        shares=shares,
+        calibrations=calibrations,
+        limits=natural_limits(study.take(folds[-1].fit)),
+        seed=seed,
+    )
+
+
+def _with_champion(
+    table: pd.DataFrame,
+    champion: Blend,
+    candidates: Collection[str],
+    study: Study,
+    folds: Sequence[Fold],
+) -> pd.DataFrame:
+    """The table, calibrated and with the champion's rows."""
+    calibrated = calibrate(table, fit_calibrations(validation_rows(table, folds), study.layout))
+    joined = pd.concat([calibrated, _champion_rows(table, champion)], ignore_index=True)
+    if not study.judged_on_folds:
+        return joined
+    out_of_fold = table[table["held_out"] & table["model"].isin(candidates)]
+    return _with_folds_as_tests(joined, out_of_fold, study.layout, folds, champion.seed)
+
+
+def _champion_rows(table: pd.DataFrame, champion: Blend) -> pd.DataFrame:
+    """From its members' rows, which are not yet calibrated."""
+    calibrated = calibrate(table[table["model"].isin(champion.members)], champion.calibrations)
+    return _mixed_rows(calibrated, champion.shares, champion.limits)
+
+
+def _test_rows(table: pd.DataFrame) -> pd.DataFrame:
+    return table[(table["model"] == CHAMPION) & (table["split"] == "test")]
 
 
 def _stacked_shares(validation: pd.DataFrame, models: Collection[str], seed: int) -> Shares:
@@ -175,25 +236,56 @@ def _mixed_rows(
     return pd.concat(parts, ignore_index=True)
 
 
-def _with_feedback_as_in_service(study: Study, budget: float, batch_hours: float) -> Study:
-    """Only the budget's share of results is fed back, and none within its own batch."""
-    batch_seconds = HOUR * batch_hours
+def _with_feedback_as_in_service(study: Study, plan: Plan) -> Study:
+    """No result is fed back within its own batch, and only the budget's share of them at all.
+
+    If no unit would notice, this returns the very same study.
+    """
+    batch_seconds = HOUR * plan.batch_hours
     batch_end = (study.units["time"] // batch_seconds + 1) * batch_seconds
     units = study.units.assign(arrival=np.maximum(study.units["arrival"], batch_end))
-    return with_history(replace(study, units=units), every=round(1 / budget))
+    may_skip = plan.skip_unproven or not study.judged_on_folds
+    if plan.budget and may_skip:
+        timeline = with_history(replace(study, units=units), every=round(1 / plan.budget))
+    else:
+        fed_back = study.targets.where(study.units["feedback"], axis=0)
+        timeline = with_history(replace(study, units=units, targets=fed_back))
+        timeline = replace(timeline, targets=study.targets)
+
+    levels, later_levels = (
+        pd.DataFrame({target: each.moving_average(target) for target in study.targets})
+        for each in (study, timeline)
+    )
+    return study if levels.equals(later_levels) else timeline
 
 
-def _validate_again(
-    champion: Blend, study: Study, timeline: Study, folds: Sequence[Fold], domains: list[str]
+def _predict_again(
+    table: pd.DataFrame,
+    champion: Blend,
+    candidates: dict[str, Member],
+    study: Study,
+    timeline: Study,
+    folds: Sequence[Fold],
 ) -> pd.DataFrame:
-    """Each member's validation rows, when it learns from `study` and then meets `timeline`."""
-    validation_folds = folds[:-1]
-    fitting = [study.take(fold.fit) for fold in validation_folds]
-    tables = [
-        predict_forward(name, member.fit_many(fitting), timeline, validation_folds, domains)
-        for name, member in champion.members.items()
+    """The held-out rows of each member, when it learns from `study` and then meets `timeline`.
+
+    With them are the rows of the candidates that use no feedback, which need no second fit.
+    """
+    unaffected = [
+        name
+        for name, model in candidates.items()
+        if name == CONSTANT or (isinstance(model, Forest) and not model.feedback)
     ]
-    return validation_rows(pd.concat(tables), folds)
+    tables = [table[table["held_out"] & table["model"].isin(unaffected)]]
+
+    domains = list(table["domain"].unique())
+    fitting = [study.take(fold.fit) for fold in folds[:-1]]
+    held_only = [replace(fold, name="") for fold in folds]  # A `test` fold predicts train rows too.
+    for name, member in champion.members.items():
+        if name not in unaffected:
+            fitted = [*member.fit_many(fitting), member]
+            tables.append(predict_forward(name, fitted, timeline, held_only, domains))
+    return pd.concat(tables, ignore_index=True)
 
 
 def _with_folds_as_tests(

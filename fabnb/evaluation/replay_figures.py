@@ -8,7 +8,14 @@ import pandas as pd
 
 from fabnb.config.settings import Plan
 from fabnb.evaluation.metrics import interval, lot_weights, scoreboard
-from fabnb.evaluation.sampling import Proof, Sampling, beats_random, riskiest_first, sum_up_sampling
+from fabnb.evaluation.sampling import (
+    Proof,
+    Sampling,
+    beats_random,
+    over_draws,
+    riskiest_first,
+    sum_up_sampling,
+)
 from fabnb.policy.decisions import Action
 from fabnb.serving import charts
 from fabnb.serving.scores import in_words
@@ -26,7 +33,10 @@ class Replay:
     """The test period as a line would have run it.
 
     Units were scored in batches by the code of `fabnb score`, and only the results that the plan
-    asked for were fed back. So these figures, unlike a verdict's, say what to expect in service.
+    asked for were fed back. So these figures say what to expect in service.
+
+    Which low-risk units are audited is a lottery, so a plan that skips is tried with several
+    draws. `sampling` and `proof` rest on all of them, and the rest on the model's own draw.
 
     Attributes
     ----------
@@ -73,6 +83,7 @@ class Replay:
     layout: Layout
     plan: Plan
     seed: int
+    other_draws: tuple[Replay, ...] = ()
 
     @cached_property
     def units(self) -> pd.DataFrame:
@@ -94,13 +105,26 @@ class Replay:
         risk = self.rows.groupby("unit")["risk"].max()
         return units.assign(measured=measured, caught=caught, risk=risk)
 
+    @property
+    def draws(self) -> list[Replay]:
+        return [self, *self.other_draws]
+
+    @property
+    def answers(self) -> pd.DataFrame:
+        """The rows with a result, of every draw whose predictions are its own."""
+        predicted = self.rows["predicted"]
+        others = [draw for draw in self.other_draws if not draw.rows["predicted"].equals(predicted)]
+        rows = pd.concat([draw.rows for draw in (self, *others)], ignore_index=True)
+        return rows.dropna(subset="actual")
+
     @cached_property
     def proof(self) -> Proof:
-        return beats_random(self.units, self.seed)
+        return beats_random(over_draws([draw.units for draw in self.draws]), self.seed)
 
     @cached_property
     def sampling(self) -> Sampling:
-        return sum_up_sampling(self.units, self.plan, self.proof, self.seed)
+        draws = [draw.units for draw in self.draws]
+        return sum_up_sampling(draws, self.plan, self.proof, self.seed)
 
     @property
     def gross_failures(self) -> int:
@@ -274,7 +298,8 @@ class Replay:
         >>> trial.replay.doubts().index.name
         'first reason'
         """
-        doubted = self.rows[~self.rows["trusted"]].drop_duplicates("unit")
+        rows = self.rows[self.rows["target"].isin(self.layout.deciding)]
+        doubted = rows[~rows["trusted"]].drop_duplicates("unit")
         first_doubts = [describe_doubt(doubts[0]) for doubts in doubted["doubts"]]
         counts = pd.Series(first_doubts, dtype="str").value_counts()
         if len(counts) > MOST_DOUBTS_LISTED:

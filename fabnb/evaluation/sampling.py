@@ -1,9 +1,11 @@
 """What a plan's measurements caught, beside what plain sampling would have.
 
-`units` is always `Replay.units`: a row for each unit of the replay.
+`units` is always like `Replay.units`: a row for each unit of the replay. Over several draws of the
+audits, `measured` and `caught` are the shares of the draws in which it was.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
@@ -37,7 +39,7 @@ class Catch:
 
 @dataclass(frozen=True)
 class Sampling:
-    """What the plan measured in a replay, and what it caught.
+    """What the plan measured in a replay and what it caught, on average over draws of the audits.
 
     Where an earlier plan chose what was measured, an audited failure counts for all the units that
     it stands for.
@@ -50,6 +52,8 @@ class Sampling:
         The share that was measured.
     failures : int
         The units that failed on a target that decides.
+    caught_by_draw : list of int
+        How many of them the plan caught in each draw. The first is the model's own.
     proof : str
         Whether the plan did clearly better than random sampling: ``"yes"``, ``"no"`` or
         ``"too few"``.
@@ -72,6 +76,7 @@ class Sampling:
     saved: int
     share: float
     failures: int
+    caught_by_draw: list[int]
     proof: Proof
     planned: bool  # Whether the settings ask for any skipping.
     budget: float | None
@@ -87,7 +92,8 @@ class Sampling:
         -------
         pandas.DataFrame
             A row for each way, with the failures that it caught and its escapes. The upper bound
-            on escapes is the wider of an exact one and a bootstrap over whole lots.
+            on escapes is the wider of an exact one and a bootstrap over whole lots, and the plan's
+            is at least its worst draw.
 
         Examples
         --------
@@ -106,21 +112,37 @@ class Sampling:
         return pd.DataFrame(columns, index=ways)
 
 
-def sum_up_sampling(units: pd.DataFrame, plan: Plan, proof: Proof, seed: int) -> Sampling:
+def over_draws(draws: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The `units` of several draws as one, with the mean of all that a draw can change."""
+    changing = ["measured", "caught", "loss"]
+    means = sum(units[changing].astype(float) for units in draws) / len(draws)
+    return draws[0].assign(**means)
+
+
+def sum_up_sampling(draws: Sequence[pd.DataFrame], plan: Plan, proof: Proof, seed: int) -> Sampling:
+    """`draws` has the `units` of each draw of the audits."""
+    units = over_draws(draws)
+    failing = units["failed"] * units["weight"]
+    failures = round(failing.sum())
+    escapes_by_draw = [round((failing * (1 - each["caught"])).sum()) for each in draws]
+    by_plan = _catch(units, units["caught"], seed)
+    most_escapes = float(np.maximum(by_plan.most_escapes, max(escapes_by_draw)))
+
     share = float(units["measured"].mean())
     every_nth = np.diff(np.floor(np.arange(len(units) + 1) * share))
     # In whole percent, so that a plan is never said to overspend 20% by measuring 20%.
     over_budget = bool(plan.budget and round(100 * share) > round(100 * plan.budget))
     return Sampling(
         units=len(units),
-        saved=int((~units["measured"]).sum()),
+        saved=round((1 - units["measured"]).sum()),
         share=share,
-        failures=round((units["failed"] * units["weight"]).sum()),
+        failures=failures,
+        caught_by_draw=[failures - escapes for escapes in escapes_by_draw],
         proof=proof,
         planned=bool(plan.budget or plan.measure_cost),
         budget=plan.budget,
         over_budget=over_budget,
-        by_plan=_catch(units, units["caught"], seed),
+        by_plan=replace(by_plan, most_escapes=most_escapes),
         at_random=_catch(units, share, seed),
         every_nth=_catch(units, every_nth, seed),
     )
@@ -144,7 +166,7 @@ def _catch(units: pd.DataFrame, measured: pd.Series | np.ndarray | float, seed: 
     # Of the units that an earlier plan skipped only its audits are known, which may miss some.
     unseen = RULE_OF_THREE * (known["weight"].max() - 1)
     return Catch(
-        caught=round(failures - escapes),
+        caught=round(failures) - round(escapes),
         escapes=round(escapes),
         most_escapes=float(np.ceil(max(by_lot, exact) * failures + unseen)),
     )

@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -50,13 +51,20 @@ def model_figures(
 
 
 def service_figures(replay: Replay, verdict: Verdict) -> dict[str, Any]:
-    """How one target did in the replay, and how the plan did."""
+    """How one target did in the replay, and how the plan did: with its own audits, and others."""
+    escapes = [replay.sampling.failures - caught for caught in replay.sampling.caught_by_draw]
     calibration = "expected_per_seen" if verdict.binary else "coverage"
     return {
         f"{main_score(verdict.binary)}_in_service": replay.score(verdict.target),
         calibration: replay.calibration(verdict.target)["value"],
-        "measured_share": replay.sampling.share,
-        "escapes": replay.sampling.by_plan.escapes,
+        "measured_share": replay.units["measured"].mean(),
+        "escapes": escapes[0],
+        "escapes_over_draws": {
+            "mean": fmean(escapes),
+            "least": min(escapes),
+            "most": max(escapes),
+            "draws": len(escapes),
+        },
         "beats_random": replay.proof.value,
     }
 

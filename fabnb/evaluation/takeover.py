@@ -93,7 +93,7 @@ def compare(version: Path, results: Path) -> Iterator[Comparison]:
     old = load(version)
     study = Study.load(results / "prepare" / "study")
     rows = pd.read_parquet(results / "evaluate" / TESTED)
-    rows = rows[rows["target"].isin(study.layout.deciding)]
+    rows = rows[rows["target"].isin(study.layout.watched)]
     old_rows = pd.read_parquet(version / TESTED) if (version / TESTED).exists() else rows[:0]
 
     rows = _with_old_answers(rows, old_rows, has_ids=bool(old.data.id))

@@ -1,7 +1,7 @@
 """From a champion to a saved model: judge it, replay it, refit it and check the refit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from typing import Any
 
@@ -22,7 +22,7 @@ from fabnb.evaluation.replay_figures import Replay
 from fabnb.evaluation.replay_loop import Progress, replay
 from fabnb.evaluation.sampling import Proof
 from fabnb.evaluation.summary import champion_figures, model_figures, service_figures
-from fabnb.evaluation.verdict import Verdict, judge
+from fabnb.evaluation.verdict import Judge, Verdict
 from fabnb.models.blend import Blend
 from fabnb.policy.intake import Intake
 from fabnb.policy.plan import RANKED
@@ -34,12 +34,15 @@ from fabnb.study.study import Study
 # Where a model needs feedback, audits take this much of the budget, up to this share of units.
 AUDITS_IN_BUDGET = 0.4
 MOST_AUDITED = 0.1
+# At worst a model proves better than expected, then poor within its budget, and then poor without.
+MOST_REPLAYS = 4
 
 
 class NextStep(StrEnum):
     """What a trial leaves the engineer to do."""
 
     GATHER_RESULTS = auto()  # The test was too small to tell.
+    SCORE_SOONER = auto()  # The model would be usable if results were fed back sooner.
     ADD_INPUTS = auto()  # The model is not usable.
     START_SKIPPING = auto()
     HOLD_ONLY = auto()  # The model is usable, but its plan did not earn any skipping.
@@ -48,7 +51,7 @@ class NextStep(StrEnum):
 
 @dataclass(frozen=True)
 class Trial:
-    """A champion that has met the test units, both all at once and as in service.
+    """A champion that has met the test units, scored as a line will score them.
 
     `Analysis.run_trial` and `Analysis.evaluate` make one. Validation units set every rule of its
     model. Test units decided only whether it is usable, and whether it may skip.
@@ -66,8 +69,13 @@ class Trial:
     skipping : bool
         Whether the model may skip measurements.
     next_step : str
-        What is left to do: ``"gather_results"``, ``"add_inputs"``, ``"start_skipping"``,
-        ``"hold_only"`` or ``"set_budget"``.
+        What is left to do: ``"gather_results"``, ``"score_sooner"``, ``"add_inputs"``,
+        ``"start_skipping"``, ``"hold_only"`` or ``"set_budget"``.
+    needs_every_result : bool
+        Whether the model was not usable with only the results that its plan asked for. It was then
+        judged again with every unit measured, and it skips nothing.
+    main_target : str
+        The target that speaks for the study. It is usable only if the whole model is.
     choice : Choice
         The choice that was put on trial.
     study : Study
@@ -95,6 +103,7 @@ class Trial:
     study: Study
     evaluation: Evaluation
     advice: Advice
+    needs_every_result: bool = False
 
     @property
     def usable(self) -> bool:
@@ -105,11 +114,24 @@ class Trial:
         return self.model.skipping
 
     @property
+    def main_target(self) -> str:
+        layout = self.study.layout
+        speaking = layout.deciding
+        if self.usable:  # The mean of a map says more to a reader than its lowest site does.
+            speaking = [*layout.maps, *speaking]
+        agreeing = [name for name in speaking if self.verdicts[name].usable == self.usable]
+        return max(agreeing, key=lambda name: self.verdicts[name].units)
+
+    @property
     def next_step(self) -> NextStep:
-        if any(self.verdicts[target].too_few for target in self.study.layout.deciding):
+        deciding = [self.verdicts[target] for target in self.study.layout.deciding]
+        unusable = [verdict for verdict in deciding if not verdict.usable]
+        if any(verdict.too_few for verdict in deciding):
             return NextStep.GATHER_RESULTS
-        if not self.usable:
+        if any(verdict.if_scored_sooner is None for verdict in unusable):
             return NextStep.ADD_INPUTS
+        if unusable:
+            return NextStep.SCORE_SOONER
         if self.skipping:
             return NextStep.START_SKIPPING
         if self.replay.sampling.planned:
@@ -207,13 +229,15 @@ def run_trial(
     progress: Progress | None = None,
 ) -> Trial:
     """Validation units set every rule. Test units decide only whether the rules may be used."""
-    fitted = study.folds()[-1].fit
-    before_test = study.take(fitted)
-    seed = choice.champion.seed
-    verdicts = {name: judge(choice.table, study, fitted, name, seed) for name in study.targets}
+    before_test = study.take(study.folds()[-1].fit)
+    judges = {
+        name: Judge(choice.table, study, name, evaluation.alarm_budget, choice.champion.seed)
+        for name in study.targets
+    }
+    expected = {name: judge(choice.tested) for name, judge in judges.items()}
     rules = {
         name: fit_rule(choice, verdict, before_test, evaluation.coverage, advice)
-        for name, verdict in verdicts.items()
+        for name, verdict in expected.items()
     }
     domains = sorted(choice.table["domain"][choice.table["model"] == CHAMPION].unique())
     can_fail = any(spec.binary or spec.has_limits for spec in study.layout.targets.values())
@@ -230,9 +254,69 @@ def run_trial(
         rules=rules,
         **fit_parts(choice.champion, before_test, study, domains, advice),
     )
-    replayed = replay(on_trial, study, progress)
-    model = _as_earned(on_trial, _all_usable(verdicts, study), replayed)
-    return Trial(model, verdicts, replayed, choice, study, evaluation, advice)
+    if study.judged_on_folds:  # The replay covers too few of the lots to give a verdict.
+        replayed = replay(on_trial, study, choice.needs_feedback, progress)
+        served = _Served(on_trial, replayed, expected)
+    else:
+        served = _serve_until_settled(on_trial, study, choice, judges, progress)
+
+    verdicts = {
+        name: _if_scored_sooner(verdict, judges[name], choice)
+        for name, verdict in served.verdicts.items()
+    }
+    return Trial(
+        model=_as_earned(served.model, _all_usable(verdicts, study), served.replay),
+        verdicts=verdicts,
+        replay=served.replay,
+        choice=choice,
+        study=study,
+        evaluation=evaluation,
+        advice=advice,
+        needs_every_result=on_trial.skipping and not served.model.skipping,
+    )
+
+
+@dataclass(frozen=True)
+class _Served:
+    """A model, with its replay and the verdicts that its rules hold."""
+
+    model: Scorer
+    replay: Replay
+    verdicts: dict[str, Verdict]
+
+
+def _serve_until_settled(
+    model: Scorer, study: Study, choice: Choice, judges: dict[str, Judge], progress: Progress | None
+) -> _Served:
+    """Replay the model, until it has acted on the verdicts that its own replay gives it.
+
+    Its rules start with the verdicts that are expected, so one replay is nearly always enough.
+    """
+    for _ in range(MOST_REPLAYS):
+        replayed = replay(model, study, choice.needs_feedback, progress)
+        answers = replayed.answers
+        verdicts = {name: judge(answers) for name, judge in judges.items()}
+        rules = {
+            name: rule.model_copy(update={"usable": verdicts[name].usable})
+            for name, rule in model.rules.items()
+        }
+        judged = model.model_copy(update={"rules": rules})
+        if replayed.other_draws and not judged.usable:
+            # It may skip nothing, but with every result it may still be good enough to hold units.
+            model = model.model_copy(update={"skipping": False})
+        elif any(rules[name].usable != model.rules[name].usable for name in model.layout.deciding):
+            model = judged
+        else:
+            break
+    return _Served(judged, replayed, verdicts)
+
+
+def _if_scored_sooner(verdict: Verdict, judge: Judge, choice: Choice) -> Verdict:
+    """The verdict, with the score that would make it usable if no result waited for a batch."""
+    if verdict.usable or not choice.needs_feedback:
+        return verdict
+    prompt = judge(choice.tested_promptly)
+    return replace(verdict, if_scored_sooner=prompt.score) if prompt.usable else verdict
 
 
 def _with_audits(plan: Plan) -> Plan:

@@ -1,7 +1,7 @@
-"""Whether the champion is usable: does it beat the best guess that needs no sensor?
+"""Whether the champion is usable: scored as a line will score it, does it beat a simple guess?
 
-Recipes or tools that differ give any model a score. So beside a constant guess, the champion must
-beat knowing only each unit's domain and the column of names that says most about its result.
+Recipes or tools that differ give any model a score, and so does a pattern within each lot. So
+beside a constant guess, the champion must beat the best guess that goes by those alone.
 """
 
 from dataclasses import dataclass
@@ -12,18 +12,21 @@ import pandas as pd
 from fabnb.errors import InputError
 from fabnb.evaluation.metrics import gain, interval, lot_weights, main_interval
 from fabnb.evaluation.predictions import CHAMPION, CONSTANT, rows_of
-from fabnb.study.encoding import MOST_CATEGORIES
+from fabnb.evaluation.simple_guess import SimpleGuess, best_simple_guess
 from fabnb.study.scores import enough_to_judge, failed, main_score, scores
 from fabnb.study.study import Study
 
 LEAST_AUC = 0.55  # The whole interval must lie above this.
-# A column of numbers with such a name holds names, not readings.
-NUMBERED = r"(?:recipe|product|route|tool|chamber|station|card|[ _](?:id|no|number|code|type))$"
+ROUNDING = 1e-6  # Of the results' spread. A champion that is the constant guess may gain this much.
+MOST_GROUPS = 40  # Past this, units whose simple guesses are close count as one group.
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """How the champion did on one target's test units.
+    """How the champion did on one target's test units, scored as a line will score them.
+
+    Its figures are the replay's, over every draw of the audits. With few lots they are those of
+    each lot that could be tested, given only the results of earlier batches.
 
     An interval is a series of ``value``, ``low`` and ``high``, from a bootstrap over whole lots.
 
@@ -43,12 +46,25 @@ class Verdict:
         The interval of its ROC-AUC or RMSE.
     r2 : float or None
         Its R², for a measurement.
+    recall : float or None
+        The share of failures within the alarm budget, for pass/fail.
     constant : float
         A constant guess's ROC-AUC or RMSE.
-    grouped_by : str
-        The column of names that best explains the results within domains, or empty if none does.
+    grouped_by : list of str
+        The columns that the best simple guess goes by, beside the domain.
+    by_place : bool
+        Whether it goes by the unit's place in its lot.
     grouped : pandas.Series or None
-        The interval of the champion's ROC-AUC within those groups, or of the RMSE of their means.
+        The interval of that guess's RMSE, or of the champion's ROC-AUC among units that the guess
+        cannot tell apart. None if it is no more than a constant guess.
+    if_scored_sooner : pandas.Series or None
+        For a model that is not usable, but would be if each result were used as soon as it
+        arrived: the interval of the score that it would then have.
+
+    Methods
+    -------
+    beside(board)
+        A board of models, with the verdict's own scores on it.
 
     Examples
     --------
@@ -68,18 +84,38 @@ class Verdict:
     usable: bool
     score: pd.Series
     r2: float | None
+    recall: float | None
     constant: float
-    grouped_by: str
+    grouped_by: list[str]
+    by_place: bool
     grouped: pd.Series | None
+    if_scored_sooner: pd.Series | None = None
 
+    def beside(self, board: pd.DataFrame) -> pd.DataFrame:
+        """Add the champion's score in service to a board, and a measurement's best simple guess.
 
-@dataclass(frozen=True)
-class _Grouping:
-    """The study's units, grouped by domain and by one column of names."""
+        Parameters
+        ----------
+        board : pandas.DataFrame
+            `fabnb.metrics.with_intervals` of the target's test rows.
 
-    column: str  # Empty when they are grouped by domain alone.
-    groups: pd.Series
-    means: pd.Series  # For each unit, its group's mean result before the test.
+        Returns
+        -------
+        pandas.DataFrame
+            A longer board, with the best first.
+
+        Examples
+        --------
+        >>> rows = predictions.query("split == 'test' and target == 'Thick'")
+        >>> board = fabnb.metrics.with_intervals(rows, binary=False, seed=0)
+        >>> "in_service" in trial.verdicts["Thick"].beside(board).index
+        True
+        """
+        longer = board.copy()
+        longer.loc["in_service"] = self.score
+        if self.grouped is not None and not self.binary:
+            longer.loc["simple_guess"] = self.grouped
+        return longer.sort_values("value", ascending=not self.binary, kind="stable")
 
 
 @dataclass(frozen=True)
@@ -90,98 +126,105 @@ class _Contest:
     grouped: pd.Series | None  # As in `Verdict`.
 
 
-def judge(table: pd.DataFrame, study: Study, fitted: np.ndarray, target: str, seed: int) -> Verdict:
-    """`fitted` marks the units that the champion learnt from, as the rival guess may too."""
-    spec = study.layout.targets[target]
+class Judge:
+    """Sets predictions of one target against the guesses that need no sensor."""
+
+    def __init__(
+        self, table: pd.DataFrame, study: Study, target: str, alarm_budget: float, seed: int
+    ) -> None:
+        self.target = target
+        self.binary = study.layout.targets[target].binary
+        self.alarm_budget = alarm_budget
+        self.seed = seed
+        self.constant = _constant_rows(table, target).set_index("row")
+        self.failures = _count_failures(study, target, self.constant)
+        self.simple = _simple_guess(study, target)
+
+    def __call__(self, rows: pd.DataFrame) -> Verdict:
+        """`rows` has the champion's predictions, with a unit once for each draw of the audits."""
+        binary = self.binary
+        rows = rows[(rows["target"] == self.target) & rows["row"].isin(self.constant.index)]
+        lots = rows["lot"].nunique()
+        enough = enough_to_judge(lots, self.failures if binary else None)
+
+        score = main_interval(rows, binary, self.seed)
+        contest = self._pass_fail(rows, score) if binary else self._measurement(rows)
+        figures = scores(rows, binary, budget=self.alarm_budget).iloc[0]
+        return Verdict(
+            target=self.target,
+            binary=binary,
+            units=rows["row"].nunique(),
+            lots=lots,
+            failures=self.failures,
+            too_few=not enough,
+            usable=contest.won and enough,
+            score=score,
+            r2=figures.get("r2"),
+            recall=figures.get("recall"),
+            constant=scores(self.constant, binary)[main_score(binary)].item(),
+            grouped_by=self.simple.columns,
+            by_place=self.simple.by_place,
+            grouped=contest.grouped,
+        )
+
+    def _pass_fail(self, rows: pd.DataFrame, overall: pd.Series) -> _Contest:
+        """The champion must rank units better than chance, both overall and within groups."""
+        ranks_overall = bool(overall["low"] > LEAST_AUC)
+        groups = pd.Series(self.simple.guesses[rows["row"]])
+        if self.simple.is_by_domain:
+            groups = self.constant["domain"][rows["row"]]
+        elif groups.nunique() > MOST_GROUPS:
+            groups = np.ceil(groups.rank(pct=True) * MOST_GROUPS)
+        if groups.nunique() <= 1:
+            return _Contest(won=ranks_overall, grouped=None)
+        within = interval(_auc_within(rows, groups.to_numpy(), lot_weights(rows["lot"], self.seed)))
+        return _Contest(won=ranks_overall and bool(within["low"] > LEAST_AUC), grouped=within)
+
+    def _measurement(self, rows: pd.DataFrame) -> _Contest:
+        """The champion must miss by clearly less than a constant guess, and than the simple one."""
+
+        def beats(rival: pd.DataFrame) -> bool:
+            least = ROUNDING * rows["actual"].std()
+            return bool(gain(rows, rival, binary=False, seed=self.seed)["low"] > least)
+
+        constant = rows.assign(predicted=self.constant["predicted"][rows["row"]].to_numpy())
+        if self.simple.is_by_domain:  # The constant guess is already each domain's mean.
+            return _Contest(won=beats(constant), grouped=None)
+        simple = rows.assign(predicted=self.simple.guesses[rows["row"]])
+        grouped = main_interval(simple, binary=False, seed=self.seed)
+        return _Contest(won=beats(constant) and beats(simple), grouped=grouped)
+
+
+def _constant_rows(table: pd.DataFrame, target: str) -> pd.DataFrame:
     test = table[table["split"] == "test"]
-    champion = rows_of(test, CHAMPION, target)
     constant = rows_of(test, CONSTANT, target)
-    if constant.empty and not champion.empty:
+    if constant.empty and not rows_of(test, CHAMPION, target).empty:
         raise InputError(
             f"The champion is judged against the model {CONSTANT!r}, which has no predictions of "
             f"{target!r}. Fit it from `baselines()`, and pass its rows to `choose_champion`."
         )
-    lots = champion["lot"].nunique()
-    failures = int(failed(champion["actual"].to_numpy(), spec).sum())
-    enough = enough_to_judge(lots, failures if spec.binary else None)
-
-    score = main_interval(champion, spec.binary, seed)
-    grouping = _best_grouping(study, study.targets[target].where(fitted))
-    if spec.binary:
-        contest = _pass_fail_contest(champion, score, grouping, seed)
-    else:
-        contest = _measurement_contest(champion, constant, grouping, seed)
-    return Verdict(
-        target=target,
-        binary=spec.binary,
-        units=len(champion),
-        lots=lots,
-        failures=failures,
-        too_few=not enough,
-        usable=contest.won and enough,
-        score=score,
-        r2=None if spec.binary else scores(champion, binary=False)["r2"].item(),
-        constant=scores(constant, spec.binary)[main_score(spec.binary)].item(),
-        grouped_by=grouping.column,
-        grouped=contest.grouped,
-    )
+    return constant
 
 
-def _pass_fail_contest(
-    champion: pd.DataFrame, overall: pd.Series, grouping: _Grouping, seed: int
-) -> _Contest:
-    """The champion must rank units better than chance, both overall and within groups."""
-    ranks_overall = bool(overall["low"] > LEAST_AUC)
-    groups = grouping.groups[champion["row"]]
-    if groups.nunique() <= 1:
-        return _Contest(won=ranks_overall, grouped=None)
-    within = interval(_auc_within(champion, groups.to_numpy(), lot_weights(champion["lot"], seed)))
-    return _Contest(won=ranks_overall and bool(within["low"] > LEAST_AUC), grouped=within)
+def _simple_guess(study: Study, target: str) -> SimpleGuess:
+    """Each unit's guess is chosen and fitted on the units that its champion learnt from."""
+    *earlier_folds, test_fold = study.folds()
+    labels = study.targets[target]
+    for_the_test = best_simple_guess(study, labels.where(test_fold.fit))
+    guesses = for_the_test.guesses.copy()
+    if study.judged_on_folds:
+        for fold in earlier_folds:
+            guesses[fold.held] = best_simple_guess(study, labels.where(fold.fit)).guesses[fold.held]
+    return SimpleGuess(guesses, for_the_test.columns, for_the_test.by_place)
 
 
-def _measurement_contest(
-    champion: pd.DataFrame, constant: pd.DataFrame, grouping: _Grouping, seed: int
-) -> _Contest:
-    """The champion must miss by clearly less than a constant guess, and than each group's mean."""
-
-    def beats(rival: pd.DataFrame) -> bool:
-        return bool(gain(champion, rival, binary=False, seed=seed)["low"] > 0)
-
-    if not grouping.column:  # The constant guess is already each domain's mean.
-        return _Contest(won=beats(constant), grouped=None)
-    means = grouping.means[champion["row"]].to_numpy()
-    by_group = champion.assign(predicted=np.where(np.isnan(means), constant["predicted"], means))
-    grouped = main_interval(by_group, binary=False, seed=seed)
-    return _Contest(won=beats(constant) and beats(by_group), grouped=grouped)
-
-
-def _best_grouping(study: Study, labels: pd.Series) -> _Grouping:
-    """The grouping that best explains the labels, with a price on each further group."""
-    domain = study.units["domain"]
-    groupings = {"": domain}
-    for column, names in _columns_of_names(study).items():
-        if names.nunique() <= MOST_CATEGORIES:
-            groupings[column] = domain + "|" + names.map(str)
-
-    known = labels.dropna()
-    best = min(groupings, key=lambda column: _bayesian_criterion(known, groupings[column]))
-    groups = groupings[best]
-    return _Grouping(column=best, groups=groups, means=labels.groupby(groups).transform("mean"))
-
-
-def _columns_of_names(study: Study) -> dict[str, pd.Series]:
-    """The text columns, and the table's columns of numbers that only name a recipe or tool."""
-    table_columns = study.columns["name"][study.columns["statistic"] == ""]
-    numbered = table_columns[table_columns.str.contains(NUMBERED, case=False)]
-    numbers = {name: pd.Series(study.table[:, position]) for position, name in numbered.items()}
-    return dict(study.context) | numbers
-
-
-def _bayesian_criterion(labels: pd.Series, groups: pd.Series) -> float:
-    """Schwarz's criterion for guessing each group's mean. Less is better."""
-    by_group = labels.groupby(groups)
-    unexplained = ((labels - by_group.transform("mean")) ** 2).sum() / labels.var()
-    return len(labels) * np.log(unexplained + 1e-12) + by_group.ngroups * np.log(len(labels))
+def _count_failures(study: Study, target: str, judged: pd.DataFrame) -> int:
+    """A result that is out of spec has failed, even if it was set aside and no model learnt it."""
+    spec = study.layout.targets[target]
+    units = study.units
+    in_the_test = (units["split"] == "test") | units["lot"].isin(judged["lot"])
+    set_aside = study.set_aside[target][in_the_test & units["domain"].isin(judged["domain"])]
+    return int(failed(np.append(judged["actual"], set_aside), spec).sum())
 
 
 def _auc_within(rows: pd.DataFrame, groups: np.ndarray, weights: np.ndarray) -> pd.Series:

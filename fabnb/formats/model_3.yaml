@@ -229,6 +229,7 @@ $defs:
       dated: {type: boolean}
       schemas: {type: object, additionalProperties: {$ref: "#/$defs/file_schema"}}
       maps: {type: object, additionalProperties: {$ref: "#/$defs/site_map"}}
+      all_watched_decide: {type: boolean}
 
   feature:
     description: "A table's column, or one statistic of a traced sensor."

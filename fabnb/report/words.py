@@ -40,6 +40,8 @@ LABELS = {
     "target_mean": "Average, target only",
     "prior": "Regression from the source",
     "champion": "Champion",
+    "in_service": "Champion, in service",
+    "simple_guess": "Best simple guess",
     "simulator ceiling": "Simulator's ceiling",
     "recall": "Recall at the alarm budget",
     "pr_auc": "PR-AUC",

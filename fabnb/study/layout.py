@@ -46,7 +46,7 @@ class Layout(BaseModel):
     targets : dict
         Each target's options by name: whether it is `binary`, and its `lower` and `upper` limit.
     deciding : list of str
-        The targets that decide a unit's fate.
+        The targets that decide a unit's fate: those that can fail or, if none can, all of them.
     dated : bool
         Whether times are seconds since 1970, rather than a tool's own clock.
     maps : dict
@@ -68,10 +68,20 @@ class Layout(BaseModel):
     dated: bool = False
     schemas: dict[str, Schema] = {}  # Of the `table` and the `traces`.
     maps: dict[str, SiteMap] = {}
+    all_watched_decide: bool = False  # Even a target that cannot fail, beside one that can.
 
     @property
     def deciding(self) -> list[str]:
-        """The targets that decide a unit's fate: of a map's, those with limits or else its mean."""
+        """The targets that decide a unit's fate: of the watched, those that can fail, if any."""
+        watched = self.watched
+        if self.all_watched_decide:
+            return watched
+        specs = self.targets
+        return [name for name in watched if specs[name].binary or specs[name].has_limits] or watched
+
+    @property
+    def watched(self) -> list[str]:
+        """The targets that matter in themselves: of a map's, those with limits or else its mean."""
         passed_over: set[str] = set()
         for name, site_map in self.maps.items():
             with_limits = [target for target in site_map.derived if self.targets[target].has_limits]

@@ -41,6 +41,7 @@ NOT_FOR_TRAINING = (
     "evaluation/screening",
     "evaluation/sensitivity",
     "evaluation/service",
+    "evaluation/simple_guess",
     "evaluation/summary",
     "evaluation/takeover",
     "evaluation/trial",

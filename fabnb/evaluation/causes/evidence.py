@@ -79,7 +79,7 @@ def gather(model: Policy, study: Study) -> Evidence:
     test = study.take(test_fold.held & is_judged).measured()
     by_count = test.targets.count().sort_values(ascending=False, kind="stable").index
     # A map's spread and patterns have a chapter of their own.
-    explained = {*study.layout.deciding, *study.layout.maps}
+    explained = {*study.layout.watched, *study.layout.maps}
     return Evidence(
         model=model,
         study=study,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fabnb.formats.model_2 import (
+    deciding,
     estimators,
     features,
     members,
@@ -18,3 +19,4 @@ def to_format_3(model: dict[str, Any]) -> None:
     """`model` is a whole saved model, or one member that was saved alone."""
     for part in (estimators, reading, site_maps, features, members, networks, safeguards, policy):
         part.migrate(model)
+    deciding.migrate(model)

@@ -49,6 +49,8 @@ def plot_risk_by_tenth(replay: Replay, target: str) -> Figure:
 def plot_results_in_intervals(replay: Replay, target: str, study: Study, unit: str = "") -> Figure:
     """Draw each result on the interval that was predicted for it, with any spec limits.
 
+    A failure that was set aside as far from all others is drawn as an upright line.
+
     Parameters
     ----------
     replay : Replay
@@ -71,7 +73,8 @@ def plot_results_in_intervals(replay: Replay, target: str, study: Study, unit: s
     >>> figure.axes[0].get_ylabel()
     'Thick (nm)'
     """
-    rows = replay.known(target)
+    rows = replay.rows[replay.rows["target"] == target]
+    rows = rows[rows["actual"].notna() | (rows["failed"] == 1)]
     when = times(study).set_axis(study.units["unit"])[rows["unit"]]
     if len(rows) <= FEW_RESULTS:  # By time, each of a few lots would be drawn on one line.
         when = when.rank(method="first").rename("Test unit, in order")
@@ -82,12 +85,17 @@ def plot_results_in_intervals(replay: Replay, target: str, study: Study, unit: s
     axis.vlines(places, rows["low"], rows["high"], color=INTERVAL_COLOR, label="Predicted interval")
     for label, shown, color in [("Inside", inside, PASS), ("Outside", ~inside, FAIL)]:
         axis.plot(places[shown], rows["actual"][shown], ".", color=color, markersize=4, label=label)
+    set_aside = places[rows["actual"].isna()]
+    if len(set_aside):
+        whole_height = axis.get_xaxis_transform()
+        label = "Far out of spec"
+        axis.vlines(set_aside, 0, 1, transform=whole_height, color=FAIL, linewidth=0.5, label=label)
     spec = study.layout.targets[target]
     for limit in (spec.lower, spec.upper):
         if limit is not None:
             axis.axhline(limit, color=MUTED, linestyle="--")
     axis.set(xlabel=when.name, ylabel=_axis_label(target, unit))
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 

@@ -145,7 +145,7 @@ def status(policy: Policy, log: Log) -> Status:
 def _read_outcomes(policy: Policy, log: Log) -> pd.DataFrame:
     """The rows of the targets that matter, in time order. A unit's targets run from Z to A."""
     outcomes = log.decisions.outcomes(policy.version, MOST_UNITS * len(policy.rules))
-    watched = outcomes[outcomes["target"].isin([*policy.layout.deciding, *policy.layout.maps])]
+    watched = outcomes[outcomes["target"].isin([*policy.layout.watched, *policy.layout.maps])]
     return watched.sort_values(["time", "decision", "target"], ascending=[True, True, False])
 
 
