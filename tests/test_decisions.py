@@ -20,7 +20,7 @@ from fabnb.policy.explanations import Change
 from fabnb.policy.trust import Trust
 from fabnb.policy.uncertainty import Uncertainty
 from fabnb.serving.wording import describe_doubts
-from fabnb.study.history import with_history
+from fabnb.study.history import streams, with_history
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,8 @@ def test_intervals_cover_and_widen_when_errors_grow():
     recent = study.take(np.arange(2000, 4000))
     for factor in (1, 2):
         misses = np.abs(factor * errors[2000:])
-        informed = fitted.informed(recent.units["arrival"], misses / fitted.usual_scale(recent))
+        sizes = misses / fitted.usual_scale(recent)
+        informed = fitted.informed(recent.units["arrival"], sizes, streams(recent.units))
         inside = misses < informed.half_width(recent)
         assert inside[is_east[2000:]].mean() == pytest.approx(0.9, abs=0.035)
         assert inside[~is_east[2000:]].mean() == pytest.approx(0.9, abs=0.035)

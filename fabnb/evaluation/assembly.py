@@ -90,7 +90,7 @@ def fit_rule(
         uncertainty = Uncertainty.fit(validated, errors, target, coverage)
         correction = Correction.fit(
             rows.assign(raw=rows["predicted"], stream=streams(validated.units)),
-            uncertainty.domain_spreads,
+            uncertainty.spreads,
             follows=Outcome.fit(before_test, target).tracking,
         )
     return TargetRule(

@@ -149,7 +149,7 @@ def _truth(test: Study, typed: pd.DataFrame, rows: pd.Series, targets: pd.Series
     failures = {name: failed(typed[name].to_numpy(), spec) for name, spec in specs.items()}
     known_failures = pd.DataFrame(failures, dtype=float).where(typed.notna())
     columns = test.targets.columns.get_indexer(targets)
-    units = test.units.loc[rows, ["row", "lot", "period", "weight", "time", "arrival"]]
+    units = test.units.loc[rows, ["row", "lot", "domain", "period", "weight", "time", "arrival"]]
     return units.reset_index(drop=True).assign(
         actual=test.targets.to_numpy()[rows, columns],
         failed=known_failures.to_numpy()[rows, columns],

@@ -686,10 +686,12 @@ $defs:
       coverage: {type: number}
       spread: {type: number}
       domain_spreads: {type: object, additionalProperties: {type: number}}
+      stream_spreads: {type: object, additionalProperties: {type: number}}
       ageing: {type: number}
       usual_age: {type: number}
       errors: {type: string}
       past: {type: string}
+      past_streams: {anyOf: [{type: string}, {type: "null"}]}
 
   recalibration:
     description: "How a bias in service is removed."

@@ -47,14 +47,14 @@ class Correction(Stored):
     """Shifts a pass/fail target's log odds, or a measurement's level in each chamber."""
 
     binary: bool
-    spreads: dict[str, float] = {}  # A measurement's mean absolute errors, by domain.
+    spreads: dict[str, float] = {}  # A measurement's mean absolute errors, by stream or domain.
     wander: list[float] = INDEPENDENT_WANDER  # How far each window's median strays by chance.
     follows: float = 0.0  # How far the champion follows feedback by itself, from 0 to 1.
 
     @classmethod
     def fit(cls, results: pd.DataFrame, spreads: dict[str, float], follows: float) -> Self:
-        """For a measurement, from validation rows with `domain`, `stream`, `raw` and `actual`."""
-        errors = (results["actual"] - results["raw"]) / results["domain"].map(spreads)
+        """For a measurement, from validation rows with `stream`, `raw` and `actual`."""
+        errors = (results["actual"] - results["raw"]) / results["stream"].map(spreads)
         # A bias during validation is no noise, and must not hide the next one.
         unbiased = errors - errors.groupby(results["stream"]).transform("median")
         noise_share = min(unbiased.abs().mean(), 1) or 1
@@ -65,7 +65,7 @@ class Correction(Stored):
         ]
         return cls(
             binary=False,
-            spreads={domain: noise_share * spread for domain, spread in spreads.items()},
+            spreads={place: noise_share * spread for place, spread in spreads.items()},
             wander=np.fmax(INDEPENDENT_WANDER, seen_wander).tolist(),
             follows=follows,
         )
@@ -94,7 +94,8 @@ class Correction(Stored):
         It is the median error, which no typo can move, in the window that shows it most clearly.
         """
         errors = pd.Series(past.actual - past.raw)
-        spread = self.spreads.get(past.domain[0], max(self.spreads.values()))
+        of_domain = self.spreads.get(past.domain[0], max(self.spreads.values()))
+        spread = self.spreads.get(past.stream[0], of_domain)
         medians = np.nan_to_num([errors.rolling(size).median() for size in WINDOWS])
         standard_errors = np.abs(medians) / (spread * np.array(self.wander)[:, None])
         clearest_window = standard_errors.argmax(axis=0)

@@ -141,7 +141,7 @@ def _with_known_misses(
     misses = known.results.scaled_error[:, column].copy()
     misses[rows] = np.abs(actual[rows] - raw[rows] - shift) / scale
     arrival = np.where(np.isnan(actual), np.nan, known.results.units.arrival)
-    return uncertainty.informed(arrival, misses)
+    return uncertainty.informed(arrival, misses, known.stream)
 
 
 def _natural_limits(policy: Policy, target: str, known: Known) -> tuple[np.ndarray, np.ndarray]:

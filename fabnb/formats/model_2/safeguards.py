@@ -1,4 +1,4 @@
-"""Format 2's safeguards: the usual readings, and the period of trust."""
+"""Format 2's safeguards: the usual readings, the intervals, and the period of trust."""
 
 from typing import Any
 
@@ -18,6 +18,9 @@ def migrate(model: dict[str, Any]) -> None:
         # These held principal components, and were always empty.
         usual.pop("axes", None)
         usual.pop("variances", None)
+    for rule in model["rules"].values():
+        if rule["uncertainty"]:  # All chambers shared their domain's errors.
+            rule["uncertainty"] |= {"stream_spreads": {}, "past_streams": None}
     period = model.pop("shelf", None)
     model["period"] = period
     if period:
