@@ -66,7 +66,7 @@ def _trusted_period(champion: Blend, study: Study, recent: Recent) -> TrustedPer
     if study.units["time"].isna().all():
         return None
     follows = tracking(study) if study.units["feedback"].any() else None
-    return TrustedPeriod.fit(study.units["time"].to_numpy(), recent, champion, follows)
+    return TrustedPeriod.fit(study.units, recent, champion, follows)
 
 
 def fit_rule(

@@ -752,6 +752,16 @@ $defs:
       lifetime: {type: number}
       stale_after: {type: number}
       assumed_result_time: {type: number}
+      stops: {anyOf: [{$ref: "#/$defs/chamber_rhythms"}, {type: "null"}]}
+
+  chamber_rhythms:
+    description: "What counts as a stop in each chamber, and when it last ran, in seconds."
+    type: object
+    additionalProperties: false
+    properties:
+      longest_pauses: {type: object, additionalProperties: {type: number}}
+      last_times: {type: object, additionalProperties: {type: number}}
+      has_feedback: {type: boolean}
 
   reasons:
     description: "Small trees that imitate the champion."

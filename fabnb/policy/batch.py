@@ -64,4 +64,6 @@ class History:
     # The units that ran just before the batch, measured or not. They show a stuck sensor, and
     # some models take inputs from them.
     preceding_units: Study | None = None
+    # For each stream of the batch, when its newest units ran. They show whether it has stopped.
+    logged_times: Mapping[str, np.ndarray] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)

@@ -27,6 +27,7 @@ class DoubtKind(StrEnum):
     UNUSABLE_MODEL = "unusable_model"
     GROSS_RESULTS = "gross_results"
     TOO_FEW_RESULTS = "too_few_results"  # subject: the target.
+    LEVEL_UNKNOWN = "level_unknown"
 
     # The unit lies outside the period in which the model is trusted.
     NO_RECENT_RESULT = "no_recent_result"  # figure: the days that a chamber may go without one.

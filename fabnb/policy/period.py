@@ -11,6 +11,7 @@ from fabnb.models.blend import Blend
 from fabnb.models.online.tracker import Tracker
 from fabnb.policy.doubts import Doubt, DoubtKind
 from fabnb.policy.recent import NEWEST, Recent
+from fabnb.policy.stops import Stops
 from fabnb.study.history import streams
 from fabnb.study.stored import Stored
 
@@ -52,10 +53,14 @@ class TrustedPeriod(Stored):
     lifetime: float
     stale_after: float
     assumed_result_time: float  # A chamber with no later result counts as measured at this time.
+    stops: Stops | None  # With None, a stop raises no doubt.
 
     @classmethod
-    def fit(cls, time: np.ndarray, recent: Recent, champion: Blend, follows: float | None) -> Self:
+    def fit(
+        cls, units: pd.DataFrame, recent: Recent, champion: Blend, follows: float | None
+    ) -> Self:
         """`follows` says how far the champion follows feedback; it is None without any."""
+        time = units["time"].to_numpy()
         trained_until = np.nanmax(time)
         span = trained_until - np.nanmin(time)
         if follows is None:
@@ -72,6 +77,7 @@ class TrustedPeriod(Stored):
             lifetime=max(span, SHORTEST_LIFETIME),
             stale_after=max(USUAL_WAITS * _usual_wait(recent.units.frame()), patience),
             assumed_result_time=assumed_result_time,
+            stops=Stops.fit(units),
         )
 
     def find_doubts(

@@ -58,10 +58,11 @@ def predict_targets(
     sound_inputs = np.array([not doubts for doubts in input_doubts])
     known = known.with_answers(np.where(sound_inputs[:, None], answers, np.nan))
 
+    level_unknown = _level_unknown(policy, history, known)
     predictions = {}
     for column, target in enumerate(policy.rules):
         estimate = _estimate(policy, target, study, answers[:, column], known)
-        doubts = _all_doubts(policy, target, known, input_doubts)
+        doubts = _all_doubts(policy, target, known, input_doubts, level_unknown)
         predictions[target] = _unexplained(estimate, doubts, known, column)
         if explain:
             predictions[target] = replace(
@@ -158,8 +159,24 @@ def _natural_limits(policy: Policy, target: str, known: Known) -> tuple[np.ndarr
     return np.where(time > first_below, -np.inf, least), np.where(time > first_above, np.inf, most)
 
 
+def _level_unknown(policy: Policy, history: History, known: Known) -> np.ndarray:
+    """Which units of the batch must be measured to show where their chamber now runs."""
+    results = known.results
+    units = results.units[known.batch_rows]
+    if not policy.period or not policy.period.stops:
+        return np.zeros(len(units), bool)
+    has_arrived = ~np.isnan(results.actual).all(axis=1) & ~np.isnan(results.units.arrival)
+    return policy.period.stops.level_unknown(
+        units, results.units[has_arrived], history.logged_times, policy.plan.batch_hours
+    )
+
+
 def _all_doubts(
-    policy: Policy, target: str, known: Known, input_doubts: list[tuple[Doubt, ...]]
+    policy: Policy,
+    target: str,
+    known: Known,
+    input_doubts: list[tuple[Doubt, ...]],
+    level_unknown: np.ndarray,
 ) -> list[tuple[Doubt, ...]]:
     """Each unit's doubts from this target's results, or their lack, and then from its inputs."""
     rule = policy.rules[target]
@@ -181,7 +198,10 @@ def _all_doubts(
             found.append(Doubt(DoubtKind.TOO_FEW_RESULTS, target))
         if period_doubt:
             found.append(period_doubt)
-        doubts.append((*found, *input_doubts[row]))
+        found += input_doubts[row]
+        if level_unknown[row] and not found:  # Any other doubt has it measured, and says more.
+            found.append(Doubt(DoubtKind.LEVEL_UNKNOWN))
+        doubts.append(tuple(found))
     return doubts
 
 

@@ -48,7 +48,6 @@ class Uncertainty(Stored):
         sizes = pd.Series(np.abs(errors) + floor, units.index)
         by_domain = sizes.groupby(units["domain"])
         spreads = (by_domain.sum() + PRIOR_UNITS * sizes.mean()) / (by_domain.size() + PRIOR_UNITS)
-        stream = streams(units)
         unit_spreads = units["domain"].map(spreads) * _chamber_factors(sizes, units)
         relative_sizes = (sizes / unit_spreads).to_numpy()
         ages = _result_ages(study, target, default=0.0)
@@ -57,7 +56,7 @@ class Uncertainty(Stored):
             coverage=coverage,
             spread=spreads.max(),
             domain_spreads=spreads.to_dict(),
-            stream_spreads=dict(zip(stream, unit_spreads, strict=True)),
+            stream_spreads=dict(zip(streams(units), unit_spreads, strict=True)),
             ageing=max(_shrunk_slope(ages, relative_sizes), 0),
             usual_age=ages.mean(),
             errors=np.empty(0),
@@ -66,7 +65,8 @@ class Uncertainty(Stored):
         )
         if units["feedback"].any():
             arrival = np.where(units["feedback"], known_at(units), np.nan)
-            fitted = fitted.informed(arrival, np.abs(errors) / fitted.usual_scale(study), stream)
+            sizes = np.abs(errors) / fitted.usual_scale(study)
+            fitted = fitted.informed(arrival, sizes, streams(units))
         scaled_errors = errors / fitted.scale(study)
         repeats = units["weight"].round().astype(int)
         return fitted.model_copy(update={"errors": np.sort(np.repeat(scaled_errors, repeats))})

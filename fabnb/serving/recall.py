@@ -8,6 +8,7 @@ import numpy as np
 from fabnb.policy.batch import Batch, History
 from fabnb.policy.policy import Policy
 from fabnb.policy.recent import NEWEST
+from fabnb.policy.stops import UNITS_RECALLED
 from fabnb.policy.units import Units
 from fabnb.policy.usual import LONGEST_STREAK
 from fabnb.serving.log import Log
@@ -17,6 +18,7 @@ from fabnb.serving.log.results import LoggedResults
 from fabnb.serving.partial_maps import with_earlier_sites
 from fabnb.serving.submission import Submission
 from fabnb.study.earlier import RECALLED
+from fabnb.study.history import streams
 from fabnb.study.study import Study
 
 
@@ -203,7 +205,17 @@ def recall_history(policy: Policy, batch: Batch, runs: np.ndarray, log: Log) -> 
         measured=log.decisions.inputs(measured, layout) if len(measured) else None,
         preceding_units=log.decisions.inputs(preceding, layout) if len(preceding) else None,
         ledger=log.decisions.ledger(policy.version, set(units.chamber), runs),
+        logged_times=_logged_times(units, log),
     )
+
+
+def _logged_times(units: Units, log: Log) -> dict[str, np.ndarray]:
+    until = float(units.time.max())
+    places = set(zip(streams(units), units.domain, units.chamber, strict=True))
+    return {
+        stream: log.decisions.times(domain, chamber, until, UNITS_RECALLED)
+        for stream, domain, chamber in places
+    }
 
 
 def _decisions_of_preceding_units(

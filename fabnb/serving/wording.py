@@ -24,6 +24,7 @@ DOUBTS = {
     DoubtKind.UNUSABLE_MODEL: "the model was not shown to beat a constant guess",
     DoubtKind.GROSS_RESULTS: "some of its chamber's latest results are far from all others",
     DoubtKind.TOO_FEW_RESULTS: "too few results to judge {subject} here",
+    DoubtKind.LEVEL_UNKNOWN: "too few results since its chamber started or last stopped",
     DoubtKind.NO_RECENT_RESULT: "no result from its chamber for over {figure:.3g} days",
     DoubtKind.OLD_MODEL: "the model's data is over {figure:.0f} days old",
     DoubtKind.BEFORE_MEMORY: "dated before the data that the model remembers",

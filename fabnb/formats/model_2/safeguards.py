@@ -24,5 +24,6 @@ def migrate(model: dict[str, Any]) -> None:
     period = model.pop("shelf", None)
     model["period"] = period
     if period:
+        period["stops"] = None
         for old_name, new_name in PERIOD_FIELDS.items():
             period[new_name] = period.pop(old_name)

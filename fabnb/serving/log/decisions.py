@@ -171,6 +171,15 @@ class DecisionTable:
         query = "SELECT decision, current FROM decisions ORDER BY decision DESC LIMIT ?"
         return [number for number, current in self._database.rows(query, most) if current]
 
+    def times(self, domain: str, chamber: str, until: float, most: int) -> np.ndarray:
+        """When a chamber's last units up to a time ran."""
+        query = """
+            SELECT time FROM decisions WHERE current AND domain = ? AND chamber = ? AND time <= ?
+            ORDER BY time DESC LIMIT ?"""
+        return np.array(
+            [time for (time,) in self._database.rows(query, domain, chamber, until, most)]
+        )
+
     def first_of_runs(self, first_run: int, last_run: int) -> np.ndarray:
         """The decision with which each run in this range began, even if it is superseded."""
         query = "SELECT decision FROM decisions WHERE decision = run AND decision BETWEEN ? AND ?"

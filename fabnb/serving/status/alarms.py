@@ -58,7 +58,8 @@ def _cause_of_distrust(record: TrackRecord) -> Doubt | None:
     newest_result_time = record.charts.rows["time"].max()
     first_doubts: Counter[Doubt] = Counter()
     for doubts, time in zip(newest["doubts"], newest["time"], strict=True):
-        if not doubts:
+        # Measuring after a stop is the plan at work, and no fault.
+        if not doubts or doubts[0].kind is DoubtKind.LEVEL_UNKNOWN:
             continue
         # A lack of results is mended once a result from that time or later has come.
         mended = doubts[0].kind is DoubtKind.NO_RECENT_RESULT and time <= newest_result_time
