@@ -15,7 +15,7 @@ from fabnb.spelling import key
 from fabnb.study.audit import Audit
 from fabnb.study.layout import Layout
 from fabnb.study.leaks import find_leaks
-from fabnb.study.plausible import Ranges, gross, result_ranges
+from fabnb.study.plausible import Ranges, gross, result_ranges, with_long_tails
 from fabnb.study.scores import has_failed
 from fabnb.study.study import Study
 
@@ -103,7 +103,8 @@ def _believable_results(study: Study, data: Data, before_test: np.ndarray) -> di
         if spec.binary or key(_source_column(study.layout, name)) in given_a_range:
             continue
         results = np.where(before_test, study.targets[name], np.nan)
-        ranges[name] = result_ranges(results, domains, study.table)
+        usual = result_ranges(results, domains, study.table)
+        ranges[name] = with_long_tails(usual, results, domains, spec.upper)
     return ranges
 
 

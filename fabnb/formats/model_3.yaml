@@ -716,6 +716,7 @@ $defs:
       arrival: {type: string}
       actual: {type: string}
       raw: {type: string}
+      levels: {type: object, additionalProperties: {type: string}}
 
   trust:
     description: "What the training units were like."

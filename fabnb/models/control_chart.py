@@ -16,6 +16,10 @@ FENCE_ROUNDS = 5
 # Where more units than these are far out, that is how the tool runs.
 MOST_BAD_UNITS = 4
 MOST_BAD_SHARE = 0.07
+# So it is where even the other units' readings have long tails.
+LONG_TAILED = 6.0  # A kurtosis, of which Gaussian readings have 3.
+UNITS_TO_SHOW_A_TAIL = 200
+ACCIDENTS = 1 / 4  # Of the rate of false alarms: the furthest units, which are left out even then.
 
 
 class Chart(Pca):
@@ -27,7 +31,7 @@ class Chart(Pca):
     def fit(cls, values: np.ndarray, deviations: np.ndarray, false_alarms: float) -> Self:
         """`deviations` are those of the `values` from the level that each unit met."""
         least_spread = _least_spread(values)
-        good = deviations[~_outlying(deviations, least_spread)]
+        good = deviations[~_bad_units(deviations, least_spread, false_alarms)]
         pca = Pca.of(good, least_spread)
 
         # Limits come from units that were left out of the fit, in stretches of time.
@@ -66,11 +70,33 @@ def _limits(statistics: np.ndarray, rate: float) -> np.ndarray:
     return np.maximum(by_box, np.quantile(statistics, 1 - rate, axis=1))
 
 
-def _outlying(deviations: np.ndarray, least_spread: np.ndarray) -> np.ndarray:
-    """Bad units hide each other, so they are judged by a model of winsorised readings."""
+def _bad_units(deviations: np.ndarray, least_spread: np.ndarray, false_alarms: float) -> np.ndarray:
+    """Which units to leave out of the chart.
+
+    Where readings have long tails, far units are ordinary. A limit set without them would hold as
+    many again, whatever rate it states.
+    """
+    # Bad units hide each other, so they are judged by a model of winsorised readings.
     most = pd.DataFrame(np.abs(deviations)).quantile(BULK).to_numpy()
     robust = Pca.of(deviations.clip(-most, most), least_spread)
     statistics = robust.contributions(deviations).sum(axis=2).T
+    outlying = _outlying(statistics)
+    if not _has_long_tails(deviations[~outlying], least_spread):
+        return outlying
+    distance = (statistics / (np.median(statistics, axis=0) + 1e-9)).max(axis=1)
+    return outlying & (distance > np.quantile(distance, 1 - ACCIDENTS * false_alarms))
+
+
+def _has_long_tails(deviations: np.ndarray, least_spread: np.ndarray) -> bool:
+    if len(deviations) < UNITS_TO_SHOW_A_TAIL:
+        return False
+    squares = pd.DataFrame(deviations**2)
+    scaled_squares = (squares / np.maximum(squares.mean(), least_spread**2)).to_numpy()
+    return bool(np.nansum(scaled_squares**2) > LONG_TAILED * np.nansum(scaled_squares))
+
+
+def _outlying(statistics: np.ndarray) -> np.ndarray:
+    """Which units are far beyond the tail of `[unit, T² or Q]`."""
     outlying = (statistics > np.quantile(statistics, 0.995, axis=0, method="higher")).any(axis=1)
 
     # The fence moves out with the tail, so it cuts off bad units and not a long tail. It is set

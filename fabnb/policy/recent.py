@@ -15,6 +15,8 @@ from fabnb.study.study import Study
 
 NEWEST = 2500  # Results that are remembered,
 NEWEST_PER_STREAM = 100  # and those of each chamber, however seldom it runs.
+SAVED_LEVELS = 40  # Times at which a chamber's mean result is kept,
+LEAST_FOR_A_LEVEL = 30  # once it has this many results.
 
 
 class Recent(Stored):
@@ -28,6 +30,8 @@ class Recent(Stored):
     arrival: Array = np.empty(0)
     actual: Array = np.empty((0, 1))
     raw: Array = np.empty((0, 1))  # The champion's own answers; NaN for all but the newest.
+    # By stream, `[point, time and then each target]`: the mean result, as it stood at some times.
+    levels: dict[str, Array] = {}
 
     @classmethod
     def fit(cls, study: Study, champion: Model) -> Self:
@@ -48,7 +52,21 @@ class Recent(Stored):
             arrival=units.arrival,
             actual=study.targets.loc[rows].to_numpy(float),
             raw=answers.reindex(rows).to_numpy(),
+            levels={
+                stream: _running_levels(study, group.index, group.index.isin(rows).sum())
+                for stream, group in by_stream
+            },
         )
+
+    def levels_before(self, time: float, column: int) -> pd.Series:
+        """Each stream's mean result as it stood at a time, or else that of all its results here."""
+        levels = pd.Series(self.actual[:, column]).groupby(streams(self.units)).mean()
+        for stream, points in self.levels.items():
+            means = points[:, 1 + column]
+            earlier = means[(points[:, 0] < time) & ~np.isnan(means)]
+            if len(earlier):
+                levels[stream] = earlier[-1]
+        return levels
 
     @cached_property
     def units(self) -> Units:
@@ -60,6 +78,15 @@ class Recent(Stored):
             time=self.time,
             arrival=self.arrival,
         )
+
+
+def _running_levels(study: Study, rows: pd.Index, window: int) -> np.ndarray:
+    """One stream's entry in `Recent.levels`, from the `rows` of its results."""
+    time = study.units.loc[rows, "time"].sort_values(kind="stable")
+    results = study.targets.loc[time.index]
+    means = results.rolling(max(window, LEAST_FOR_A_LEVEL), min_periods=LEAST_FOR_A_LEVEL).mean()
+    points = np.unique(np.linspace(len(rows) - 1, 0, SAVED_LEVELS, dtype=int))
+    return np.column_stack([time, means])[points]
 
 
 def _measured_units(study: Study) -> pd.DataFrame:

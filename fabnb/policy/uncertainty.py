@@ -19,7 +19,7 @@ PRIOR_UNITS = 20  # A domain's own spread counts for half once it has this many 
 LEAST_AGE_FACTOR = 0.5  # The freshest result can at best halve the spread.
 CHAMBER_ERRORS = 50  # A chamber's newest errors, which are compared with all those of their time.
 LEAST_PRIOR_UNITS = 3  # However much chambers differ, this many errors of the rest count in each.
-TELLING_DIFFERENCE = 2.0  # In squared standard errors, where a chamber's difference counts half.
+TELLING_DIFFERENCE = 2.0  # In standard errors. A chamber's recent difference then counts for half.
 
 
 class Uncertainty(Stored):
@@ -196,8 +196,8 @@ def _relative_size(sizes: np.ndarray, places: np.ndarray, known: np.ndarray) -> 
     chamber_total = chamber_totals[end] - chamber_totals[start]
     in_overall_means = np.divide(chamber_total, overall, out=1.0 * count, where=overall > 0)
     log_ratio = np.log((in_overall_means + LEAST_PRIOR_UNITS) / (count + LEAST_PRIOR_UNITS))
-    evidence = count * log_ratio**2
-    return np.exp(log_ratio * evidence / (evidence + TELLING_DIFFERENCE))
+    evidence = (np.sqrt(count) * log_ratio / TELLING_DIFFERENCE) ** 4
+    return np.exp(log_ratio * evidence / (evidence + 1))
 
 
 def _result_ages(study: Study, target: str, default: float) -> np.ndarray:

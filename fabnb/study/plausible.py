@@ -6,14 +6,21 @@ import pandas as pd
 from fabnb.study.history import streams
 from fabnb.study.study import Study
 
-GAP = 1.5  # A value this many ranges beyond all nearer ones is not of their kind.
+GAP = 1.5  # A value this many ranges beyond all nearer ones is cut off from them.
 LEAST_RESULTS = 12  # With fewer, chance alone leaves such gaps.
 LEAST_ALIKE = 5  # This many far results may be a real way to fail,
 EXPLAINED_BY_CHANCE = 1e-3  # if some sensor is extreme on them with a p-value under this.
 NEIGHBOURS = 7  # The median of this many earlier results shows whether a shift persists.
 NEW_DOMAIN_REACH = 20  # Median absolute deviations that a result may stray in a new domain.
-STRAY_MAGNITUDE = 5  # Beside a constant, a stray value is this many times further out than it.
+STRAY_MAGNITUDE = 5  # Where a column is constant, a stray lies this many times its value away.
 UNITS_PER_STRAY = 500
+NEAR_ITS_LEVEL = 1 / 3  # The share of the believable range by which a result may miss a new level.
+
+# Results have a long tail if they reach down towards zero, and much further up than down.
+NEAR_ZERO = 1 / 4  # The lowest results, as a share of the highest.
+LOPSIDED = 2.0  # Times further above the median than below it. For a count, any further is enough.
+TAIL_REACH = 20  # Such a result is believable up to this many times the next largest,
+LIMIT_REACH = 10  # and up to this many times its upper spec limit.
 
 type Ranges = dict[str, tuple[float, float]]  # By domain.
 
@@ -33,7 +40,7 @@ def _top_of_bulk(values: np.ndarray, core: float, gap: float) -> np.ndarray:
 
     width_so_far = ordered - ordered[core_start, columns]
     step_to_next = np.diff(ordered, axis=0, append=np.nan)
-    # Beside a constant every step is wide, so there only a stray of another magnitude is cut off.
+    # Beside a constant every step is wide, so there only a rare and far larger value is cut off.
     before_stray = (
         (last_rank - rank <= 1 + last_rank // UNITS_PER_STRAY)
         & (step_to_next > STRAY_MAGNITUDE * np.abs(ordered))
@@ -61,6 +68,31 @@ def result_ranges(labels: np.ndarray, domain: np.ndarray, inputs: np.ndarray) ->
             room = GAP * (high - low)
             ranges[str(name)] = (low - room, high + room)
     return ranges
+
+
+def with_long_tails(
+    ranges: Ranges, labels: np.ndarray, domain: np.ndarray, upper_limit: float | None
+) -> Ranges:
+    """The ranges, raised where results are like particle counts, whose excursions are multiples."""
+    raised = {}
+    for name, (low, high) in ranges.items():
+        results = labels[(domain == name) & (labels >= low)]
+        if _has_long_tail(results[results <= high]):
+            of_limit = LIMIT_REACH * (upper_limit or 0)
+            largest = results[results <= max(high, of_limit)].max()
+            for further in np.sort(results[results > largest]):
+                if further <= TAIL_REACH * largest:
+                    largest = further
+            raised[name] = (low, max(high, of_limit, TAIL_REACH * largest))
+    return ranges | raised
+
+
+def _has_long_tail(results: np.ndarray) -> bool:
+    lowest, median, highest = np.quantile(results, [0.01, 0.5, 0.99])
+    is_count = (results % 1 == 0).all()
+    lopsided = 1 if is_count else LOPSIDED
+    reaches_zero = 0 <= lowest <= NEAR_ZERO * highest
+    return bool(reaches_zero and highest - median >= lopsided * (median - lowest))
 
 
 def _bulk_of_one(values: np.ndarray, core: float) -> tuple[float, float]:
@@ -106,7 +138,7 @@ def gross(units: pd.DataFrame, results: np.ndarray, ranges: Ranges) -> np.ndarra
     level[as_arrived] = by_stream.transform(_median_of_those_before)
     distance = np.abs(results - level)
     # A sentinel repeats exactly, which a real level does not.
-    at_a_new_level = (distance > 0) & (distance < (high - low) / 3)
+    at_a_new_level = (distance > 0) & (distance < NEAR_ITS_LEVEL * (high - low))
     return outside & ~at_a_new_level
 
 

@@ -25,7 +25,7 @@ FIGURE_NAMES = {
     "roc_auc_promised": f"{LABELS['roc_auc']} promised",
     "roc_auc_moving_average": f"{LABELS['roc_auc']} of the moving average",
     "bias": "Bias",
-    "level_shift": "Newest results, less their level in training",
+    "level_shift": "Newest results, less their level before service",
     "level_noise": "Standard error of that shift",
     "recalibration": "Recalibration of the newest predictions",
     "coverage": "Inside the interval (%)",

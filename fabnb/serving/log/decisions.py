@@ -292,13 +292,16 @@ class DecisionTable:
             WHERE decision = (SELECT max(decision) FROM decisions WHERE current AND unit = ?)"""
         return self._table(query, unit)
 
-    def outcomes(self, version: str, most_rows: int) -> pd.DataFrame:
-        """A row for each target of a model's current decisions, newest first, with its result."""
+    def outcomes(self, version: str | None, most_rows: int) -> pd.DataFrame:
+        """A row for each target of a model's current decisions, newest first, with its result.
+
+        With no `version`, they are those of every model.
+        """
         query = f"""
             SELECT decision, d.unit, domain, chamber, time, scored_at, action, basis, p.target, raw,
                 scale, predicted, low, high, risk, doubts, actual, arrival
             FROM decisions d JOIN predictions p USING (decision) {WITH_RESULTS}
-            WHERE d.current AND model = ? ORDER BY decision DESC LIMIT ?"""
+            WHERE d.current AND model = coalesce(?, model) ORDER BY decision DESC LIMIT ?"""
         return self._table(query, version, most_rows)
 
     def _table(self, query: str, *values: Any) -> pd.DataFrame:

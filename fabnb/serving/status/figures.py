@@ -5,6 +5,7 @@ import pandas as pd
 
 from fabnb.config.options import Target
 from fabnb.policy.decisions import Action, Basis
+from fabnb.serving.status.process import Shift, audit_weights
 from fabnb.serving.status.track_record import LATELY, LEAST_RESULTS, TrackRecord
 from fabnb.study.scores import failed, main_score, scores
 
@@ -25,11 +26,9 @@ def figures_of(record: TrackRecord, spec: Target) -> Figures:
     if rows["gross"].any():
         figures["set_aside"] = rows["gross"].sum()
 
-    # Results of skipped units are as good as audits, and both stand for all the low-risk units.
     low_risk = rows["basis"].isin([Basis.LOW_RISK, Basis.RANDOM_AUDIT])
     audits = rows.loc[low_risk & ~rows["gross"], "actual"].dropna().to_numpy()
-    weights = np.where(low_risk, low_risk.sum() / max(len(audits), 1), 1)
-    results = rows.assign(weight=weights)[rows["sound"]]
+    results = rows.assign(weight=audit_weights(rows))[rows["sound"]]
     if len(results):
         figures |= _scores(results, spec.binary, record.promise.score)
         figures |= _calibration(results, spec.binary)
@@ -62,12 +61,10 @@ def _calibration(results: pd.DataFrame, binary: bool) -> Figures:
 
 def _levels(results: pd.DataFrame) -> Figures:
     """A shift that the model has followed leaves no error, but it shows here."""
-    moved_by = (results["actual"] - results["trained_level"]).to_numpy()
-    weights = results["weight"].to_numpy()
-    shift = np.average(moved_by, weights=weights)
+    shift = Shift.of(results)
     return {
-        "level_shift": shift,
-        "level_noise": np.linalg.norm(weights * (moved_by - shift)) / weights.sum(),
+        "level_shift": shift.size,
+        "level_noise": shift.noise,
         "recalibration": (results["predicted"] - results["raw"]).mean(),
     }
 

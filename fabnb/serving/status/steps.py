@@ -1,6 +1,6 @@
 """What the user should do next."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
@@ -8,6 +8,7 @@ import pandas as pd
 
 from fabnb.policy.decisions import Basis
 from fabnb.serving.status.alarms import Alarm
+from fabnb.serving.status.process import ProcessShift
 
 NEWEST_UNITS = 200  # Those whose sensors and bases are looked at.
 OVERSPENT = 1.1  # Times the budget.
@@ -29,7 +30,7 @@ class StepKind(StrEnum):
 class NextStep:
     kind: StepKind
     subject: str = ""
-    chamber: str = ""
+    chamber: str | None = None  # None for all chambers together.
     figure: float = 0.0
     basis: Basis | None = None
 
@@ -50,16 +51,12 @@ def check_sensors(drifting: dict[str, float] | None) -> list[NextStep]:
     return [NextStep(StepKind.CHECK_SENSOR, furthest)]
 
 
-def check_levels(figures: pd.DataFrame) -> list[NextStep]:
-    """Tell of the largest shift in level that is clearly more than the promised error."""
-    levels = figures.reindex(columns=["level_shift", "level_noise", "rmse_promised"])
-    sizes = levels["level_shift"].abs()
-    clear = sizes - 2 * levels["level_noise"] > levels["rmse_promised"]
-    if not clear.any():
-        return []
-    moved = figures.loc[sizes[clear].idxmax()]
+def check_process(shifts: Iterable[ProcessShift]) -> list[NextStep]:
+    """Tell of each target's largest shift."""
+    largest = {shift.target: shift for shift in sorted(shifts, key=lambda shift: abs(shift.size))}
     return [
-        NextStep(StepKind.CHECK_PROCESS, moved["target"], moved["chamber"], moved["level_shift"])
+        NextStep(StepKind.CHECK_PROCESS, shift.target, shift.chamber, shift.size)
+        for shift in largest.values()
     ]
 
 

@@ -15,6 +15,7 @@ from fabnb.serving.status import steps, wording
 from fabnb.serving.status.alarms import Alarm, find_alarms
 from fabnb.serving.status.drift import drifting_sensors
 from fabnb.serving.status.figures import figures_of
+from fabnb.serving.status.process import process_shifts
 from fabnb.serving.status.steps import NEWEST_UNITS, NextStep, StepKind
 from fabnb.serving.status.track_record import LEAST_RESULTS, TrackRecord, track_records
 
@@ -108,11 +109,13 @@ class Status:
 
 def status(policy: Policy, log: Log) -> Status:
     with log:
-        outcomes = _read_outcomes(policy, log)
+        outcomes = _read_outcomes(policy, log, policy.version)
+        of_every_version = _read_outcomes(policy, log, None)
         newest_units = outcomes.drop_duplicates("decision").tail(NEWEST_UNITS)
         inputs = log.decisions.inputs(newest_units["decision"].to_numpy(int), policy.layout)
 
-    records = list(track_records(policy, outcomes))
+    service_began = of_every_version["time"].min()
+    records = list(track_records(policy, outcomes, service_began))
     alarms = find_alarms(records, policy)
     state = _state(records, alarms)
     figures = _figures_table(records, policy)
@@ -123,10 +126,9 @@ def status(policy: Policy, log: Log) -> Status:
         next_steps.append(NextStep(StepKind.SCORE_AND_RECORD))
     next_steps += steps.check_sensors(drifting)
     if not alarms:
-        next_steps += steps.check_levels(figures)
+        next_steps += steps.check_process(process_shifts(policy, of_every_version, service_began))
     next_steps += steps.check_budget(policy.plan.budget, figures, newest_units)
 
-    model_age_days, newest_result_age_days = _ages_in_days(policy, outcomes)
     return Status(
         model=policy.version,
         state=state,
@@ -134,17 +136,17 @@ def status(policy: Policy, log: Log) -> Status:
         next_steps=next_steps or [NextStep(StepKind.CARRY_ON)],
         drifting_sensors=drifting,
         last_scored=max(outcomes["scored_at"], default=None),
-        model_age_days=model_age_days,
-        newest_result_age_days=newest_result_age_days,
+        model_age_days=_age_in_days(policy, outcomes),
+        newest_result_age_days=_newest_result_age_in_days(policy, outcomes),
         budget=policy.plan.budget,
         figures=figures,
         charts=_charts_table(records),
     )
 
 
-def _read_outcomes(policy: Policy, log: Log) -> pd.DataFrame:
+def _read_outcomes(policy: Policy, log: Log, version: str | None) -> pd.DataFrame:
     """The rows of the targets that matter, in time order. A unit's targets run from Z to A."""
-    outcomes = log.decisions.outcomes(policy.version, MOST_UNITS * len(policy.rules))
+    outcomes = log.decisions.outcomes(version, MOST_UNITS * len(policy.rules))
     watched = outcomes[outcomes["target"].isin([*policy.layout.watched, *policy.layout.maps])]
     return watched.sort_values(["time", "decision", "target"], ascending=[True, True, False])
 
@@ -158,13 +160,17 @@ def _state(records: list[TrackRecord], alarms: list[Alarm]) -> State:
     return State.HEALTHY if len(charted_units) >= LEAST_RESULTS else State.TOO_LITTLE_TO_TELL
 
 
-def _ages_in_days(policy: Policy, outcomes: pd.DataFrame) -> tuple[float, float]:
-    """Of the model's data and of the newest result, counted back from the newest scored unit."""
+def _age_in_days(policy: Policy, outcomes: pd.DataFrame) -> float:
+    """Of the model's data. Ages are counted back from the newest scored unit."""
     if policy.period is None:
-        return np.nan, np.nan
-    newest_unit = outcomes["time"].max()
-    newest_result = outcomes.dropna(subset="actual")["time"].max()
-    return (newest_unit - policy.period.trained_until) / DAY, (newest_unit - newest_result) / DAY
+        return np.nan
+    return (outcomes["time"].max() - policy.period.trained_until) / DAY
+
+
+def _newest_result_age_in_days(policy: Policy, outcomes: pd.DataFrame) -> float:
+    if policy.period is None:
+        return np.nan
+    return (outcomes["time"].max() - outcomes.dropna(subset="actual")["time"].max()) / DAY
 
 
 def _figures_table(records: list[TrackRecord], policy: Policy) -> pd.DataFrame:

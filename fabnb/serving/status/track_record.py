@@ -48,7 +48,7 @@ class TrackRecord:
 
     - `gross`: whether the result is a typo or the like
     - `sound`: whether the result may be used to score the model
-    - `trained_level`: the mean of the chamber's results in training
+    - `trained_level`: the mean of the chamber's results before service began
     - `known_bias`: the chamber's bias at the end of training, or 0 if none was clear
     - `moving_average`: what the chamber's moving average would have predicted
     """
@@ -60,18 +60,30 @@ class TrackRecord:
     charts: Charts
 
 
-def track_records(policy: Policy, outcomes: pd.DataFrame) -> Iterator[TrackRecord]:
-    """Each target's overall record, followed by each chamber's if there are several."""
+def track_records(policy: Policy, outcomes: pd.DataFrame, since: float) -> Iterator[TrackRecord]:
+    """Each target's records, for a service that began at the time `since`."""
     for target, logged in outcomes.groupby("target", sort=False):
         promise = Promise.of(policy, target)
-        rows = _beside_training(logged, policy, target)
+        rows = _beside_training(beside_levels(logged, policy, target, since), policy, target)
         rows["moving_average"] = _moving_average(rows, policy)
-        parts: list[tuple[str | None, pd.DataFrame]] = [(None, rows)]
-        if rows["chamber"].nunique() > 1:
-            parts += list(rows.groupby("chamber"))
-        for chamber, part in parts:
+        for chamber, part in by_chamber(rows):
             charts = _charts(part, policy, target, promise)
             yield TrackRecord(target, chamber, part, promise, charts)
+
+
+def by_chamber(rows: pd.DataFrame) -> Iterator[tuple[str | None, pd.DataFrame]]:
+    """All the rows under None, followed by each chamber's if there are several."""
+    yield None, rows
+    if rows["chamber"].nunique() > 1:
+        yield from rows.groupby("chamber")
+
+
+def beside_levels(rows: pd.DataFrame, policy: Policy, target: str, since: float) -> pd.DataFrame:
+    """The rows with `gross` and `trained_level`."""
+    # A typo would swamp the figures. It stays in the charts, since a run of them is a fault.
+    is_gross = gross(rows, rows["actual"].to_numpy(), policy.intake.ranges.get(target, {}))
+    levels = policy.recent.levels_before(since, policy.column_of(target))
+    return rows.assign(gross=is_gross, trained_level=levels.reindex(streams(rows)).to_numpy())
 
 
 def _beside_training(rows: pd.DataFrame, policy: Policy, target: str) -> pd.DataFrame:
@@ -80,15 +92,10 @@ def _beside_training(rows: pd.DataFrame, policy: Policy, target: str) -> pd.Data
     identity = ["unit" if policy.intake.data.id else "time", "actual"]
     learnt_from = rows.set_index(identity).index.isin(trained.set_index(identity).index)
     raw = rows["raw"].mask(learnt_from)
-    # A typo would swamp the figures. It stays in the charts, since a run of them is a fault.
-    is_gross = gross(rows, rows["actual"].to_numpy(), policy.intake.ranges.get(target, {}))
-    levels = trained["actual"].groupby(streams(trained)).mean()
     biases = _known_biases(trained, policy.layout.targets[target].binary)
     return rows.assign(
         raw=raw,
-        gross=is_gross,
-        sound=raw.notna() & rows["actual"].notna() & ~is_gross,
-        trained_level=levels.reindex(streams(rows)).to_numpy(),
+        sound=raw.notna() & rows["actual"].notna() & ~rows["gross"],
         known_bias=biases.reindex(streams(rows), fill_value=0).to_numpy(),
     )
 

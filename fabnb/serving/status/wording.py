@@ -37,8 +37,8 @@ STEPS = {
     ),
     StepKind.CHECK_SENSOR: "Find out why {step.subject} has moved.",
     StepKind.CHECK_PROCESS: (
-        "The model still holds, but {step.subject} now runs {step.figure:+.3g} from its level in "
-        "training (chamber: {step.chamber}). Check the process."
+        "{step.subject} now runs {step.figure:+.3g} from its level before service began "
+        "(chamber: {chamber}). Check the process, even if the model still holds."
     ),
     StepKind.CHECK_BUDGET: "The budget of {step.figure:.0%} is overspent{because}.",
     StepKind.CARRY_ON: "Carry on scoring and recording.",
@@ -62,4 +62,9 @@ def describe_alarm(alarm: Alarm) -> str:
 
 def describe_step(step: NextStep) -> str:
     because = f", most often for '{BASIS_WORDS[step.basis]}'" if step.basis else ""
-    return STEPS[step.kind].format(step=step, because=because, now=now().removesuffix("Z"))
+    return STEPS[step.kind].format(
+        step=step,
+        chamber=describe_chamber(step.chamber),
+        because=because,
+        now=now().removesuffix("Z"),
+    )
