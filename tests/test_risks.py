@@ -85,7 +85,7 @@ def test_after_a_stop_nothing_is_skipped_until_results_are_back(model, log):
 
 def test_a_weekend_is_no_stop_on_a_line_that_always_had_them(log):
     weeks = line(42 * PER_DAY)
-    weekdays = weeks[weeks["Time"].dt.dayofweek < 5].reset_index(drop=True)
+    weekdays = weeks[weeks["Time"].dt.day_of_week < 5].reset_index(drop=True)
     scores = serve(trained(weekdays[:1100]), weekdays[1100:], log, batch=400)
     assert not scores["doubts"].str.contains("stopped").any()
 
@@ -136,7 +136,7 @@ def test_an_excursion_of_a_count_is_real_and_a_sentinel_is_not(mean_count):
 
 def test_with_no_target_the_stated_share_is_held_where_sensors_have_long_tails():
     rng = np.random.default_rng(0)
-    readings = rng.laplace(size=(6000, 8))
+    readings = rng.standard_t(4, size=(6000, 8))
     readings[rng.random(6000) < 0.04] *= 10  # The tool has rough moments, and always had.
     frame = pd.DataFrame(readings).add_prefix("S").assign(Wafer=range(6000))
     model = fabnb.analyse(frame[:3000], id="Wafer").learn_normal()[2]

@@ -15,7 +15,7 @@ from fabnb.study.stored import Stored
 RESULTS_TO_KNOW_A_LEVEL = WINDOWS[0]  # From so many, recalibration can remove a shift.
 UNITS_RECALLED = 2500  # How far back in a chamber's log a stop is looked for.
 USUAL_PAUSES = 3  # A stop lasts longer than this many of them.
-SHARE_OF_BATCH = 1 / 2  # It also lasts longer than this much of the time between batches.
+SHARE_OF_BATCH = 2 / 3  # It also lasts longer than this much of the time between batches.
 # A pause is routine, as a weekend may be, if it came this often,
 LEAST_ROUTINE_PAUSES = 3
 WORKING_DAYS_PER_ROUTINE_PAUSE = 7

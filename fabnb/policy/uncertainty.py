@@ -19,7 +19,9 @@ PRIOR_UNITS = 20  # A domain's own spread counts for half once it has this many 
 LEAST_AGE_FACTOR = 0.5  # The freshest result can at best halve the spread.
 CHAMBER_ERRORS = 50  # A chamber's newest errors, which are compared with all those of their time.
 LEAST_PRIOR_UNITS = 3  # However much chambers differ, this many errors of the rest count in each.
-TELLING_DIFFERENCE = 2.0  # In standard errors. A chamber's recent difference then counts for half.
+# A chamber's recent errors count as its own once their log ratio to all, times the root of their
+# number, is over this. That is two or three standard errors.
+TELLING_DIFFERENCE = 1.6
 
 
 class Uncertainty(Stored):
@@ -173,7 +175,8 @@ def _chamber_factors(sizes: pd.Series, units: pd.DataFrame) -> pd.Series:
     counts = by_stream.transform("size")
     contrasts = by_stream.ngroups - units["domain"].nunique()
     within = ((relative - means) ** 2).sum() / max(len(sizes) - by_stream.ngroups, 1)
-    between = (((means - 1) ** 2).sum() - contrasts * within) / len(sizes)
+    by_chance = (contrasts + 2 * np.sqrt(2 * contrasts)) * within  # A chi-square's mean and 2 SD.
+    between = (((means - 1) ** 2).sum() - by_chance) / len(sizes)
     if not contrasts or between <= 0:
         return pd.Series(1.0, sizes.index)
     prior_units = max(within / between, LEAST_PRIOR_UNITS)
@@ -183,7 +186,7 @@ def _chamber_factors(sizes: pd.Series, units: pd.DataFrame) -> pd.Series:
 def _relative_size(sizes: np.ndarray, places: np.ndarray, known: np.ndarray) -> np.ndarray:
     """The mean of the newest `sizes` at `places`, over the mean of all since the first of them.
 
-    It is given for each count of `known` sizes, and is shrunk towards 1 unless it is telling.
+    It is given for each count of `known` sizes, and is 1 unless it is telling.
     """
     end = np.searchsorted(places, known)
     start = np.maximum(end - CHAMBER_ERRORS, 0)
@@ -196,8 +199,9 @@ def _relative_size(sizes: np.ndarray, places: np.ndarray, known: np.ndarray) -> 
     chamber_total = chamber_totals[end] - chamber_totals[start]
     in_overall_means = np.divide(chamber_total, overall, out=1.0 * count, where=overall > 0)
     log_ratio = np.log((in_overall_means + LEAST_PRIOR_UNITS) / (count + LEAST_PRIOR_UNITS))
-    evidence = (np.sqrt(count) * log_ratio / TELLING_DIFFERENCE) ** 4
-    return np.exp(log_ratio * evidence / (evidence + 1))
+    evidence = np.maximum(np.sqrt(count) * np.abs(log_ratio), TELLING_DIFFERENCE)
+    fade = 1 - (TELLING_DIFFERENCE / evidence) ** 4  # Fading in avoids a jump at the threshold.
+    return np.exp(fade * log_ratio)
 
 
 def _result_ages(study: Study, target: str, default: float) -> np.ndarray:
