@@ -83,6 +83,15 @@ def test_after_a_stop_nothing_is_skipped_until_results_are_back(model, log):
     assert (after["actual"] - after["predicted"]).mean() == pytest.approx(0, abs=0.25)
 
 
+def test_a_shift_stays_removed_while_older_results_leave_the_windows(model, log):
+    serve(model, line(300, day=20), log, batch=300, record_all=True)
+    shifted = line(240, day=27, shift=1.5)
+    shifted["Time"] -= pd.Timedelta(hours=18)
+    scores = serve(model, shifted, log, batch=40, record_all=True)
+    errors = (scores["actual"] - scores["predicted"])[40:]
+    assert errors.groupby(errors.index // 40).mean().abs().max() < 0.3
+
+
 def test_a_weekend_is_no_stop_on_a_line_that_always_had_them(log):
     weeks = line(42 * PER_DAY)
     weekdays = weeks[weeks["Time"].dt.day_of_week < 5].reset_index(drop=True)

@@ -701,6 +701,7 @@ $defs:
       binary: {type: boolean}
       spreads: {type: object, additionalProperties: {type: number}}
       wander: {type: array, items: {type: number}}
+      drops_outdated: {type: boolean}
       follows: {type: number}
 
   recent_results:

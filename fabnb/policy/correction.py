@@ -12,6 +12,7 @@ from fabnb.study.stored import Stored
 WINDOWS = (5, 15, 45, 135)  # Newest results. A large shift shows in few, a small one in many.
 FAIL_WINDOWS = (50, 150, 450)
 STANDARD_ERRORS = 3.0  # A measurement's bias is left alone up to this size.
+OUTDATED = 2.5  # A window is left out if a shorter one differs by this many of its standard errors.
 PRIOR_PRECISION = 4.0  # Log odds are expected to be off by about a half.
 MEDIAN_TO_SIGMA = 1.48  # From a normal distribution's median absolute value.
 # The standard error of each window's median, in mean absolute errors, if errors are independent.
@@ -50,6 +51,7 @@ class Correction(Stored):
     spreads: dict[str, float] = {}  # A measurement's mean absolute errors, by stream or domain.
     wander: list[float] = INDEPENDENT_WANDER  # How far each window's median strays by chance.
     follows: float = 0.0  # How far the champion follows feedback by itself, from 0 to 1.
+    drops_outdated: bool = True  # Whether a window that reaches back over a shift is left out.
 
     @classmethod
     def fit(cls, results: pd.DataFrame, spreads: dict[str, float], follows: float) -> Self:
@@ -97,7 +99,10 @@ class Correction(Stored):
         of_domain = self.spreads.get(past.domain[0], max(self.spreads.values()))
         spread = self.spreads.get(past.stream[0], of_domain)
         medians = np.nan_to_num([errors.rolling(size).median() for size in WINDOWS])
-        standard_errors = np.abs(medians) / (spread * np.array(self.wander)[:, None])
+        noise = spread * np.array(self.wander)[:, None]
+        standard_errors = np.abs(medians) / noise
+        if self.drops_outdated:
+            standard_errors[_outdated(medians, noise)] = 0
         clearest_window = standard_errors.argmax(axis=0)
         bias = medians[clearest_window, np.arange(len(errors))]
         # Fading in avoids a jump at the threshold.
@@ -105,6 +110,13 @@ class Correction(Stored):
         fade = 1 - (STANDARD_ERRORS / evidence) ** 4
         # What a champion catches up with by itself must not be corrected twice.
         return np.append(0, (1 - self.follows) * fade * bias)
+
+
+def _outdated(medians: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """`[window, result]`. A median that lies between two levels may be clear, and is still wrong."""
+    disagrees = np.abs(medians[:, None] - medians) > OUTDATED * noise  # [window, other, result]
+    other_is_shorter = np.tri(len(medians), k=-1, dtype=bool)[:, :, None]
+    return (disagrees & other_is_shorter).any(axis=1)
 
 
 def _log_odds_shifts(past: PastResults) -> np.ndarray:

@@ -21,6 +21,8 @@ def migrate(model: dict[str, Any]) -> None:
     for rule in model["rules"].values():
         if rule["uncertainty"]:  # All chambers shared their domain's errors.
             rule["uncertainty"] |= {"stream_spreads": {}, "past_streams": None}
+        if rule.get("correction"):
+            rule["correction"]["drops_outdated"] = False
     period = model.pop("shelf", None)
     model["period"] = period
     if period:
