@@ -113,7 +113,7 @@ class Correction(Stored):
 
 
 def _outdated(medians: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """`[window, result]`. A median that lies between two levels may be clear, and is still wrong."""
+    """`[window, result]`. A median between two levels may be clear, and is still wrong."""
     disagrees = np.abs(medians[:, None] - medians) > OUTDATED * noise  # [window, other, result]
     other_is_shorter = np.tri(len(medians), k=-1, dtype=bool)[:, :, None]
     return (disagrees & other_is_shorter).any(axis=1)
