@@ -109,16 +109,19 @@ def test_a_model_with_feedback_measures_first_when_service_starts_late(log):
 def test_retraining_does_not_end_the_warning_of_a_shift_but_its_end_does(model, log):
     shifted = line(960, day=20, shift=1.0)
     serve(model, shifted, log, batch=480, record_all=True)
-    retrained = trained(pd.concat([line(960), shifted]))
+    # A higher flow tells the retrained model of the shift, so its errors raise no alarm.
+    history = pd.concat([line(960), shifted.assign(Flow=shifted["Flow"] + 40)])
+    retrained = trained(history)
 
     def warned():
         return "Thick now runs +" in " ".join(retrained.status(log=log).summary["next"])
 
     assert warned()
-    serve(retrained, line(240, day=40, shift=1.0), log, batch=240, record_all=True)
+    later = line(240, day=40, shift=1.0)
+    serve(retrained, later.assign(Flow=later["Flow"] + 40), log, batch=240, record_all=True)
     assert warned()
     serve(retrained, line(480, day=45), log, batch=480, record_all=True)
-    assert not warned()
+    assert not warned() and retrained.status(log=log).state == "healthy"
 
 
 def test_retraining_does_not_end_the_warning_of_more_failures(log):

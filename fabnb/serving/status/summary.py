@@ -125,7 +125,8 @@ def status(policy: Policy, log: Log) -> Status:
     if state is State.TOO_LITTLE_TO_TELL:
         next_steps.append(NextStep(StepKind.SCORE_AND_RECORD))
     next_steps += steps.check_sensors(drifting)
-    next_steps += steps.check_process(process_shifts(policy, of_every_version, service_began))
+    if not alarms:
+        next_steps += steps.check_process(process_shifts(policy, of_every_version, service_began))
     next_steps += steps.check_budget(policy.plan.budget, figures, newest_units)
 
     return Status(
