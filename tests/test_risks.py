@@ -92,6 +92,7 @@ def test_a_shift_stays_removed_while_older_results_leave_the_windows(model, log)
     assert errors.groupby(errors.index // 40).mean().abs().max() < 0.3
 
 
+@pytest.mark.slow
 def test_a_weekend_is_no_stop_on_a_line_that_always_had_them(log):
     weeks = line(42 * PER_DAY)
     weekdays = weeks[weeks["Time"].dt.day_of_week < 5].reset_index(drop=True)
@@ -99,6 +100,7 @@ def test_a_weekend_is_no_stop_on_a_line_that_always_had_them(log):
     assert not scores["doubts"].str.contains("stopped").any()
 
 
+@pytest.mark.slow
 def test_a_model_with_feedback_measures_first_when_service_starts_late(log):
     model = trained(line(480), delay_hours=1)
     scores = serve(model, line(2 * PER_DAY, day=13), log)
@@ -124,6 +126,7 @@ def test_retraining_does_not_end_the_warning_of_a_shift_but_its_end_does(model, 
     assert not warned() and retrained.status(log=log).state == "healthy"
 
 
+@pytest.mark.slow
 def test_retraining_does_not_end_the_warning_of_more_failures(log):
     worse = line(480, day=10)
     worse.loc[::2, "Result"] = "Fail"
