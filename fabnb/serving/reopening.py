@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.serving.log import Log
-from fabnb.serving.log.keys import NOT_LOGGED
+from fabnb.serving.log.keys import NOT_LOGGED, KeyedUnits
 from fabnb.serving.recall import Recalled
 from fabnb.study.earlier import REACH, RECALLED
 from fabnb.study.study import Study
@@ -24,13 +24,7 @@ def reopen_after_late_units(recalled: Recalled, sent: Study, log: Log) -> Recall
         return recalled
     units = recalled.units
     places = set(zip(units.domain[rows], units.chamber[rows], strict=True))
-    end = float(units.time[rows].max())
-    numbers = [
-        number
-        for domain, chamber in places
-        for number in log.decisions.before(domain, chamber, end, len(rows) + RECALLED)
-    ]
-    logged = log.decisions.read(np.array(numbers, int)).units
+    logged = _logged_before(places, float(units.time[rows].max()), len(rows) + RECALLED, log)
 
     # A run is numbered by its first decision, so the numbers tell which of two came first.
     is_new = (recalled.decision == NOT_LOGGED) & has_readings
@@ -44,3 +38,13 @@ def reopen_after_late_units(recalled: Recalled, sent: Study, log: Log) -> Recall
     settled = recalled.settled.copy()
     settled[rows] = np.append(0, last_to_come)[units_before] < recalled.decision[rows]
     return replace(recalled, settled=settled)
+
+
+def _logged_before(places: set[tuple[str, str]], time: float, most: int, log: Log) -> KeyedUnits:
+    """The units that ran last before `time`, in each of these domains and chambers."""
+    numbers = [
+        number
+        for domain, chamber in places
+        for number in log.decisions.before(domain, chamber, time, most)
+    ]
+    return log.decisions.read(np.array(numbers, int)).units
