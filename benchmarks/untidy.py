@@ -17,13 +17,15 @@ linear model, adaptive regression and LightGBM compete.
 
 The first is tried on the same line with sensors that say nothing. The simple guesses are worked out
 here, from the chamber, the recipe and the slot. Counts are summed over seeds, and with few seeds a
-figure may miss by chance, so each stands beside its counts.
+figure may miss by chance, so each stands beside its counts. Alarms are counted only for usable
+models, since the status of any other rightly says that no wafer is trusted.
 """
 
 import argparse
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +56,7 @@ class Service:
     """What happened in service."""
 
     wafers: pd.DataFrame  # Each one's scores, beside its truth.
-    alarms: int  # That began before the line changed.
+    alarms: list[str]  # The words of each that began before the line changed.
     results: int  # That were recorded by then.
 
 
@@ -68,7 +70,7 @@ class Promises:
     trusted: float
     escapes: int
     skipped_risk: float
-    alarms: int
+    alarms: list[str]
     results: int
 
     @property
@@ -77,7 +79,7 @@ class Promises:
             "usable": self.falsely_usable <= MOST_FALSELY_USABLE * self.verdicts,
             "intervals": self.coverage.between(*COVERAGE).all(),
             "risks": self.escapes <= MOST_ESCAPES_OVER_RISK * self.skipped_risk,
-            "alarms": self.alarms <= MOST_ALARMS * self.results,
+            "alarms": len(self.alarms) <= MOST_ALARMS * self.results,
         }
         return [promise for promise, is_kept in kept.items() if not is_kept]
 
@@ -88,7 +90,8 @@ class Promises:
             f"{self.trusted:.0%}",
             coverage if len(self.coverage) else "",
             f"{self.escapes} for {self.skipped_risk:.1f}",
-            f"{self.alarms} in {self.results}",
+            f"{len(self.alarms)} in {self.results}"
+            + "".join(f"; {words}" for words in self.alarms),
             ", ".join(self.missed),
         ]
 
@@ -132,9 +135,10 @@ def is_falsely_usable(line: fabnb.simulate.UntidyLine, models: Sequence[str]) ->
 
 
 def serve(line: fabnb.simulate.UntidyLine, models: Sequence[str]) -> Service:
-    model, _ = put_on_trial(line, models).refit()
+    trial = put_on_trial(line, models)
+    model, _ = trial.refit()
     scored = []
-    in_alarm = []
+    standing = [[]]  # The alarms of each day.
     results = 0
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
@@ -144,11 +148,12 @@ def serve(line: fabnb.simulate.UntidyLine, models: Sequence[str]) -> Service:
             if len(measured):
                 model.record(line.results(measured), log=log)
             scored.append(day)
-            if not line.truth["shifted"][day.index].any():
-                in_alarm.append(model.status(log=log).state == "alarm")
+            if trial.usable and not line.truth["shifted"][day.index].any():
+                standing.append(model.status(log=log).summary["alarms"])
                 results += len(measured)
     wafers = pd.concat(scored)[["low", "high", "risk", "action", "trusted"]].join(line.truth)
-    return Service(wafers, alarms=int((np.diff(in_alarm, prepend=0) > 0).sum()), results=results)
+    begun = [today[0] for yesterday, today in pairwise(standing) if today and not yesterday]
+    return Service(wafers, begun, results)
 
 
 def measure(
@@ -178,7 +183,7 @@ def measure(
         trusted=wafers["trusted"].mean(),
         escapes=skipped["failed"].sum(),
         skipped_risk=skipped["risk"].sum(),
-        alarms=sum(service.alarms for service in services),
+        alarms=[words for service in services for words in service.alarms],
         results=sum(service.results for service in services),
     )
 
