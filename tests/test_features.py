@@ -39,13 +39,13 @@ def test_an_encoding_says_what_each_column_is(study):
     assert sensors == {
         "sensor": SENSORS,
         "category": [""] * 2,
-        "feedback": [""] * 12,
+        "feedback": [""] * 10,
         "idle_time": [""] * 2,
         "place_in_lot": [""],
         "departure": SENSORS[::2],
         "earlier_level": SENSORS[::2],
     }
-    assert columns.query("kind == 'feedback'")["target"].tolist() == ["fail"] * 6 + ["depth"] * 6
+    assert columns.query("kind == 'feedback'")["target"].tolist() == ["fail"] * 5 + ["depth"] * 5
 
 
 def test_an_input_is_credited_to_the_sensor_that_it_is_made_from(study):

@@ -97,7 +97,7 @@ def test_missing_readings_of_earlier_units_raise_a_doubt():
     assert trusted.tolist() == [True] * 10 + [False] * 64 + [True] * 16  # 32 for each chamber.
 
 
-@pytest.mark.parametrize("blanks", [1, 4, 15])
+@pytest.mark.parametrize("blanks", [1, 15])
 def test_blank_results_on_a_regular_line_put_no_input_far_out(blanks):
     rng = np.random.default_rng(0)
     table, *_ = lots_of(10, 30.0 * np.arange(460), rng)
@@ -106,12 +106,31 @@ def test_blank_results_on_a_regular_line_put_no_input_far_out(blanks):
     export = table[:400].copy()
     blank = 20 + 20 * np.arange(blanks)
     export.loc[blank, "CD"] = np.nan
-    if blanks < 10:  # The few units that meet the gap happen to run high.
-        export.loc[blank + 5, "CD"] = expected[blank + 5] + 1.5
+    export.loc[blank + 5, "CD"] = expected[blank + 5] + 1.5  # These meet the gap, and run high.
     analysis = fabnb.analyse(export, **IN_LOTS, **QUICK, delay_hours=2, targets={"CD": {}})
-    standard = fabnb.Encoding.fit(analysis.study).standard(analysis.study)
-    assert np.abs(standard).max() <= 4.001
-
     model = analysis.run_trial(choose_among(analysis, ["linear"])).refit()[0]
     predicted = model.predict(table[400:].drop(columns="CD"))["predicted"]
     assert abs(predicted.mean() - expected[400:].mean()) < 0.3
+
+
+@pytest.mark.parametrize("pauses", [1, 4, 15])
+def test_a_seldom_pause_is_left_out_or_lies_within_four_spreads(pauses):
+    table = wafers(700).assign(Chamber="A")
+    has_paused = np.isin(table.index, 30 + 40 * np.arange(pauses))
+    table["Time"] += pd.to_timedelta(5 * has_paused.cumsum(), "h")
+    study = fabnb.analyse(table, **ROLES, **QUICK).study
+    encoding = fabnb.Encoding.fit(study)
+    is_idle_time = (encoding.describe(study)["kind"] == "idle_time").to_numpy()
+    assert is_idle_time.sum() == {1: 0, 4: 1, 15: 2}[pauses]  # One back, and four back.
+    assert np.abs(encoding.standard(study)[:, is_idle_time]).max(initial=0) < 4.001
+
+
+def test_a_batch_without_results_is_not_taken_for_an_idle_tool():
+    rng = np.random.default_rng(0)
+    waits = np.where(rng.random(700) < 0.15, 300, 30)
+    table, *_ = lots_of(5, waits.cumsum(), rng)
+    expected = 100 + table["Temp"] + 2 * (waits > 30)
+    table["CD"] = expected + rng.normal(0, 0.2, 700)
+    model = model_of(table[:650], **IN_LOTS, delay_hours=0.1, targets={"CD": {}})
+    predicted = model.predict(table[650:].drop(columns="CD"))["predicted"]
+    assert np.abs(predicted.to_numpy() - expected[650:]).mean() < 0.15

@@ -159,10 +159,16 @@ class Earlier(Stored):
         after_a_gap = np.zeros(len(units), bool)
         for name, end in ends_of_training.items():
             since = np.flatnonzero((stream == name) & (time >= end))
-            if len(since) and time[since].min() - end > self.usual_pause:
+            if len(since) and time[since].min() - end > self._long_gap(name):
                 units_before = np.searchsorted(np.sort(time[since]), time[since])
                 after_a_gap[since] = units_before < REACH
         return after_a_gap[: len(batch)]
+
+    def _long_gap(self, stream: str) -> float:
+        """The seconds after training in which enough units could run to mislead the next ones."""
+        if self.windows > 1 or stream not in self.rhythms:
+            return self.usual_pause
+        return max(self.usual_pause, self.rhythms[stream].pace * REACH / 2)  # Half of the median's.
 
     @property
     def _remembered(self) -> Runs:

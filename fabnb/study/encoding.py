@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fabnb.study.features import Derived, EarlierInput, FeedbackSignal, InputKind, Signal
+from fabnb.study.features import Derived, EarlierInput, InputKind, Signal
 from fabnb.study.stored import Array, Stored
 from fabnb.study.study import Study
 
@@ -17,7 +17,6 @@ SAMPLE_ROWS = 20_000  # Enough to place a quantile.
 TAIL = 0.005  # The share of values at each end that lie outside a column's range.
 FURTHEST = 4  # Spreads from its mean, within which the whole range of a derived input lies.
 FEW_UNITS = 10  # A derived input that strays further than that on so few units does not count.
-FEW_WAITS = 30  # The same for the hours since a result, which service changes for every unit.
 LOW, MEDIAN, HIGH, MEAN, SPREAD = range(5)  # The rows of `Encoding.ranges`.
 
 
@@ -76,15 +75,20 @@ class Encoding(Stored):
         -------
         Encoding
         """
+        # The age of the newest result tells how the line is scored. In an export it would stand in
+        # for idle time, and a daily batch would then look as if the tool had stood still all day.
+        feedback = [
+            each for each in study.feedback_signals if each.signal is not Signal.HOURS_SINCE
+        ]
         unscaled = cls(
             sensors=list(range(len(study.columns))),
             sensor_names=study.columns["name"].tolist(),
             categories=_common_categories(study.context),
-            derived=[*study.feedback_signals, *study.earlier_inputs],
+            derived=[*feedback, *study.earlier_inputs],
         )
         values = unscaled.raw(study.sample(SAMPLE_ROWS)).astype(float)
         logged, derived = np.hsplit(values, [len(unscaled.names) - len(unscaled.derived)])
-        ranges = np.hstack([_ranges(logged), _ranges_of_derived(derived, unscaled.derived)])
+        ranges = np.hstack([_ranges(logged), _ranges_of_derived(derived)])
         scaled = unscaled.model_copy(update={"ranges": ranges})
         return scaled.keep(np.flatnonzero(ranges[SPREAD] > 0))
 
@@ -307,19 +311,16 @@ def _ranges(values: np.ndarray) -> np.ndarray:
     return np.array([low, median, high, filled.mean(axis=0), spread])
 
 
-def _ranges_of_derived(values: np.ndarray, records: list[Derived]) -> np.ndarray:
+def _ranges_of_derived(values: np.ndarray) -> np.ndarray:
     """The same, for inputs that depend on how the line is measured and scored.
 
-    What was rare in the export may be the rule in service. On a regular line, the hours since the
-    last result differ only after a blank one, and yet differ for every unit of a daily batch. So
+    What was rare in the export, such as a pause on a regular line, may be the rule in service. So
     the weight that a few units teach a nearly constant input must not be multiplied.
     """
     ranges = _ranges(values)
     for column in np.flatnonzero(_reach(ranges) > FURTHEST * ranges[SPREAD]):
         known = np.sort(values[:, column][~np.isnan(values[:, column])])
-        record = records[column]
-        is_a_wait = isinstance(record, FeedbackSignal) and record.signal is Signal.HOURS_SINCE
-        few = min(FEW_WAITS if is_a_wait else FEW_UNITS, (len(known) - 1) // 2)
+        few = min(FEW_UNITS, (len(known) - 1) // 2)
         trimmed = np.clip(values[:, [column]], known[few], known[-1 - few])
         ranges[:, [column]] = _ranges(trimmed)
     least_spread = np.where(ranges[SPREAD] > 0, _reach(ranges) / FURTHEST, 0)
