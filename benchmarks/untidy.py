@@ -27,6 +27,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,8 @@ class Promises:
         ]
 
 
-def put_on_trial(line: fabnb.simulate.UntidyLine, models: Sequence[str]) -> fabnb.Trial:
+def put_on_trial(line: fabnb.simulate.UntidyLine, models: Sequence[str]) -> Any:
+    """The trial of the champion among these baselines."""
     analysis = fabnb.analyse(line.export, **line.roles, plan={"budget": 0.2}, split={"folds": 1})
     recipes = analysis.baselines()
     fitted = {name: analysis.fit_forward(recipes[name]) for name in models}
@@ -193,7 +195,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--kinds", nargs="+", default=LINES, help="join kinds with + to mix them")
+    parser.add_argument(
+        "--kinds", dest="lines", nargs="+", default=LINES, help="join kinds with + to mix them"
+    )
     parser.add_argument("--only", choices=["measurement", "pass/fail"])
     options = parser.parse_args()
 
@@ -201,7 +205,7 @@ def main() -> None:
     header += ["Escapes for the sum of risks", "Alarms in results", "Missed"]
     print("|", " | ".join(header), "|")
     print("|---" * len(header) + "|")
-    for name in options.kinds:
+    for name in options.lines:
         for target in [options.only] if options.only else ["measurement", "pass/fail"]:
             promises = measure(name, range(options.seeds), pass_fail=target == "pass/fail")
             print("|", " | ".join([name, target, *promises.cells()]), "|", flush=True)
