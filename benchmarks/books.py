@@ -1,6 +1,6 @@
 """Times whole builds: the default book, and a book of the die casting table.
 
-    python benchmarks/books.py [default] [die_casting] [--data DATA] [--release ../fabnb-0.1.0]
+    python benchmarks/books.py [default] [die_casting] [--data DATA] [--release CLONE]
 
 DATA holds `plants/die_casting.parquet`. `--keep` names a folder in which to leave the projects.
 """
@@ -31,12 +31,14 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--release", type=Path)
     parser.add_argument("--keep", type=Path)
-    options, columns = parser.parse_args(), []
+    options = parser.parse_args()
+    columns = []
     with tempfile.TemporaryDirectory() as scratch:
         for package in filter(None, [Path(__file__).parents[1], options.release]):
             figures = []
             for book in options.books:
-                (root := (options.keep or Path(scratch)) / package.name / book).mkdir(parents=True)
+                root = (options.keep or Path(scratch)) / package.name / book
+                root.mkdir(parents=True)
                 figures += build(Project(root, package.resolve()), book, options.data)
             columns.append(figures)
     print_table(*columns)

@@ -1,13 +1,12 @@
 """Times every command and Python call on generated data, and prints a Markdown table.
 
-    python benchmarks/commands.py [--units 3000] [--scored 20000] [--release ../fabnb-0.1.0]
+    python benchmarks/commands.py [--units 3000] [--scored 20000] [--release CLONE]
 
-`--release` names a checkout of fabnb 0.1.0, which then does whatever it has a command for.
+`--release` names a clone of another release, in which `make install` has been run.
 Memory is the most that the machine's free memory fell by, so run nothing else meanwhile.
 """
 
 import argparse
-import compileall
 import json
 import os
 import statistics
@@ -49,7 +48,8 @@ def export(path: Path, units: int, columns: int, seed: int) -> None:
 def export_traces(path: Path, table: Path) -> None:
     units = pd.read_csv(table)
     rows = units.loc[units.index.repeat(SAMPLES)]
-    tick, rng = np.tile(np.arange(SAMPLES), len(units)), np.random.default_rng(0)
+    tick = np.tile(np.arange(SAMPLES), len(units))
+    rng = np.random.default_rng(0)
     keys = {"Wafer": rows["Wafer"], "Step": tick * 3 // SAMPLES, "Elapsed": tick / 10}
     noise = rng.normal(size=(SENSORS, len(rows)))
     signals = {f"signal {i}": (rows[f"sensor {i % 4}"] + noise[i]).round(3) for i in range(SENSORS)}
@@ -57,23 +57,28 @@ def export_traces(path: Path, table: Path) -> None:
 
 
 class Project:
-    def __init__(self, root: Path, package: Path) -> None:
-        compileall.compile_dir(package / "fabnb", quiet=1)  # As installing it would.
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.root, self.environment = root, os.environ | {"PATH": path, "PYTHONPATH": str(package)}
+    """A folder in which one clone's commands run, with that clone's own Python if it has one."""
+
+    def __init__(self, root: Path, clone: Path) -> None:
+        self.root = root
+        self.python = next(clone.glob(".venv/bin/python"), Path(sys.executable))
+        path = f"{self.python.parent}{os.pathsep}{os.environ['PATH']}"
+        self.environment = os.environ | {"PATH": path, "PYTHONPATH": str(clone)}
+        self.run("-m", "compileall", "-q", str(clone / "fabnb"))  # As installing it would.
 
     def run(self, *words: str) -> tuple[float, float]:
-        free = least = psutil.virtual_memory().available
+        """The seconds and gigabytes that a Python command takes."""
+        free_before = least_free = psutil.virtual_memory().available
         began = time.perf_counter()
         with (self.root / "output.txt").open("w") as output:
             options = {"cwd": self.root, "env": self.environment, "stderr": subprocess.STDOUT}
-            process = subprocess.Popen([sys.executable, *words], stdout=output, **options)
+            process = subprocess.Popen([self.python, *words], stdout=output, **options)
             while process.poll() is None:
-                least = min(least, psutil.virtual_memory().available)
+                least_free = min(least_free, psutil.virtual_memory().available)
                 time.sleep(0.02)
         if process.returncode not in (0, 3):  # 3 is an alarm of `fabnb status`.
             sys.exit(f"{words} failed:\n{(self.root / 'output.txt').read_text()}")
-        return time.perf_counter() - began, (free - least) / 1e9
+        return time.perf_counter() - began, (free_before - least_free) / 1e9
 
     def time(self, line: str, label: str = "") -> tuple[str, float, float]:
         return label or f"`{' '.join(line.split()[:2])}`", *self.run("-m", *line.split())
@@ -93,27 +98,28 @@ def calls(study: str, table: str, traces: str = "") -> None:
     """Medians, in a process of their own."""
     import fabnb
 
-    model, rows = fabnb.load(study), pd.read_csv(table)
+    model = fabnb.load(study)
+    rows = pd.read_csv(table)
     if traces:
-        own = pd.read_csv(traces, nrows=SAMPLES)
-        timed = {"`predict`, one unit with its trace": lambda: model.predict(rows[:1], own)}
+        samples = pd.read_csv(traces, nrows=SAMPLES)
+        timed = {"`predict`, one unit with its trace": lambda: model.predict(rows[:1], samples)}
     else:
         timed = {"`load`": lambda: fabnb.load(study)}
         timed["`predict`, one unit"] = lambda: model.predict(rows[:1])
         timed[f"`predict`, {LOT} units"] = lambda: model.predict(rows)
     medians = {
-        k: statistics.median(timeit.repeat(f, number=1, repeat=21)) for k, f in timed.items()
+        label: statistics.median(timeit.repeat(call, number=1, repeat=21))
+        for label, call in timed.items()
     }
     Path("calls.json").write_text(json.dumps(medians))
 
 
-def on_a_table(project: Project, size: argparse.Namespace, is_release: bool) -> Figures:
+def on_a_table(project: Project, size: argparse.Namespace) -> Figures:
     root = project.root
     yield project.time("fabnb --help")
     yield project.time("fabnb init .")
-    for seed, (name, units) in enumerate(
-        {"line": size.units, "lot": LOT, "all": size.scored}.items()
-    ):
+    tables = {"line": size.units, "lot": LOT, "all": size.scored}
+    for seed, (name, units) in enumerate(tables.items()):
         export(root / f"{name}.csv", units, size.columns, seed)
     yield project.time(f"fabnb add line line.csv {ROLES}")
     yield project.time("fabnb check line")
@@ -130,11 +136,10 @@ def on_a_table(project: Project, size: argparse.Namespace, is_release: bool) -> 
     yield project.time(
         "fabnb score line all.csv -o out.csv", f"`fabnb score`, {size.scored:,} units"
     )
-    if not is_release:
-        for line in ("record line lot.csv", "status line", "models line", "use line newest"):
-            yield project.time(f"fabnb {line}")
-        yield project.time("fabnb show line W0-7 -o unit.html")
-        yield project.time("fabnb upgrade")
+    for line in ("record line lot.csv", "status line", "models line", "use line newest"):
+        yield project.time(f"fabnb {line}")
+    yield project.time("fabnb show line W0-7 -o unit.html")
+    yield project.time("fabnb upgrade")
     git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
     for words in (["add", "--all"], ["commit", "--quiet", "--message", "Built"]):
         subprocess.run([*git, *words], cwd=root, check=True)
@@ -142,7 +147,8 @@ def on_a_table(project: Project, size: argparse.Namespace, is_release: bool) -> 
 
 
 def on_traces(project: Project) -> Figures:
-    root, yaml = project.root, YAML()
+    root = project.root
+    yaml = YAML()
     export(root / "traced.csv", TRACED_UNITS, 4, 0)
     export_traces(root / "traces.csv", root / "traced.csv")
     layout = "--traces traces.csv --step Step --trace-time Elapsed"
@@ -159,9 +165,10 @@ def shown(seconds: float, gigabytes: float) -> str:
     return time if np.isnan(gigabytes) else f"{time}, {gigabytes:.1f} GB"
 
 
-def print_table(own: Figures, release: Figures = ()) -> None:
-    now, then = ({job: figure for job, *figure in column} for column in (own, release))
-    print("| Job | fabnb | 0.1.0 | Ratio |\n|---|---|---|---|")
+def print_table(current: Figures, release: Figures = ()) -> None:
+    now = {job: figure for job, *figure in current}
+    then = {job: figure for job, *figure in release}
+    print("| Job | fabnb | The other release | Ratio |\n|---|---|---|---|")
     for job in now | then:
         cells = [shown(*column[job]) if job in column else "" for column in (now, then)]
         ratio = f"{then[job][0] / now[job][0]:.1f}x" if all(cells) else ""
@@ -176,11 +183,12 @@ def main() -> None:
     parser.add_argument("--columns", type=int, default=20)
     parser.add_argument("--scored", type=int, default=20_000)
     parser.add_argument("--release", type=Path)
-    size, columns = parser.parse_args(), []
+    size = parser.parse_args()
+    columns = []
     for package in filter(None, [Path(__file__).parents[1], size.release]):
         with tempfile.TemporaryDirectory() as folder:
             project = Project(Path(folder), package.resolve())
-            columns.append([*on_a_table(project, size, bool(columns)), *on_traces(project)])
+            columns.append([*on_a_table(project, size), *on_traces(project)])
     print_table(*columns)
 
 

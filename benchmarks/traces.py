@@ -1,21 +1,21 @@
 """Time trace reduction beside its peers, reading included, and print a Markdown table.
 
-    python benchmarks/traces.py --cases 1m.csv 10m.csv 10m.parquet --release ../fabnb-0.1.0
+    python benchmarks/traces.py --cases 1m.csv 10m.csv 10m.parquet
     python benchmarks/traces.py --cases 100m.parquet --tools fabnb --turns 1
     python benchmarks/traces.py --cases cmp --cmp PROJECT --tools fabnb polars pandas
 
 A case is a number of generated rows, in millions, and a format. Each tool runs in its own
 process and computes the same six statistics per unit, step and sensor. `parsing` is Arrow reading
-the files on every core and doing nothing else. `--release` names a checkout of fabnb 0.1.0. The
-tools take turns, and each one's median counts. Imports are not timed.
+the files on every core and doing nothing else. The tools
+take turns, and each one's median counts. Imports are not timed.
 """
 
 import argparse
+import contextlib
 import importlib
 import multiprocessing
 import os
 import platform
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -29,6 +29,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 from ruamel.yaml import YAML
+
+import fabnb
 
 SENSORS = 19
 STEPS = 3
@@ -124,27 +126,29 @@ def parsing(data: Any, root: Path) -> None:
 PEERS = {"polars": with_polars, "pandas": with_pandas, "parsing": parsing}
 
 
-def timed(tool: str, options: Options, root: Path, release: str) -> tuple[float, float]:
-    """Seconds, and seconds of CPU. It calls the reader itself, as `analyse` does much more."""
-    if tool == "release":
-        sys.path.insert(0, release)
-        modules = ["fabnb.data.options", "fabnb.data.reading", "duckdb"]
-    else:
-        modules = ["fabnb.config.options", "fabnb.read"]
+def timed(tool: str, options: Options, root: Path) -> tuple[float, float]:
+    """Seconds, and seconds of CPU. fabnb does what the first step of its `prepare` stage does."""
     if tool == "polars":
-        modules.append("polars")
-    config, reader, *_ = [importlib.import_module(name) for name in modules]
-    work = PEERS.get(tool, reader.read_study)
+        importlib.import_module("polars")
+    with tempfile.TemporaryDirectory() as project, contextlib.chdir(project):
+        YAML().dump(
+            {"run": ["timed"], "studies": {"timed": {"data": options}}}, Path("params.yaml")
+        )
+        stage = fabnb.open_stage("prepare")
+    stage.root = root
     start = time.perf_counter()
     cpu_start = time.process_time()
-    work(config.Data(**options), root)
+    if tool in PEERS:
+        PEERS[tool](stage.settings.data, root)
+    else:
+        stage.read()
     return time.perf_counter() - start, time.process_time() - cpu_start
 
 
-def measure(tool: str, options: Options, root: Path, release: str) -> Cost:
+def measure(tool: str, options: Options, root: Path) -> Cost:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         process = psutil.Process(pool.submit(os.getpid).result())
-        job = pool.submit(timed, tool, options, root, release)
+        job = pool.submit(timed, tool, options, root)
         peak = 0
         while not job.done():
             peak = max(peak, process.memory_info().rss)
@@ -161,10 +165,7 @@ def median_costs(case: str, tools: list[str], arguments: argparse.Namespace) -> 
             root = Path(scratch)
             millions, suffix = case.split("m.")
             options = generate(root, round(float(millions) * 1e6), suffix)
-        turns = [
-            [measure(tool, options, root, arguments.release) for tool in tools]
-            for _ in range(arguments.turns)
-        ]
+        turns = [[measure(tool, options, root) for tool in tools] for _ in range(arguments.turns)]
     return [Cost(*medians) for medians in np.median(turns, axis=0)]
 
 
@@ -173,12 +174,9 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=["1m.csv", "10m.csv", "10m.parquet"])
     parser.add_argument("--cmp", type=Path, help="a project in which `fabnb fetch cmp` was run")
     parser.add_argument("--tools", nargs="+", choices=["fabnb", *PEERS])
-    parser.add_argument("--release", help="a checkout of fabnb 0.1.0, which needs duckdb")
     parser.add_argument("--turns", type=int, default=3)
     arguments = parser.parse_args()
     tools = arguments.tools or ["fabnb", "polars", "parsing"]
-    if arguments.release:
-        tools.append("release")
     print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}\n")
     print(f"| Traces | Tool | Seconds | Times {tools[0]}'s | CPU seconds | Peak GB |")
     print("|---|---|---|---|---|---|")
