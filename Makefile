@@ -1,7 +1,8 @@
 PYTHON ?= python3
 EXTRAS ?= dev,jax
 BIN := $(CURDIR)/.venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-PYTEST := "$(BIN)/python" -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+# Each of the two workers has a core, so threads inside one would only wait for each other.
+PYTEST := OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: book test test-all lint lab install pins
 

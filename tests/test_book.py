@@ -22,7 +22,9 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 
 from docs.write_parameters import parameter_reference, schema_keys
 from fabnb import report
+from fabnb._project.pipeline.stages import StageRecord
 from fabnb._project.site.build import build_book
+from fabnb._project.site.chapter import read_chapter
 from fabnb.errors import InputError
 
 REPOSITORY = Path(__file__).parents[1]
@@ -99,7 +101,7 @@ def make_project(root):
     write(root / "results/toy/simulate/prober_log.csv", "made up")
     write(root / "results/line/evaluate/run.json", '{"seconds": 12.5, "device": "Test GPU"}')
     exports = {f"/mnt/private/trace_{number:03d}.csv": f"{number:064x}" for number in range(300)}
-    write(root / "results/settings/line/prepare.json", json.dumps({"exports": exports}))
+    StageRecord(applies=True, exports=exports).write(root / "results/settings/line/prepare.json")
     return root
 
 
@@ -215,6 +217,23 @@ def test_a_missing_or_damaged_notebook_is_named(tmp_path, content, message):
         write(notebook, content)
     with pytest.raises(InputError, match=message):
         build_book(tmp_path)
+
+
+def test_a_sentence_is_worded_by_todays_template_and_not_by_the_stored_notebook(tmp_path):
+    outputs = []
+
+    def record(data, metadata):
+        outdated = dict.fromkeys(data, "An earlier wording")
+        outputs.append(new_output("display_data", outdated, metadata=metadata))
+
+    sentence = report.sentences("hn_transformer").one_result(target="<b>")
+    with mock.patch.object(report.outputs, "publish_display_data", record):
+        report.answer(sentence, Usable=sentence)
+    cells = [new_markdown_cell("# Title"), new_code_cell("", outputs=outputs)]
+    write(tmp_path / "study/stage/notebook.ipynb", nbformat.writes(new_notebook(cells=cells)))
+    chapter = read_chapter(tmp_path / "study/stage/notebook.ipynb")
+    assert "same result for &lt;b&gt;, so" in chapter.answers[0]
+    assert "same result for <b>, so" in dict(chapter.headline)["Usable"]
 
 
 def test_the_parameter_reference_is_current():

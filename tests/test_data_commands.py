@@ -163,6 +163,7 @@ def test_fetch_downloads_and_verifies(project, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "fitted", "tested"), [("secom", 940, 627), ("cmp", 1695, 1130)])
+@pytest.mark.slow
 def test_public_studies_have_their_published_sizes(project, name, fitted, tested):
     fabnb(f"fetch {name} --from {shlex.quote(str(public_data()))}")
     settings = read_params(project).studies[name]
@@ -253,6 +254,7 @@ def test_any_name_prints_to_redirected_windows_output(project):
     assert rb"\u0394P" in subprocess.check_output(command, env=western)
 
 
+@pytest.mark.slow
 def test_a_database_is_imported_and_its_address_stays_out_of_git(tmp_path, monkeypatch):
     fabnb(f"init '{tmp_path}'")
     monkeypatch.chdir(tmp_path)

@@ -67,6 +67,7 @@ def test_the_readmes_transfer_beats_training_on_the_few_new_wafers(readme):
     assert readme["source"].score(*traces(200, 3)) > 0.9
 
 
+@pytest.mark.slow
 def test_the_pages_examples_search_a_pipeline_and_fit_in_keras():
     given = dict(zip(["wafers", "failed"], wafers(450, 0), strict=True))
     given["tokens"] = np.random.default_rng(0).random((64, 4, 1), "float32")
@@ -198,6 +199,7 @@ tf.random.normal([1])  # With deterministic operations on, this would demand a s
 """
 
 
+@pytest.mark.slow
 def test_importing_is_light_and_fitting_leaves_tensorflow_as_it_was():
     untouched = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     command = [sys.executable, "-c", USERS_PROGRAM]

@@ -152,6 +152,7 @@ def test_stacking_weighs_independent_errors_by_their_precision():
     np.testing.assert_allclose(shares, [2 / 3, 1 / 3, 0], atol=0.04)
 
 
+@pytest.mark.slow
 def test_a_saved_source_model_starts_a_site_with_other_sensors(tmp_path):
     options = Conformer(width=8, blocks=2, epochs=3, most_features=None)
     source = pretrain(ConFormerModel(options=options), [with_history(line())], ["west"])[0]["west"]

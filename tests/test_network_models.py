@@ -58,6 +58,7 @@ def named(model):
     return {variable.name: variable.numpy() for variable in model.weights}
 
 
+@pytest.mark.slow
 def test_the_releases_networks_score_without_keras(release):
     names = ["hn_transformer", "conformer", "transfer_transfer"]
     command = [sys.executable, "-c", SCORE_WITHOUT_KERAS, *(str(release / name) for name in names)]

@@ -220,6 +220,7 @@ def test_xlnet_guesses_a_token_from_earlier_tokens_only(rng):
         np.testing.assert_array_equal(guess(moved) != guess(values), order[0] > order[0, token])
 
 
+@pytest.mark.slow
 def test_keras_own_fit_trains_a_network(rng):
     model = build(small("conformer", binary=(False,), dropout=0.1))
     values = normal(rng, 64, 6, 1)

@@ -91,6 +91,7 @@ def test_the_saved_form_gives_the_estimators_own_answers(estimator, saved_as, tm
     np.testing.assert_allclose(model.predict(STUDY)[:, 0], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_converted_champion_scores_without_scikit_learn(tmp_path):
     table = wafers(200).drop(columns="Result")
     analysis = fabnb.analyse(table, id="Wafer", lot="Lot", targets=THICK, ignore=["Time"])

@@ -21,6 +21,11 @@ CHAMPIONS = """
     own_boosted_classes own_histogram_boosting own_forest own_neighbours own_support_vectors
     own_lightgbm own_search own_perceptron own_pipeline
 """.split()  # noqa: SIM905
+# One of each family. The others repeat its check with more parts, so `make test-all` has them.
+FAMILIES = ("lasso", "tracker", "conformer", "sites", "no_target", "own_gradient_boosting")
+MOSTLY_SLOW = [
+    pytest.param(name, marks=() if name in FAMILIES else pytest.mark.slow) for name in CHAMPIONS
+]
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +72,7 @@ def test_a_model_and_its_log_give_the_same_scores_and_status(stored, champion, t
         assert_same_table(model.maps(scores), folder / "maps.csv", tmp_path)
 
 
-@pytest.mark.parametrize("champion", CHAMPIONS)
+@pytest.mark.parametrize("champion", MOSTLY_SLOW)
 def test_a_model_that_is_saved_again_predicts_the_same(stored, champion, tmp_path):
     folder = stored / champion
     fabnb.load(folder).save(tmp_path)

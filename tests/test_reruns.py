@@ -53,7 +53,7 @@ def test_help_text_and_comments_retrain_nothing(checkout, pattern, old, new):
 
 
 def test_a_change_to_a_network_reruns_the_stages_that_run_networks(checkout):
-    stale = stale_after(checkout, "fabnb/networks/conformer.py")
+    stale = stale_after(checkout, "fabnb/networks/architectures/conformer.py")
     assert {*TRAINING, "evaluate"} <= stale
     assert not {"prepare", "select", "baselines"} & stale
 
@@ -89,4 +89,4 @@ def test_a_module_of_the_users_is_followed(checkout):
     (checkout / "helpers/limits.py").write_text("from .numbers import OVERDRIVE")
     (checkout / "helpers/numbers.py").write_text("import helpers.limits, keras\nOVERDRIVE = 85")
     assert stale_after(checkout, "helpers/numbers.py", old="85", new="80") == {"select"}
-    assert "select" in stale_after(checkout, "fabnb/networks/conformer.py")
+    assert "select" in stale_after(checkout, "fabnb/networks/architectures/conformer.py")

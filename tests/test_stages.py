@@ -101,6 +101,7 @@ def test_a_stage_reads_the_file_that_a_stage_of_the_users_has_just_written(tmp_p
     assert (tmp_path / "results/a/baselines/seen").read_text() == "upper: 2"
 
 
+@pytest.mark.slow
 def test_only_the_stages_asked_for_run_each_in_its_own_environment(tmp_path):
     note = "(output / 'seen').write_text(f\"{hasattr(json, 'leaked')} {os.getenv('LINE')}\")"
     stages = project(

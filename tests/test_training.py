@@ -329,6 +329,7 @@ def test_attribution_is_slope_times_value():
     assert list(np.abs(shares).mean((0, 2)).argmax(0)) == [0, 1] and not shares[~mask].any()
 
 
+@pytest.mark.slow
 def test_keras_own_fit_switches_the_normalisation_and_penalises_kernels():
     spec = replace(HN, binary=(True,), l2=0.01)
     model = build(spec, program_for(spec).initial_weights(0))
@@ -425,6 +426,7 @@ def check_export_beside_a_rounding_device():
 
 
 @needs_tensorflow
+@pytest.mark.slow
 def test_a_network_is_exported_although_the_default_device_rounds():
     in_fresh_process(__file__, "check_export_beside_a_rounding_device")
 
@@ -456,6 +458,7 @@ def check_same_backend(folder):
     np.testing.assert_equal(usual_weights(HN), dict(np.load(f"{folder}/hn_transformer.npz")))
 
 
+@pytest.mark.slow
 def test_saved_models_reload_and_a_rerun_is_bit_identical(tmp_path):
     save_trained(tmp_path, usual_weights)
     in_fresh_process(__file__, "check_same_backend", tmp_path)

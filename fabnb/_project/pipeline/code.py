@@ -76,7 +76,7 @@ def notebook_code(root: Path, name: str) -> NotebookCode:
 
     project_modules = _project_modules(root, code)
     all_code = "\n".join([code, *project_modules.values()])
-    unused = NEVER_IN_A_NOTEBOOK
+    unused: tuple[str, ...] = NEVER_IN_A_NOTEBOOK
     if name in FOR_TRAINING:
         unused += NOT_FOR_TRAINING
     if name not in NETWORK_STAGES and not NAMES_A_NETWORK.search(all_code):

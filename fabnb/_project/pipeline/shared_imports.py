@@ -82,7 +82,7 @@ def _start_helper(folder: Path, dvc: psutil.Process) -> None:
         listener.listen()
         subprocess.Popen(
             [sys.executable, "-m", __name__, str(folder), str(dvc.pid)],
-            stdin=listener,
+            stdin=listener.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,

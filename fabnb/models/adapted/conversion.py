@@ -14,9 +14,8 @@ from fabnb.graphs import graph_to_text
 # skl2onnx 1.20 imports two estimators that scikit-learn 1.10 has dropped, only to list them among
 # those that it converts. Placeholders stand in for them during that import.
 DROPPED = ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor")
-with mock.patch.multiple(
-    sklearn.linear_model, create=True, **{name: type(name, (), {}) for name in DROPPED}
-):
+PLACEHOLDERS: dict[str, Any] = {name: type(name, (), {}) for name in DROPPED}
+with mock.patch.multiple(sklearn.linear_model, create=True, **PLACEHOLDERS):
     import skl2onnx
     from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm
     from skl2onnx.common import shape_calculator
