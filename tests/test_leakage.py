@@ -81,6 +81,7 @@ def test_changing_test_rows_changes_nothing_that_was_fitted(study, everything):
     assert saved(*fit_everything(changed)) == saved(*everything)
 
 
+@pytest.mark.slow
 def test_shuffled_labels_score_at_chance():
     def auc(study):
         layout = study.layout.model_copy(update={"targets": {"fail": TARGETS["fail"]}})
@@ -111,6 +112,7 @@ def test_no_history_is_used_without_arrival_times():
     assert "moving_average" not in baselines(study, 0)
 
 
+@pytest.mark.slow
 def test_every_kind_of_model_reloads_in_a_fresh_process(study, models, tmp_path):
     shares = {
         "fail": {name: 0.05 for name in models if name != "tracker"},
