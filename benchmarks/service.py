@@ -166,9 +166,15 @@ def plan_figures(scores: pd.DataFrame, units: pd.DataFrame, book: dict) -> dict[
         "90% interval covers": f"{coverage:.1%}",
         "Measured": f"{measured_share:.1%}",
         "Caught": f"{failing['measured'].sum()} of {len(failing)}",
+        "Caught, over draws of the audits": _over_draws(len(failing), book["escapes_over_draws"]),
         "Beats random": str(book["beats_random"]),
         "Not trusted": f"{1 - scores['trusted'].mean():.1%}",
     }
+
+
+def _over_draws(failures: int, escapes: dict[str, float]) -> str:
+    mean, least, most = (failures - escapes[name] for name in ("mean", "most", "least"))
+    return f"{mean:.1f} ({least} to {most} in {escapes['draws']} draws)"
 
 
 def table_row(root: Path, hours: float) -> dict[str, str]:

@@ -151,6 +151,16 @@ def test_the_simple_guess_knows_a_recipe_a_tool_and_the_place_in_the_lot_at_once
     assert "place in the lot" in finding(trial)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_recipe_that_ran_in_one_test_lot_is_judged_with_the_rest():
+    frame = noise(600)
+    frame["Recipe"] = np.where(frame.index // 10 % 20 == 15, "trial", "usual")
+    risk = frame["Temp"] + 2 * (frame["Recipe"] == "trial")
+    frame["CD"] = np.where(risk + frame["CD"] > 101.5, "Fail", "Pass")
+    verdict = trial_of(frame, {"CD": {"fail": "Fail"}}, ["linear"], plan=ONE_BATCH).verdicts["CD"]
+    assert verdict.grouped_by == ["Recipe"] and verdict.usable
+
+
 def test_failures_of_first_wafers_do_not_make_a_model_usable():
     frame = noise(1200)
     is_first = frame.index % 10 == 0

@@ -236,7 +236,9 @@ def _auc_within(rows: pd.DataFrame, groups: np.ndarray, weights: np.ndarray) -> 
         drawn = weights[:, groups == group]
         fails = drawn @ (members["weight"] * (members["actual"] == 1))
         passes = drawn @ (members["weight"] * (members["actual"] == 0))
-        auc = np.nan_to_num(scores(members, binary=True, weights=drawn)["roc_auc"])
-        pairs_in_order += auc * fails * passes
+        has_pairs = fails * passes > 0  # A resample may miss all of a small group's lots.
+        if has_pairs.any():
+            auc = scores(members, binary=True, weights=drawn[has_pairs])["roc_auc"].to_numpy()
+            pairs_in_order[has_pairs] += auc * (fails * passes)[has_pairs]
         pairs += fails * passes
     return pd.Series(pairs_in_order) / pairs
