@@ -134,3 +134,11 @@ def test_a_batch_without_results_is_not_taken_for_an_idle_tool():
     model = model_of(table[:650], **IN_LOTS, delay_hours=0.1, targets={"CD": {}})
     predicted = model.predict(table[650:].drop(columns="CD"))["predicted"]
     assert np.abs(predicted.to_numpy() - expected[650:]).mean() < 0.15
+
+
+def test_a_recipe_number_on_tools_that_alternate_is_no_dead_sensor():
+    line = fabnb.simulate.untidy("numbered_recipes", "blank_result", training_days=8)
+    model = model_of(line.export, **line.roles, feedback={"earlier_units": False})
+    later = pd.concat(batch for day in line.days[:3] for batch in day)
+    assert not model.predict(later)["doubts"].str.contains("dead sensor").any()
+    assert model.predict(later.assign(Temp=0.5))["doubts"].str.contains("dead sensor Temp").any()

@@ -58,9 +58,13 @@ class UsualReadings(Stored):
 
     @classmethod
     def fit(cls, study: Study) -> Self:
-        readings = np.asarray(study.table[:: len(study) // SAMPLE_ROWS + 1], float)
+        sample = slice(None, None, len(study) // SAMPLE_ROWS + 1)
+        readings = np.asarray(study.table[sample], float)
         kinds = ColumnKinds.of(study.layout)
         usual = cls._summarise(readings, kinds)
+        # A lot's recipe number repeats in its chamber, though tools that alternate hide that.
+        by_chamber = np.argsort(study.units["chamber"].to_numpy()[sample], kind="stable")
+        usual.varying = np.minimum(usual.varying, _share_varying(readings[by_chamber], kinds))
         cut = 2 * len(readings) // 3
         if not cut:
             return usual
