@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 import fabnb
 from fabnb._project.cli import app
 from fabnb.errors import InputError
+from fabnb.report.sentences import worded
 
 STORED = ROOT / "tests" / "stored"
 # The files that `fabnb init` copied in the first release.
@@ -65,7 +66,7 @@ def own_cell(source):
 
 def add_own_model(cells):
     (source,) = (cell["source"] for cell in cells if "recipes = " in "".join(cell["source"]))
-    source[1:1] = OWN_MODEL
+    source[:1] = [source[0].rstrip() + "\n", *OWN_MODEL]
 
 
 def backup(root, name):
@@ -247,5 +248,5 @@ def test_a_saved_source_model_starts_every_domain_of_another_study(built):
 @pytest.mark.slow
 def test_trees_alone_claim_no_transfer(built):
     ((answer, note),) = shown(built, "trees", "transfer", "answer").items()
-    assert dict(note["headline"])["Transfer"].startswith("Not checked")
+    assert worded(dict(note["headline"])["Transfer"]).startswith("Not checked")
     assert "against the best local model, LightGBM" in answer and "transfer " not in answer
