@@ -8,10 +8,20 @@ from studies import ROOT
 sys.path.insert(0, str(ROOT / "benchmarks"))
 import untidy
 
+OFF_CENTRE = pytest.mark.xfail(
+    raises=AssertionError,
+    strict=True,
+    reason="Two chambers' measured wafers lie early in the lot, which their export cannot show.",
+)
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "line", ["noisy_chamber+named_recipes+cards+typo", "place_in_lot+measured_only+late_lots"]
+    "line",
+    [
+        "noisy_chamber+named_recipes+cards+typo",
+        pytest.param("place_in_lot+measured_only+late_lots", marks=OFF_CENTRE),
+    ],
 )
 def test_the_promises_hold_on_a_mixed_line(line):
     promises = untidy.measure(line, [0], pass_fail=False, models=["constant", "linear", "adaptive"])
