@@ -375,7 +375,9 @@ def test_a_format_2_schema_keeps_its_meaning():
     member = {"layout": {"steps": [], "features": [], "schemas": {"traces": old}}}
     migrate(member)
     schema = Schema.model_validate(member["layout"]["schemas"]["traces"])
-    assert schema == Schema(options={"decimal": ","}, options_win=True, clock=Clock.ELAPSED)
+    assert schema == Schema(
+        options={"decimal": ","}, options_win=True, clock=Clock.ELAPSED, cells_as_shown=False
+    )
 
 
 def test_a_model_from_before_schemas_reads_none_as_blank(tmp_path):

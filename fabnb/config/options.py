@@ -69,7 +69,7 @@ class Format(Section):
     delimiter: str | None = option(None, "Field separator. Detected when unset.")
     decimal: Literal[".", ","] | None = option(None, "Settles numbers such as 1,234.")
     header_row: int | None = option(None, "Line that holds the column names, from 1.", ge=1)
-    sheet: str | None = option(None, "Excel sheet to read.")
+    sheet: str | None = option(None, "Excel sheet to read, or a pattern such as `2026-*`.")
     date_order: Literal["day_first", "month_first", "year_first"] | None = option(
         None, "Settles dates such as 03/04/2026."
     )
@@ -118,6 +118,7 @@ class Data(Section):
         {}, "What to predict, by column name. With none, the study learns what is normal."
     )
     id: Names = option([], "Columns that identify a unit. Without them, each row is one unit.")
+    file_name: str | None = option(None, "Where tables' names hold the id: `map_{Wafer}_*`.")
     time: str | None = option(None, "When the unit was processed. `Day+Clock` joins two columns.")
     lot: str | None = option(None, "Lot column. A lot is never split.")
     domain: Names = option([], "Columns that tell factories, recipes or tool sets apart.")

@@ -76,6 +76,7 @@ $defs:
       test_site: {anyOf: [{type: string}, {type: "null"}]}
       bin: {anyOf: [{type: string}, {type: "null"}]}
       log_until: {anyOf: [{type: string}, {type: "null"}]}
+      file_name: {anyOf: [{type: string}, {type: "null"}]}
       format: {$ref: "#/$defs/format_settings"}
       traces: {anyOf: [{$ref: "#/$defs/trace_settings"}, {type: "null"}]}
 
@@ -255,6 +256,7 @@ $defs:
         {type: "null"}]}
       clock: {anyOf: [{type: string, enum: [dates, seconds, elapsed]}, {type: "null"}]}
       none_is_a_category: {type: boolean}
+      cells_as_shown: {type: boolean}
 
   site_map:
     description: "The targets that a measurement's sites give, and its spatial patterns."

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from fabnb.spelling import key, tidy
 from fabnb.study.audit import Audit
 from fabnb.study.schema import FileKind, Schema
 
+MOST_COLUMNS = 20_000
 NAMELESS = re.compile(r"column \d+")  # What a column with no name is called.
 NOT_CASTABLE_TO_TEXT = "binary|extension|duration|list|struct|map"
 
@@ -29,6 +31,7 @@ class FileContext:
     expected: frozenset[str]  # The keys of the study's columns, by which a header is known.
     audit: Audit
     is_scoring: bool  # The files hold new units or results, for a model that is already trained.
+    empty_files: list[Path]  # Filled in as files without rows are met.
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class RowBatch:
     columns: dict[str, Column]  # By key.
     clashing: frozenset[str] = frozenset()  # Keys that two differing columns have.
     dialect: Dialect = field(default_factory=Dialect)
+    is_named_by_file: bool = False  # Its ids are whole file names, which may hold more than the id.
     dies: pd.DataFrame | None = None  # Of STDF: rows of `Study.sites`, each with its wafer's `row`.
 
     def __contains__(self, name: str | None) -> bool:
@@ -79,6 +83,11 @@ class RowBatch:
         names = {column_key: self.names[column_key] for column_key in kept}
         columns = {column_key: self.columns[column_key] for column_key in kept}
         return replace(self, names=names, columns=columns)
+
+
+def refuse_too_many_columns(count: int, path: Path) -> None:
+    if count > MOST_COLUMNS:
+        raise InputError(f"{path} has over {MOST_COLUMNS:,} columns. Export fewer.")
 
 
 def batch_from_table(file: str, table: pa.Table, dialect: Dialect) -> RowBatch:

@@ -4,6 +4,7 @@ import copy
 import difflib
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,9 +15,18 @@ from fabnb.config.roles import Role
 from fabnb.errors import InputError
 from fabnb.read.batch import NAMELESS, FileContext, RowBatch
 from fabnb.read.cells.dates import ASK_FOR_FORMAT
-from fabnb.read.cells.decimal_marks import OTHER_MARK, find_decimal_marks
+from fabnb.read.cells.decimal_marks import OTHER_MARK, STRAY_SHARE, find_decimal_marks
 from fabnb.read.cells.numbers import Oddity, plain_numbers, read_numbers
-from fabnb.read.cells.text import BLANK, MISSING, PLAIN_NUMBER, TEXT, as_label, as_text, with_blanks
+from fabnb.read.cells.text import (
+    BLANK,
+    MISSING,
+    PLAIN_NUMBER,
+    TEXT,
+    as_label,
+    as_text,
+    matches,
+    with_blanks,
+)
 from fabnb.read.cells.times import read_times
 from fabnb.read.files import Source, read_batches
 from fabnb.read.split_times import with_joined_time
@@ -42,6 +52,11 @@ class CodedLabels(NamedTuple):
     labels: np.ndarray
 
 
+class NonNumber(NamedTuple):
+    cell: str
+    where: str
+
+
 class ColumnReader:
     """Reads the columns of all of a study's files, and tells the audit of any odd cells.
 
@@ -58,7 +73,9 @@ class ColumnReader:
         self.roles = {key(name): role for name, role in data.roles.items()}
         self.valid = {key(name): limits for name, limits in data.valid.items()}
         self.seen: dict[str, str] = {}  # The first spelling of each column's name, by its key.
-        self.non_numbers: dict[str, str] = {}  # A cell that was no number, by its column's name.
+        self.non_numbers: dict[str, NonNumber] = {}  # The first, by its column's name.
+        self.dates: set[str] = set()  # The keys of columns of times that have no role.
+        self.empty_files: list[Path] = []
         self._derived = {key(name): derived for name, derived in data.derive.items()}
         self._spellings: dict[str, dict[str, str]] = {}  # By the keys of the column and the label.
 
@@ -88,7 +105,9 @@ class ColumnReader:
     def batches(self, source: Source, schema: Schema, kind: FileKind) -> Iterator[RowBatch]:
         """The source's data rows, with the columns that the options make out of other columns."""
         expected = frozenset([*self.roles, *map(key, [*schema.numbers, *schema.texts])])
-        context = FileContext(kind, self.data, schema, expected, self.audit, self.is_scoring)
+        context = FileContext(
+            kind, self.data, schema, expected, self.audit, self.is_scoring, self.empty_files
+        )
         times = [name for name, role in self.roles.items() if role in (Role.TIME, Role.MEASURED_AT)]
         for batch in read_batches(source, context):
             for time in times:
@@ -110,6 +129,11 @@ class ColumnReader:
 
     def _no_column(self, name: str, file: str, present: dict[str, str]) -> str:
         role = self.roles.get(key(name), "named in `data`")
+        if self.empty_files:
+            return (
+                f"{self.empty_files[0]} has no rows, and there is no column '{name}' ({role}) in "
+                f"{file}. Export it again."
+            )
         close = difflib.get_close_matches(key(name), present, n=1)
         suggestion = f"Did you mean '{present[close[0]]}'? " if close else ""
         listed = ", ".join(list(present.values())[:MOST_COLUMNS_LISTED])[:300]
@@ -181,6 +205,8 @@ class ColumnReader:
             marks = find_decimal_marks([as_text(batch[name]) for name in written], schema)
             for name, mark in zip(written, marks.of_columns, strict=True):
                 # Beside decimal commas, even a plain 1.234 may mean a thousand.
+                if name not in numbers:
+                    _refuse_mangled_numbers(batch, name, marks.of_file, schema)
                 if name not in numbers or mark != ".":
                     numbers[name] = self._written_numbers(batch, name, mark, schema.numbers[name])
         return {name: numbers[name] for name in names}
@@ -198,7 +224,7 @@ class ColumnReader:
             words = ODDITY_WORDS[oddity].format(separator=OTHER_MARK[mark or "."])
             self.audit.cells(name, words, len(rows), example)
             if oddity is Oddity.NOT_A_NUMBER:
-                self.non_numbers.setdefault(name, example)
+                self.non_numbers.setdefault(name, NonNumber(example, batch.where(name)))
         return numbers.values
 
     def without_impossible(self, names: list[str], block: np.ndarray) -> np.ndarray:
@@ -251,6 +277,23 @@ def _refuse_rounded_ids(ids: list[str], where: str) -> None:
             f"{where}: ids such as '{rounded}' were rounded by a spreadsheet, so "
             "different units look alike. Export them again, with the column formatted as text."
         )
+
+
+def _refuse_mangled_numbers(
+    batch: RowBatch, name: str, of_file: str | None, schema: Schema
+) -> None:
+    """A spreadsheet that expects the other decimal mark makes 2.703.144 of 2.703144."""
+    if schema.options.decimal:
+        return
+    for mark, other in OTHER_MARK.items():
+        is_grouped = matches(as_text(batch[name]), rf"^[+-]?\d{{1,3}}([{mark}]\d{{3}}){{2,}}$")
+        if of_file != other and is_grouped.sum() > max(1, batch.size / STRAY_SHARE):
+            raise InputError(
+                f"{batch.where(name)}: in '{batch[name][is_grouped.argmax()]}', '{mark}' seems to "
+                "separate thousands, but the file's other numbers have it as their decimal mark. "
+                "If a spreadsheet mangled the column, export it again or leave it out (--ignore). "
+                "If these are thousands, confirm the file's mark with `format.decimal` (--decimal)."
+            )
 
 
 def _may_have_decimal_commas(batch: RowBatch, schema: Schema) -> bool:

@@ -10,7 +10,13 @@ from fabnb.config.options import Data
 from fabnb.read.batch import RowBatch
 from fabnb.read.cells.dates import AmbiguousDates
 from fabnb.read.cells.decimal_marks import NUMBER_WITH, find_decimal_marks
-from fabnb.read.cells.numbers import plain_numbers, split_readings
+from fabnb.read.cells.numbers import (
+    CURRENCIES,
+    SECONDS,
+    plain_numbers,
+    spelt_durations,
+    split_readings,
+)
 from fabnb.read.cells.text import TEXT, Column, matches, sample_evenly, with_blanks, without_empty
 from fabnb.read.cells.times import read_times
 from fabnb.read.columns import ColumnReader
@@ -18,6 +24,7 @@ from fabnb.study.schema import FileKind, Schema
 
 NUMERIC_SHARE = 0.8  # A column with fewer numbers among its cells, and its values, is text.
 FEW_NAMES = 8  # So few values, such as 1A and 2A, are names and not numbers with a unit.
+UNIT_AFTER_A_SPACE = r"^[+-]?[\d.,]+ (\pL\pL|°)"  # However few the values, 48 mTorr is a number.
 SAMPLE_CELLS = 999
 SAMPLE_TIMES = 5000
 ANY_NUMBER = "|".join(NUMBER_WITH.values())
@@ -80,11 +87,16 @@ def _content(samples: list[Column], missing: frozenset[str]) -> _Content:
     if matches(cells, ANY_NUMBER).sum() >= NUMERIC_SHARE * len(cells):
         return _Content(share_of_numbers=1)
 
+    pieces = spelt_durations(cells).count(axis=1)
+    if pieces.max() > 1 and (pieces > 0).mean() >= NUMERIC_SHARE:
+        return _Content(share_of_numbers=1, unit=SECONDS)
+
     readings = split_readings(cells)
     is_distinct = ~cells.to_pandas().duplicated()
     has_number = readings["number"].str.match(ANY_NUMBER) & (readings["number"] != "")
     unit = next(iter(readings["unit"][has_number].mode()), "")
-    is_real_unit = is_distinct.sum() > FEW_NAMES or unit == "%"
+    is_real_unit = is_distinct.sum() > FEW_NAMES or unit in ("%", *CURRENCIES)
+    is_real_unit |= matches(cells, UNIT_AFTER_A_SPACE).mean() >= NUMERIC_SHARE
     allowed_units = ["", unit] if is_real_unit else [""]
     is_number = (has_number & readings["unit"].isin(allowed_units)) | readings["seconds"].notna()
     # Status words such as OVER are few among the distinct values, however often they are used.

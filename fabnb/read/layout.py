@@ -1,5 +1,6 @@
 """Decide, in training, which steps, features and categories a study has."""
 
+import re
 from itertools import compress
 
 import numpy as np
@@ -15,6 +16,10 @@ from fabnb.study.layout import Feature, Layout
 from fabnb.study.schema import Clock, FileKind
 
 FEW_CATEGORIES = 20  # Text with more values than this is a category only if they repeat.
+DATE = re.compile(  # As a category, a date would never come again.
+    r"(19|20)\d\d[-/.年]\d\d?[-/.月]\d|\d\d?[-/.]\d\d?[-/.](19|20)\d\d|\d\d?/\d\d?/\d\d\b"
+    r"|(?i:\d\d?[ -](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -]\d\d)"
+)
 
 
 def choose_layout(join: Join, targets: dict[str, Target], columns: ColumnReader) -> Layout:
@@ -75,7 +80,13 @@ def _is_context(name: str, cells: np.ndarray, columns: ColumnReader) -> bool:
     if role:
         return role in (Role.CONTEXT, Role.DOMAIN, Role.CHAMBER)
     filled = cells[cells != ""]
-    return 0 < len(set(filled)) <= max(FEW_CATEGORIES, len(filled) / 2)
+    values = set(filled)
+    if not 0 < len(values) <= max(FEW_CATEGORIES, len(filled) / 2):
+        return False
+    if sum(bool(DATE.match(value)) for value in values) > len(values) / 2:
+        columns.dates.add(key(name))
+        return False
+    return True
 
 
 def note_layout(layout: Layout, columns: ColumnReader) -> None:
@@ -88,16 +99,20 @@ def note_layout(layout: Layout, columns: ColumnReader) -> None:
     for column_key, name in columns.seen.items():
         if column_key in roles:
             audit.role(name, roles[column_key])
-        elif not columns.is_inferred(column_key):
-            why = "has no name; give it a role by this one, or list it under `keep`"
-            audit.role(name, "dropped", why)
-        elif name in texts:
-            why = "text that seldom repeats; list it under `context` to use it"
-            audit.role(name, "dropped", why)
         else:
-            audit.role(name, "dropped", "holds no readings to use")
+            audit.role(name, "dropped", _why_dropped(name, texts, columns))
     for name in columns.data.ignore:
         if key(name) not in columns.seen:
             audit.note(f"`ignore` names '{name}', which is in none of the files.")
     for kind, schema in layout.schemas.items():
         audit.note(f"Read the {kind} with {schema.describe()}.")
+
+
+def _why_dropped(name: str, texts: set[str], columns: ColumnReader) -> str:
+    if not columns.is_inferred(key(name)):
+        return "has no name; give it a role by this one, or list it under `keep`"
+    if key(name) in columns.dates:
+        return "further times; list it under `context` to use it"
+    if name in texts:
+        return "text that seldom repeats; list it under `context` to use it"
+    return "holds no readings to use"

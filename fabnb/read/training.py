@@ -34,6 +34,7 @@ from fabnb.spelling import key
 from fabnb.study.audit import Audit
 from fabnb.study.layout import UNIT_STEP
 from fabnb.study.schema import FileKind
+from fabnb.study.scores import failed
 from fabnb.study.study import Study
 
 FEWEST_UNITS = 30  # That are measured, where there is a target.
@@ -55,6 +56,8 @@ def read_study(
         study = _read_exports(source, traces, root, ColumnReader(data, audit))
     for name in data.targets:
         _check_target(study, name, audit)
+    for name in study.layout.targets:
+        _refuse_all_out_of_spec(study, name)
     if not data.targets:
         audit.note("With no target, these units are taken as normal. Leave out any result column.")
         if len(study) < FEWEST_UNITS:
@@ -95,7 +98,8 @@ def _read_tables(
     schema = schema.model_copy(update={"sites": _claim_site_columns(batches, columns)})
 
     with_columns = [name for name in data.targets if name not in schema.sites.values()]
-    columns.require(with_columns, batches[0].file, columns.seen)
+    files = " or ".join(dict.fromkeys(batch.file for batch in batches))
+    columns.require(with_columns, files, columns.seen)
     targets = {
         name: with_passing_word(name, target, batches, columns)
         for name, target in data.targets.items()
@@ -103,7 +107,8 @@ def _read_tables(
     schema = infer_table_schema(batches, columns, schema)
     tables = read_rows(batches, columns, schema, targets)
     refuse_words_in_measurements(batches, columns, schema)
-    refuse_times_without_dates(tables, batches[0], data)
+    timed = next((batch for batch in batches if data.time in batch), batches[0])
+    refuse_times_without_dates(tables, timed, data)
     return [merge_rows(table, columns) for table in tables], targets
 
 
@@ -134,7 +139,7 @@ def _refuse_unrelated_contributions(join: Join) -> None:
                 f"No id of the table, such as '{shown_id(main.ids[0])}', is among those to be "
                 f"joined to it, such as '{shown_id(contribution.ids[0])}'. "
                 "Do the files belong together? "
-                "If the ids are in file names, `traces.file_name` (--file-name) picks them out."
+                "If the ids are in file names, `file_name` (--file-name) picks them out."
             )
 
 
@@ -193,3 +198,18 @@ def _check_target(study: Study, name: str, audit: Audit) -> None:
             f"Every measured unit has the same result for '{name}', so there is nothing to "
             f"learn. Export a period in which it varies, or check the target.\n{audit.text()}"
         )
+
+
+def _refuse_all_out_of_spec(study: Study, name: str) -> None:
+    """No line runs so. The limits are in another unit, or are for another statistic."""
+    target = study.layout.targets[name]
+    results = study.targets[name].dropna().to_numpy()
+    if not target.has_limits or not len(results) or not failed(results, target).all():
+        return
+    remedy = "Give the limits (--lower, --upper) in the unit of the results."
+    if study.layout.maps:
+        remedy += " If they are for a unit's mean, set `limits_for` (--limits-for mean)."
+    raise InputError(
+        f"All {len(results):,} results of '{name}' are out of spec: they run from "
+        f"{results.min():.6g} to {results.max():.6g}. {remedy}"
+    )

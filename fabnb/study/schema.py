@@ -53,6 +53,7 @@ class Schema(BaseModel, frozen=True):
     date_order: DateOrder | None = None
     clock: Clock | None = None
     none_is_a_category: bool = True  # Otherwise words such as `None` and `NA` are blank cells.
+    cells_as_shown: bool = True  # Otherwise a workbook's 91.8% is 0.918, as the cell stores it.
 
     def filled_in(
         self,

@@ -66,7 +66,7 @@ def add(
     sensor: Annotated[str | None, flag("Long traces: names the sensor.")] = None,
     value: Annotated[str | None, flag("Long traces: holds the reading.")] = None,
     file_name: Annotated[
-        str | None, flag("Where trace files' names hold the id: 'etch_{Wafer}_*'.", "PATTERN")
+        str | None, flag("Where files' names hold the id: 'etch_{Wafer}_*'.", "PATTERN")
     ] = None,
     only: Annotated[bool, typer.Option("--only", help="Run this study alone.")] = False,
     **formats: Any,

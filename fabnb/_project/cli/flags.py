@@ -16,7 +16,7 @@ FORMAT_FLAGS = {  # Each sets the key of that name under `data.format`.
     "delimiter": Annotated[str | None, flag("Field separator.", "CHAR")],
     "decimal": Annotated[str | None, flag("Settles 1,234: '.' or ','.", "MARK")],
     "header_row": Annotated[int | None, flag("The table's line of column names.", "N")],
-    "sheet": Annotated[str | None, flag("The table's Excel sheet.", "NAME")],
+    "sheet": Annotated[str | None, flag("The table's Excel sheet, or a pattern: '*'.", "NAME")],
     "date_order": Annotated[str | None, flag("day_first, month_first or year_first.", "ORDER")],
     "time_unit": Annotated[str | None, flag("Such as milliseconds or spreadsheet_days.", "UNIT")],
     "time_format": Annotated[str | None, flag("Times' spelling, such as %y%m%d%H%M%S.", "FORMAT")],

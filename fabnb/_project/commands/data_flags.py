@@ -28,6 +28,7 @@ def data_section(flags: Flags, root: Path) -> Section:
         "targets": {name: _given(Target.model_fields, targets[name]) for name in targets},
         "format": _given(Format.model_fields, flags),
         "traces": traces,
+        "file_name": None if traces else flags["file_name"],
     }
     return _given(Data.model_fields, flags | sections)
 
@@ -48,9 +49,11 @@ def _given(keys: Iterable[str], values: dict[str, Any]) -> Section:
 def _traces_section(flags: Flags, root: Path) -> Section:
     patterns = [_from_root(pattern, root) for pattern in flags["traces"] or []]
     traces = _given(Traces.model_fields, flags | {"files": patterns, "time": flags["trace_time"]})
-    if traces and not patterns:
+    if patterns:
+        return traces
+    if traces.keys() - {"file_name"}:
         raise InputError("--step, --sensor and the other trace options need --traces GLOB.")
-    return traces
+    return {}
 
 
 def _roles_that_stdf_gives(files: list[Path], flags: Flags) -> Flags:

@@ -10,6 +10,8 @@ def migrate(model: Json) -> None:
     for schema in list(_schemas(model)):
         schema["options"] = schema.pop("given")
         schema["options_win"] = schema.pop("firm")
+        # Workbooks gave percentages as fractions, so a model may have learnt those.
+        schema["cells_as_shown"] = "%" in schema.get("numbers", {}).values()
         if schema["clock"] == "elapsed times":
             schema["clock"] = "elapsed"
     intake = model.get("intake")
@@ -36,4 +38,5 @@ def _schemas_of_format_1(data: Json, layout: Json) -> Json:
     if data["traces"]:
         options = data["traces"].get("format") or data["format"]
         schemas["traces"] = {"options": options, "clock": None if dated else "seconds"}
-    return {kind: schema | {"none_is_a_category": False} for kind, schema in schemas.items()}
+    as_learnt = {"none_is_a_category": False, "cells_as_shown": False}
+    return {kind: schema | as_learnt for kind, schema in schemas.items()}

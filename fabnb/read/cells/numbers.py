@@ -8,21 +8,29 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fabnb.durations import DAY, HOUR
 from fabnb.errors import InputError
 from fabnb.read.cells.decimal_marks import NUMBER_WITH, OTHER_MARK
 from fabnb.read.cells.text import AMBIGUOUS_NUMBER, TEXT, Column, named_groups, with_blanks
 
+CURRENCIES = "$€£¥₩"
 REWRITES = [
     ("−", "-"),
     (r"""^(?:="(.*)"|'(.*))$""", r"\1\2"),  # ="1.5" and '1.5, which a spreadsheet leaves alone.
     (r"(\d)[ '’](\d{3})(?:[ '’](\d{3}))?(?:[ '’](\d{3}))?", r"\1\2\3\4"),  # 1 234 and 1'234.
     (r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$", r"-\1\2"),  # (1.5) and 1.5-, which are negative.
+    (rf"^(-?)([{CURRENCIES}]) ?(-?[\d.,]+)$", r"\1\3\2"),  # $46 has its unit in front.
 ]
 READING = (  # Such as <0.01 sccm.
     r"^(?P<bound>[<>≤≥]?=?) ?(?P<number>[+-]?[\d.,]*\d\.?(?:e[+-]?\d+)?) ?"
-    r"(?P<unit>(?:[%°\pL\[](?:[\pL\d%°/^.·\]-]| \pL){0,11})?)$"
+    rf"(?P<unit>(?:[%°{CURRENCIES}\pL\[](?:[\pL\d%°/^.·\]-]| \pL){{0,11}})?)$"
 )
 DURATION = r"^(\d+ days?,? )?\d+:[0-5]\d(:[0-5]\d)?([.,]\d+)?$"
+SPELT_DURATION = (  # Such as 1m 40s.
+    r"^(?:(?P<days>\d+) ?d(?:ays?)? ?)?(?:(?P<hours>\d+) ?h(?:rs?|ours?)? ?)?"
+    r"(?:(?P<minutes>\d+) ?m(?:ins?)? ?)?(?:(?P<seconds>\d+(?:\.\d+)?) ?s(?:ecs?)?)?$"
+)
+SECONDS = "s"  # The unit of a column of such durations.
 TRIAL_CELLS = 20
 
 
@@ -83,6 +91,12 @@ def _duration_seconds(column: Column) -> pd.Series:
     return pd.to_timedelta(durations).dt.total_seconds()
 
 
+def spelt_durations(column: Column) -> pd.DataFrame:
+    """Each cell's `days`, `hours`, `minutes` and `seconds`, NaN for those that it does not give."""
+    groups = named_groups(with_blanks(column), [], SPELT_DURATION)
+    return groups.replace("", None).astype(float)
+
+
 def read_numbers(column: Column, mark: str | None, unit: str, where: str) -> Numbers:
     """The thorough way: numbers as people write them, with units, limits and separators.
 
@@ -103,6 +117,10 @@ def read_numbers(column: Column, mark: str | None, unit: str, where: str) -> Num
     digits = text.str.replace(other, "").where(is_usual, stray_digits)
     values = pa.array(digits.str.replace(",", ".")).cast(pa.float64()).to_pandas()
     values = _just_beyond(values, cells["bound"]).fillna(cells["seconds"])
+    if unit == SECONDS:  # Elsewhere 2m may be metres.
+        values = values.fillna(
+            (spelt_durations(column) * [DAY, HOUR, 60, 1]).sum(axis=1, min_count=1)
+        )
     oddities = {
         Oddity.NOT_A_NUMBER: values.isna() & (column.to_pandas() != ""),
         Oddity.STATES_A_LIMIT: cells["bound"] != "",

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +13,13 @@ from python_calamine import CalamineError
 from fabnb.config.options import STDF
 from fabnb.errors import InputError, NoRows
 from fabnb.files import expand
-from fabnb.read.batch import FileContext, RowBatch, batch_from_frame, batch_from_table
+from fabnb.read.batch import (
+    FileContext,
+    RowBatch,
+    batch_from_frame,
+    batch_from_table,
+    refuse_too_many_columns,
+)
 from fabnb.read.files.delimited import read_delimited
 from fabnb.read.files.details import with_details
 from fabnb.read.files.headers import Block
@@ -25,7 +32,6 @@ type Source = list[Path] | pd.DataFrame
 
 BATCH_BYTES = 2**25
 BLOCKS_PER_BATCH = 4
-MOST_COLUMNS = 20_000
 WORKBOOK_STARTS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 PARQUET_START = b"PAR1"
 ENCODING_ERRORS = (UnicodeError, LookupError)
@@ -89,22 +95,25 @@ def _as_batch(blocks: list[Block]) -> RowBatch:
     last = blocks[-1].path
     file = str(first) if last == first else f"{first} to {last.name}"
     table = pa.concat_tables([block.table for block in blocks])
-    return batch_from_table(file, table, blocks[0].dialect)
+    batch = batch_from_table(file, table, blocks[0].dialect)
+    return replace(batch, is_named_by_file=blocks[0].is_named_by_file)
 
 
 def _blocks(path: Path, context: FileContext) -> Iterator[Block]:
     """One file's blocks that have rows. A library's error becomes a message with a remedy."""
+    has_rows = False
     try:
         read = _reader_for(path)
-        for block in read(path, context, BATCH_BYTES // BLOCKS_PER_BATCH):
-            block = with_details(block, context)
-            if not len(block.table):
-                continue
-            if block.table.num_columns > MOST_COLUMNS:
-                raise InputError(f"{path} has over {MOST_COLUMNS:,} columns. Export fewer.")
-            yield block
+        for block in with_details(read(path, context, BATCH_BYTES // BLOCKS_PER_BATCH), context):
+            refuse_too_many_columns(block.table.num_columns, path)
+            if len(block.table):
+                has_rows = True
+                yield block
     except READING_ERRORS as error:
         raise InputError(f"{path} cannot be read ({error}). {_remedy(error)}.") from None
+    if not has_rows:
+        context.empty_files.append(path)
+        context.audit.note(f"{path} has no rows.")
 
 
 def _reader_for(path: Path) -> Callable[[Path, FileContext, int], Iterator[Block]]:
@@ -128,6 +137,7 @@ def _remedy(error: Exception) -> str:
 def _read_parquet(path: Path, _context: FileContext, block_bytes: int) -> Iterator[Block]:
     with pyarrow.parquet.ParquetFile(path) as file:
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level")]
+        refuse_too_many_columns(len(names), path)
         rows_per_block = block_bytes // 2 // len(names) + 1
         for rows in file.iter_batches(rows_per_block, columns=names):
             yield Block(path, pa.Table.from_batches([rows]))

@@ -15,7 +15,7 @@ from pyarrow.csv import ConvertOptions, InvalidRow, ParseOptions, ReadOptions, o
 
 from fabnb.errors import InputError
 from fabnb.read.batch import Dialect, FileContext
-from fabnb.read.cells.text import TEXT, matches
+from fabnb.read.cells.text import BLANK, TEXT, matches
 from fabnb.read.files.encoding import detect_encoding, is_unicode
 from fabnb.read.files.headers import (
     DELIMITERS,
@@ -23,13 +23,23 @@ from fabnb.read.files.headers import (
     TOP_LINES,
     Block,
     Row,
+    detail_names,
+    detail_pattern,
     find_header,
     read_header,
 )
 from fabnb.read.files.stray_rows import BLANK_OR_SUMMARY_TITLE, remark_pattern
 from fabnb.read.packed import open_packed
+from fabnb.spelling import key
 
-MARKUP = r"(?i)\s*<(\?xml|!doctype|html|table)"
+OTHER_FORMATS = {  # What to say of text that is no table, by how it starts.
+    r"(?i)\s*<(\?xml|!doctype|html|table)": "HTML or XML text. Save it from Excel as .xlsx",
+    r"\s*(FileVersion \d+ \d+ ?;|Record FileRecord\b)": (
+        "a KLARF file, which fabnb does not read. Export its defects as a table"
+    ),
+    r"FAR:A\|": "an ATDF file, which fabnb does not read. Convert it to STDF",
+    r'\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON text. Export it as CSV, Excel or Parquet",
+}
 REMEDY = (
     "export it again; otherwise mend the row, or set `format.delimiter` or `format.header_row`."
 )
@@ -43,6 +53,7 @@ class _Top:
     delimiter: str
     above: list[Row]  # The lines above the header.
     names: list[str]
+    details: str  # A pattern for the first cell of a line of details among the rows.
     lines_before_data: int
     has_quoted_cells: bool
 
@@ -73,8 +84,7 @@ def _read_top(head: bytes, encoding: str, context: FileContext, path: Path) -> _
     """None if the file has no rows below its header."""
     options = context.schema.options
     lines = _first_lines(head, encoding, TOP_LINES + (options.header_row or 0))
-    if re.match(MARKUP, "".join(lines[:3])):
-        raise InputError(f"{path} is HTML or XML text. Open it in Excel and save it as .xlsx.")
+    _refuse_other_formats(lines, path)
     start = find_header(lines, context, path)
     delimiter = _delimiter(options.delimiter, lines[start:])
     above = [next(csv.reader([line], delimiter=delimiter)) for line in lines[:start]]
@@ -90,9 +100,16 @@ def _read_top(head: bytes, encoding: str, context: FileContext, path: Path) -> _
         delimiter=delimiter,
         above=above,
         names=header.names,
+        details=detail_pattern(detail_names(above, header.names, context)),
         lines_before_data=end + 1 if header.has_second_row else end,
         has_quoted_cells=b'"' in head and head.count(b'"') > "".join(lines[:end]).count('"'),
     )
+
+
+def _refuse_other_formats(lines: list[str], path: Path) -> None:
+    for start, what in OTHER_FORMATS.items():
+        if re.match(start, "".join(lines[:3])):
+            raise InputError(f"{path} is {what}.")
 
 
 def _first_lines(head: bytes, encoding: str, count: int) -> list[str]:
@@ -116,9 +133,9 @@ def _delimiter(option: str | None, lines: list[str]) -> str:
 
 
 def _widened(header: Row, rows: list[Row]) -> Row:
-    """Some tools end each row, but not the header, with one more delimiter."""
+    """Some tools end each row, but not the header, with a delimiter or with unused channels."""
     overhangs = [row[len(header) :] for row in rows]
-    if any(cells and not "".join(cells).strip() for cells in overhangs):
+    if any(cells and BLANK.issuperset(map(key, cells)) for cells in overhangs):
         return header + [""] * max(map(len, overhangs))
     return header
 
@@ -151,7 +168,7 @@ def _parse(stream: IO[bytes], top: _Top, block_bytes: int, path: Path) -> Iterat
             if top.has_quoted_cells and len(rows):
                 _refuse_open_quotation(rows, top.delimiter, path)
             table = pa.Table.from_batches([rows])
-            _refuse_short_rows(table, top.delimiter, path)
+            _refuse_short_rows(table, top, path)
             yield table
     if too_long:
         raise InputError(
@@ -176,19 +193,21 @@ def _refuse_open_quotation(rows: pa.RecordBatch, delimiter: str, path: Path) -> 
             )
 
 
-def _refuse_short_rows(table: pa.Table, delimiter: str, path: Path) -> None:
+def _refuse_short_rows(table: pa.Table, top: _Top, path: Path) -> None:
     """Many short rows come from a tool that leaves off empty last cells. A few are damaged."""
     if not table.columns[-1].null_count:
         return
     first_cells = table.column(0).fill_null("")
     ends_early = table.column(min(2, table.num_columns - 1)).is_null().to_numpy()
     is_remark = matches(first_cells, remark_pattern(first_cells)) & ends_early
-    rows = table.filter(~is_remark & ~matches(first_cells, BLANK_OR_SUMMARY_TITLE))
+    is_no_data = matches(first_cells, BLANK_OR_SUMMARY_TITLE) | matches(first_cells, top.details)
+    rows = table.filter(~is_remark & ~is_no_data)
     few = max(3, len(rows) / 20)
     for column in rows.columns:
         if 0 < column.null_count < few and matches(column.fill_null(""), ".").mean() > 0.5:
             cells = [cells[0].as_py() for cells in rows.filter(column.is_null()).columns]
+            row = top.delimiter.join(filter(None, cells))
             raise InputError(
-                f"{path}: the row '{delimiter.join(filter(None, cells))[:60]}' has fewer fields "
+                f"{path}: the row '{row[:60]}' has fewer fields "
                 f"than the others. If the file is cut off, {REMEDY}"
             )

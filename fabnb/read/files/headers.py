@@ -2,15 +2,16 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import pyarrow as pa
 
 from fabnb.errors import InputError
-from fabnb.read.batch import Dialect, FileContext
+from fabnb.read.batch import Dialect, FileContext, refuse_too_many_columns
 from fabnb.read.cells.text import MISSING, PLAIN_NUMBER
 from fabnb.spelling import key
 
@@ -18,6 +19,7 @@ type Row = list[str]
 
 DELIMITERS = "\t;|,"  # Commas come last, since names and numbers may hold them.
 TOP_LINES = 100  # The header is looked for in these.
+BETWEEN_NAME_AND_VALUE = r"\s*(?:[\t:=]|  )\s*"
 SAMPLE_ROWS = 10  # So many rows below the header show what the table looks like.
 
 
@@ -29,10 +31,13 @@ class Block:
     table: pa.Table
     above: list[Row] = field(default_factory=list)  # The lines above the header.
     dialect: Dialect = field(default_factory=Dialect)
+    sheet: str = ""
+    is_named_by_file: bool = False  # As in `RowBatch`.
 
     def is_like(self, other: Self) -> bool:
         same_columns = self.table.schema.equals(other.table.schema, check_metadata=True)
-        return same_columns and self.dialect == other.dialect
+        named_alike = self.is_named_by_file == other.is_named_by_file
+        return same_columns and named_alike and self.dialect == other.dialect
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ def find_header(lines: list[str], context: FileContext, path: Path) -> int:
     """The number, from 0, of the line that holds the column names."""
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty. Export it again.")
+    refuse_too_many_columns(max(line.count(mark) for line in lines for mark in DELIMITERS), path)
     header_row = context.schema.options.header_row
     if not header_row:
         return _likeliest_header(lines[:TOP_LINES], context)
@@ -89,13 +95,64 @@ def _likeliest_header(lines: list[str], context: FileContext) -> int:
 
 def read_header(above: list[Row], header: Row, below: list[Row], context: FileContext) -> Header:
     """The names, in which one that stands over several columns is joined to those below it."""
-    if _is_second_header(below):
+    ids = set(map(key, context.data.id)) - set(map(key, header))
+    if _is_second_header(below) and ids.isdisjoint(details_in(below[:1])):
         context.audit.count(context.kind, "rows read", 1)
         context.audit.dropped(context.kind, "units or second header row", 1)
         return Header(_joined_to_row_below(header, below[0]), has_second_row=True)
-    names = _joined_to_row_above(above[-1] if above else [], header)
-    tells_more_apart = len(set(names)) > len(set(header))
-    return Header(names if tells_more_apart else header, has_second_row=False)
+    return Header(_told_apart(header, above, context.expected), has_second_row=False)
+
+
+def _told_apart(header: Row, above: list[Row], expected: frozenset[str]) -> list[str]:
+    """Names that repeat, such as `Value`, are completed by a row that has words over them."""
+    uses = Counter(header)
+    repeats = [column for column, name in enumerate(header) if name and uses[name] > 1]
+    if not repeats:
+        return header
+    for row in reversed(above):
+        titles = {column: _resized(row, len(header))[column] for column in repeats}
+        are_distinct = len(set(titles.values()) - {""} - set(header)) == len(repeats)
+        if are_distinct and not expected.isdisjoint(map(key, titles.values())):
+            return [titles.get(column, name) for column, name in enumerate(header)]
+    for row in reversed(above):
+        names = _joined_to_row_above(row, header)
+        if not _has_decimals(row, repeats):
+            return names if len(set(names)) > len(uses) else header
+    return header
+
+
+def _has_decimals(row: Row, columns: list[int]) -> bool:
+    """Whole numbers may number sites or steps, but others are values and name nothing."""
+    cells = [row[column] for column in columns if column < len(row)]
+    return any(_is_number(cell) and not cell.isdecimal() for cell in cells)
+
+
+def detail_pieces(row: Row) -> list[str]:
+    """The names and values of a line such as `Lot,L1,Wafer,W001` or `# Wafer: W001`."""
+    return re.split(BETWEEN_NAME_AND_VALUE, "\t".join(row).lstrip("# \t").rstrip())
+
+
+def details_in(rows: list[Row]) -> dict[str, str]:
+    """Values by the keys of their names. Any piece of a line may name the next."""
+    pairs = [pair for row in rows for pair in pairwise(detail_pieces(row))]
+    return {key(name): value for name, value in pairs if value}
+
+
+def detail_pattern(names: Iterable[str]) -> str:
+    """For a row's first cell, if the row is a line of details that starts with one of the names."""
+    quoted = "|".join(rf"\Q{name}\E" for name in names if name and "\\" not in name)
+    return rf"(?i)^[#\s]*(?:{quoted})\s*($|[\t:=]|  )" if quoted else "$."
+
+
+def detail_names(above: list[Row], names: list[str], context: FileContext) -> list[str]:
+    """What the lines of details between a file's blocks may start with."""
+    in_no_column = set(map(key, context.data.labels)) - set(map(key, names))
+    given_above = in_no_column & details_in(above).keys()
+    lacks_id = not in_no_column.isdisjoint(map(key, context.data.id))
+    if not given_above and not lacks_id:
+        return []
+    starts = [key(detail_pieces(row)[0]) for row in above]
+    return sorted({*in_no_column, *starts} - {""})
 
 
 def _joined_to_row_below(header: Row, below: Row) -> list[str]:

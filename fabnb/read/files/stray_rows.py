@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from fabnb.config.options import Data
+from fabnb.errors import InputError
 from fabnb.read.batch import FileContext, RowBatch
 from fabnb.read.cells.numbers import plain_numbers, rows_by_first_match
 from fabnb.read.cells.text import TEXT, Column, as_text, matches, sample_evenly
+from fabnb.read.statistics import ROUNDING, STATISTICS, last_digits
 from fabnb.spelling import key
 from fabnb.study.schema import FileKind
 
@@ -34,9 +36,12 @@ NOTHING = "$."
 PADDING = " \t\x1a\ufeff"
 SAMPLE_CELLS = 50
 
-LAST_ROWS = 6  # A summary without a title is looked for in these,
-FEWEST_ROWS = 10  # below at least so many others, and in columns with more distinct values.
-CHANCE_OF_A_MISTAKE = 1e-4  # That a real row lies as near to a statistic in every column.
+LAST_ROWS = 10  # A summary without a title is looked for in these,
+FEWEST_ROWS = 3  # below at least so many others,
+MOST_COMPARED = 20  # and in so many columns.
+# That a real row agrees as well with a statistic. A row that alone lacks an id is suspect already.
+CHANCE_OF_A_MISTAKE = 1e-3
+CHANCE_WITHOUT_AN_ID = 0.05
 
 
 def _title_pattern(words: str) -> str:
@@ -129,6 +134,15 @@ def _is_repeated_header(suspects: _Suspects, batch: RowBatch) -> np.ndarray:
     is_name = [
         pc.equal(column, batch.names[name]).to_numpy() for name, column in suspects.cells.items()
     ]
+    names = pa.array(list(batch.names.values()), TEXT)
+    is_any_name = [pc.is_in(column, names).to_numpy() for column in suspects.cells.values()]
+    is_header = 2 * np.sum(is_any_name, axis=0) > suspects.filled
+    is_reordered = is_header & (np.sum(is_any_name, axis=0) > np.sum(is_name, axis=0) + 1)
+    if is_reordered.any():
+        raise InputError(
+            f"{batch.file} repeats its header with the columns in another order. Export each "
+            "block of rows as a file of its own."
+        )
     return 2 * np.sum(is_name, axis=0) > suspects.filled
 
 
@@ -171,26 +185,42 @@ def _untitled_summaries(batch: RowBatch, ids: list[str]) -> list[int]:
         last_rows = last_rows[~has_id]
     if not len(last_rows):
         return []
-    numbers = {name: plain_numbers(column) for name, column in batch.columns.items()}
-    table = pd.DataFrame(numbers, range(batch.size), dtype=float)
+    table = _numbers_beside(batch, last_rows)
+    most_chance = CHANCE_WITHOUT_AN_ID if ids else CHANCE_OF_A_MISTAKE
     summaries: list[int] = []
     for row in last_rows.tolist():
         end_of_data = summaries[0] if summaries else row
-        if _is_a_statistic(table.loc[row], table[:end_of_data]):
+        if _chance_as_a_statistic(table[row], table[:end_of_data]) < most_chance:
             summaries.append(row)
     return summaries
 
 
-def _is_a_statistic(row: pd.Series, above: pd.DataFrame) -> bool:
-    """Whether the row is the mean, the sum or the standard deviation, in two columns or more."""
-    above = above.loc[:, row.notna()]
-    above = above.loc[:, above.nunique() > FEWEST_ROWS]
-    if above.shape[1] < 2:
-        return False
-    statistics = pd.DataFrame([above.mean(), above.sum(), above.std()])
-    tolerance = min(CHANCE_OF_A_MISTAKE ** (1 / above.shape[1]), 0.1)  # In standard deviations.
-    is_near = (statistics - row[above.columns]).abs() < tolerance * above.std()
-    return bool(is_near.all(axis=1).any())
+def _numbers_beside(batch: RowBatch, rows: np.ndarray) -> np.ndarray:
+    """`[row, column]` of the batch's first columns of numbers that are filled in those rows."""
+    found = []
+    for column in batch.columns.values():
+        numbers = plain_numbers(column)
+        if numbers is None and batch.dialect.delimiter != ",":
+            numbers = plain_numbers(column, ",")
+        if numbers is not None and np.isfinite(numbers[rows]).any():
+            found.append(np.where(np.isfinite(numbers), numbers, np.nan))
+        if len(found) == MOST_COMPARED:
+            break
+    return np.reshape(found, (len(found), batch.size)).T
+
+
+def _chance_as_a_statistic(row: np.ndarray, above: np.ndarray) -> float:
+    """1, unless the row is one statistic of the rows above to its last digit in every column."""
+    is_compared = ~np.isnan(row) & (np.count_nonzero(~np.isnan(above), axis=0) >= FEWEST_ROWS)
+    row = row[is_compared]
+    above = above[:, is_compared]
+    if not len(row) or (above == row).all(axis=1).any():  # A repeated row proves nothing.
+        return 1
+    last_digit = last_digits(row)
+    statistics = np.array([summarise(above, axis=0) for summarise in STATISTICS])
+    if not (np.abs(statistics - row) <= ROUNDING * last_digit).all(axis=1).any():
+        return 1
+    return np.prod(last_digit / np.fmax(np.nanstd(above, axis=0), last_digit))
 
 
 def _offer_stated_limits(suspects: _Suspects, context: FileContext) -> None:

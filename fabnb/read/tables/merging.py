@@ -15,6 +15,7 @@ from fabnb.errors import InputError
 from fabnb.read.columns import ColumnReader
 from fabnb.read.contribution import FeatureName, TableContribution, shown_id
 from fabnb.read.tables.rows import Rows
+from fabnb.read.tables.site_summaries import without_site_summaries
 from fabnb.read.tables.sites import UNIT, UNIT_AND_SITE, site_details, site_rows
 from fabnb.study.audit import Audit
 from fabnb.study.layout import UNIT_STEP
@@ -48,6 +49,10 @@ class _Grouped:
 
 def merge_rows(rows: Rows, columns: ColumnReader) -> TableContribution:
     """One unit for each id, in the order of first appearance."""
+    return _merge(without_site_summaries(rows, columns), columns)
+
+
+def _merge(rows: Rows, columns: ColumnReader) -> TableContribution:
     has_ids = bool((rows.ids != "").all())
     if has_ids and len(set(rows.ids)) == len(rows.ids) and not _has_sites(rows, columns.data):
         columns.audit.count(FileKind.TABLE, "became a unit", len(rows.ids))
@@ -59,11 +64,12 @@ def merge_rows(rows: Rows, columns: ColumnReader) -> TableContribution:
 
 def merge_rows_by_pass(rows: Rows, columns: ColumnReader) -> list[TableContribution]:
     """One for each pass through the tool. An id's rows at a later time are of a later pass."""
+    rows = without_site_summaries(rows, columns)
     places = _places(rows, columns.data)
     rank = pd.Series(rows.time).groupby([rows.ids, places.site]).rank(method="dense")
     rework = (rank - 1).fillna(0).to_numpy(int)
     if not rework.any():
-        return [merge_rows(rows, columns)]
+        return [_merge(rows, columns)]
     grouped = _grouped(rows, places, rework)
     contribution = _merged(rows, places, grouped, columns)
     rework_of_unit = pd.Series(rework[grouped.rows], grouped.times.index).groupby(level=UNIT).max()

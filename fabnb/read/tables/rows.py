@@ -11,6 +11,7 @@ from fabnb.config.roles import Role
 from fabnb.read.batch import RowBatch
 from fabnb.read.columns import ColumnReader
 from fabnb.read.contribution import ID_SEPARATOR, joined_labels
+from fabnb.read.tables.file_ids import with_known_ids
 from fabnb.read.tables.verdicts import read_verdicts
 from fabnb.spelling import key
 from fabnb.study.layout import check_size
@@ -44,7 +45,7 @@ def read_rows(
     batches: list[RowBatch], columns: ColumnReader, schema: Schema, targets: dict[str, Target]
 ) -> list[Rows]:
     """Files that share most of their readings continue one table. Others are tables to join."""
-    tables = _group_into_tables(batches, columns)
+    tables = _group_into_tables(with_known_ids(batches, columns), columns)
     return [_read_table(table, columns, schema, targets) for table in tables]
 
 

@@ -29,9 +29,10 @@ def refuse_words_in_measurements(
     """A word such as `Scrap` may mean the worst of results, so it is not taken as unmeasured."""
     for name in _measurements(columns.data.targets, schema):
         if name in columns.non_numbers:
+            cell, where = columns.non_numbers[name]
             values = describe_values(columns.labels(batches, name))
             raise InputError(
-                f"{batches[0].where(name)}: the target holds '{columns.non_numbers[name]}', which "
+                f"{where}: the target holds '{cell}', which "
                 "is not a number. If it means a failure, name it with `fail` (--fail); if not "
                 f"measured, with `missing` (--missing). Values seen: {values}."
             )

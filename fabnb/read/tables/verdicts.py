@@ -33,7 +33,8 @@ def with_passing_word(
         remedy = "none passes. Add data with passes, or name them under `passing` (--pass)"
     else:
         return target.model_copy(update={"passing": others})
-    raise InputError(f"{batches[0].where(name)} holds {describe_values(cells)}: {remedy}.")
+    first = next(batch for batch in batches if name in batch)
+    raise InputError(f"{first.where(name)} holds {describe_values(cells)}: {remedy}.")
 
 
 def read_verdicts(
