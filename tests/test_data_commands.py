@@ -286,3 +286,19 @@ def test_the_bosch_study_keeps_its_sites_from_either_form_of_its_traces(project)
         signals = rows.iloc[:, :5].to_numpy("<f4").tobytes()
         (copy / f"w_L{lot:02}_W{wafer:02}.bin").write_bytes(bytes(24) + signals)
     assert "Verified" in fabnb(f"fetch bosch_etch --from '{copy}'")
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ("advice: {adjustable: {Bin: [0, 9]}}", "adjustable` names 'Bin'"),
+        ("advice: {adjustable: {Temp: [0, 9]}}", "adjustable` names 'Temp'"),
+        ("domains: {source_model: lost}", "source_model` names lost"),
+    ],
+)
+def test_check_finds_what_would_stop_a_build(project, section, message):
+    fabnb(f"{ADD} --fail Fail")
+    params = Path("params.yaml")
+    params.write_text(params.read_text().replace("  etch:\n", f"  etch:\n    {section}\n"))
+    with pytest.raises(InputError, match=message):
+        fabnb("check etch")

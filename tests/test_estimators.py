@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from joblib import Parallel, delayed
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -205,3 +205,27 @@ def test_importing_is_light_and_fitting_leaves_tensorflow_as_it_was():
     command = [sys.executable, "-c", USERS_PROGRAM]
     done = subprocess.run(command, cwd=ROOT, env=untouched, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stderr[-2000:]
+
+
+def test_one_word_does_not_make_a_sensor_a_category():
+    frame, _ = wafers(100, 0)
+    depth = 3 * frame["power"]
+    frame["power"] = frame["power"].astype(str).mask(frame.index == 3, "OVER")
+    with pytest.warns(UserWarning, match="'power' is read as numbers.*'OVER'"):
+        selector = fabnb.FeatureSelector(most=1).fit(frame, depth)
+    assert selector.get_feature_names_out().tolist() == ["power"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "metric"), [("Regressor", r2_score), ("Classifier", accuracy_score)]
+)
+def test_score_skips_unmeasured_units_and_unknown_codes_are_pointed_out(kind, metric):
+    frame, failed = wafers(100, 0)
+    frame["chamber"] = frame["chamber"].map({"A": "01", "B": "02", "C": "03"})
+    results = failed.astype(float).mask(frame.index % 4 == 0)
+    model = getattr(fabnb, f"HNSparseTransformer{kind}")(epochs=2).fit(frame, results)
+    expected = metric(results.dropna(), model.predict(frame[results.notna()]))
+    assert model.score(frame, results) == pytest.approx(expected, abs=1e-5)
+    with pytest.warns(UserWarning, match="No value of column 'chamber' was seen"):
+        model.predict(frame.astype({"chamber": int}))

@@ -100,3 +100,19 @@ def test_named_sites_whose_range_is_the_target(tmp_path):
     names = ["CD Top", "CD Left", "CD_Right", "CD (C)"]
     found = leaks(tmp_path, np.ptp(sites, axis=1).round(2), dict(zip(names, sites.T, strict=True)))
     assert set(found) == set(names)
+
+
+@pytest.mark.parametrize("statistic", [np.ptp, np.std, np.median, np.min])
+def test_sites_are_known_by_their_values_under_any_names(tmp_path, statistic):
+    random = np.random.default_rng(4)
+    sites = DEPTH[:, None] + random.normal([0, 1, -2, 3, 0], 2, (SIZE, 5))
+    names = ["Mitte", "oben", "Rand", "ID", "OD"]
+    honest = {"Heater": random.normal(104, 2, SIZE), "Power": 5 * DEPTH + random.normal(0, 9, SIZE)}
+    columns = dict(zip(names, sites.T.round(2), strict=True)) | honest
+    assert set(leaks(tmp_path, statistic(sites, axis=1).round(2), columns)) == set(names)
+
+
+def test_the_parts_of_a_total_are_found_at_any_scale(tmp_path):
+    layers = np.random.default_rng(4).normal([20, 500, 4000], [3, 4, 5], (SIZE, 3)).round(1)
+    columns = dict(zip(["Liner", "Oxide", "Metal"], layers.T, strict=True))
+    assert set(leaks(tmp_path, layers.sum(axis=1), columns)) == set(columns)

@@ -106,7 +106,7 @@ def test_a_last_row_that_is_a_statistic_to_its_last_digit_is_no_unit(tmp_path, s
         return pd.concat([table, table[["Temp", "Bias"]].agg([statistic]).round(3)])
 
     no_id = {"id": [], "lot": None, "time": None}
-    assert len(read(tmp_path, with_summary(wafers(seed=1)), **no_id)[0]) == 40
+    assert len(read(tmp_path, with_summary(TABLE), **no_id)[0]) == 40
     layout = read(tmp_path, TABLE)[0].layout
     with_summary(TABLE[:6]).to_csv(tmp_path / "new.csv", index=False)
     assert len(read_units(options(), layout, [str(tmp_path / "new.csv")])) == 6

@@ -405,3 +405,23 @@ def test_an_interrupt_leaves_no_regrouped_traces(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         traced(tmp_path, *MENDED["'Haet' is read as 'Heat'"])
     assert not list((tmp_path / "temporary").iterdir())
+
+
+@pytest.mark.parametrize("name", ["Etch1", "Ecth"])
+def test_a_rare_name_in_place_of_a_usual_step_is_queried(tmp_path, name):
+    frame = SAMPLES.assign(Step=SAMPLES["Step"].mask(FIRST & (SAMPLES["Step"] == "Etch"), name))
+    with pytest.raises(InputError, match=f"'{name}' is in only 1 .*Is it 'Etch'"):
+        traced(tmp_path, frame)
+    for groups, steps in [({"Etch": [name]}, 2), ({}, 3)]:
+        derive = {"Stage": {"source": "Step", "groups": groups}}
+        traces = {"files": "trace*.csv", "step": "Stage"}
+        assert len(traced(tmp_path, frame, derive=derive, traces=traces)[0].layout.steps) == steps
+
+
+def test_traces_without_a_readable_cell_are_refused_or_pointed_out(tmp_path):
+    frame = SAMPLES.melt(["Wafer", "Time", "Step"], var_name="Sensor", value_name="Value")
+    traces = {"files": "trace*.csv", "step": "Step", "sensor": "Sensor", "value": "Value"}
+    with pytest.raises(InputError, match="No reading in the traces is a number"):
+        traced(tmp_path, frame.assign(Value="ERR"), traces=traces)
+    one = frame.assign(Value=frame["Value"].astype(str).mask(frame["Wafer"] == "0002", "ERR"))
+    assert "is a number: 1, such as '0002'" in traced(tmp_path, one, traces=traces)[1].text()

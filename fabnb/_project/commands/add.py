@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
-from fabnb._project.commands.check import note_what_a_build_finds, working_split
+from fabnb._project.commands.check import (
+    note_what_a_build_finds,
+    require_source_model,
+    working_split,
+)
 from fabnb._project.commands.data_flags import Flags, Section, data_section
 from fabnb._project.commands.params_file import ParamsFile
 from fabnb.config.options import Data
@@ -28,6 +32,7 @@ def add_study(root: Path, flags: Flags) -> str:
         params_file.set_study(name, {"domains": domains})
 
     settings = params_file.params().studies[name]
+    require_source_model(settings, root)
     study, audit = read_study(settings.data, root)
     _require_meaning_of_two_values(study, settings.data)
     split = working_split(study, settings, before.seed)

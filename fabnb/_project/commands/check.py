@@ -14,6 +14,7 @@ from fabnb.config.settings import Settings, Split
 from fabnb.errors import InputError
 from fabnb.evaluation.screening import screen
 from fabnb.files import expand
+from fabnb.policy.advice import Adviser
 from fabnb.read import read_study
 from fabnb.study.audit import Audit
 from fabnb.study.scores import LEAST_FAILURES, LEAST_LOTS
@@ -54,6 +55,7 @@ def check_study(root: Path, name: str, output: Path | None = None) -> str:
     if output:
         _check_output(output, settings, root)
 
+    require_source_model(settings, root)
     study, audit = read_study(settings.data, root)
     if output:  # Before the split is tried, since the file helps most when something is wrong.
         write_table(_as_read(study), output)
@@ -63,6 +65,13 @@ def check_study(root: Path, name: str, output: Path | None = None) -> str:
         raise found.refusal()
     note_what_a_build_finds(found.study, settings, audit)
     return audit.text()
+
+
+def require_source_model(settings: Settings, root: Path) -> None:
+    name = settings.domains.source_model
+    # Another study's build may yet write one among the results.
+    if name and not (root / name).exists() and Path(name).parts[0] != "results":
+        raise InputError(f"`domains.source_model` names {name}, which does not exist.")
 
 
 def _check_output(output: Path, settings: Settings, root: Path) -> None:
@@ -104,6 +113,8 @@ def note_what_a_build_finds(study: Study, settings: Settings, audit: Audit) -> N
     for part in ("train", "validation", "test"):
         audit.count("split", part, (study.units["split"] == part).sum())
     screened, _ = screen(study, settings.data, audit)
+    if settings.advice.adjustable:  # It refuses a setting that cannot be used.
+        Adviser.fit(screened.take(screened.units["split"] != "test"), settings.advice.adjustable)
     _note_small_test(screened, settings, audit)
 
 

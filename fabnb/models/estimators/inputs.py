@@ -20,6 +20,8 @@ NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "
 MIXED = {"mixed", "mixed-integer"}
 TIMES = {"date", "datetime", "datetime64", "period", "time", "timedelta", "timedelta64"}
 REFUSED = {*TIMES, "complex"}
+NUMERIC_SHARE = 0.8  # Of a text column's distinct values, for it to hold readings.
+FEW_CODES = 20  # So few whole numbers in a text column name things, such as tools.
 
 
 def as_targets(y: Any, dtype: Any = None) -> np.ndarray:
@@ -54,6 +56,7 @@ class InputLayout:
 
     columns: list[str]  # The last axis of `X`.
     layout: Layout
+    categories: dict[str, frozenset[str]]  # The values of each column of `layout.context`.
 
     @classmethod
     def infer(
@@ -79,7 +82,11 @@ class InputLayout:
             context=context,
             targets={f"y{position}": target for position in range(targets)},
         )
-        return cls(columns, layout)
+        categories = {
+            name: frozenset(map(_category_name, X.iloc[:, columns.index(name)].unique())) - {""}
+            for name in context
+        }
+        return cls(columns, layout, categories)
 
     def can_be_matched_with(self, other: InputLayout) -> bool:
         """Named columns match by name. Unnamed ones match by position, if they are as many."""
@@ -96,7 +103,7 @@ class InputLayout:
         else:
             table = X.set_axis(self.columns, axis=1).set_axis(rows)
             sensors = table.reindex(columns=[feature.sensor for feature in self.layout.features])
-            values = sensors.fillna(np.nan).astype(float).to_numpy()[:, None]
+            values = _as_numbers(sensors)[:, None]
             context = table[self.layout.context].map(_category_name).astype(str)
         values = check_array(values, dtype=np.float32, ensure_all_finite="allow-nan", allow_nd=True)
 
@@ -113,17 +120,55 @@ class InputLayout:
             raise ValueError(
                 f"Each unit of X must have shape {shape}, as in fit, got {X.shape[1:]}."
             )
-        return self.study(X, np.full((len(X), len(self.layout.targets)), np.nan))
+        study = self.study(X, np.full((len(X), len(self.layout.targets)), np.nan))
+        for name, known in self.categories.items():
+            given = set(study.context[name]) - {""}
+            if given and known and given.isdisjoint(known):
+                warnings.warn(
+                    f"No value of column {name!r} was seen in fit, so it has no effect. It holds "
+                    f"{min(given)!r}, where fit saw values such as {min(known)!r}.",
+                    stacklevel=2,
+                )
+        return study
 
 
 def _is_category(column: pd.Series) -> bool:
     kind = pd.api.types.infer_dtype(column.dropna())
     if kind in REFUSED:
         raise ValueError(f"Column {column.name!r} holds {kind} values. Drop it or convert it.")
+    if kind not in NUMBERS and _holds_readings(column):
+        return False
     if kind in MIXED:
         message = f"Column {column.name!r} mixes numbers and text, so it is read as categories."
         warnings.warn(message, stacklevel=2)
     return kind not in NUMBERS
+
+
+def _holds_readings(column: pd.Series) -> bool:
+    """Whether text is numbers beside a few words such as `OVER`. Codes such as `01` are not."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    values = pd.Series(column.dropna().astype(str).unique())
+    numbers = pd.to_numeric(values, errors="coerce").dropna()
+    are_codes = (numbers % 1 == 0).all() and (
+        len(numbers) <= FEW_CODES or len(numbers) == len(values) or values.str.match(r"0\d").any()
+    )
+    return len(numbers) >= NUMERIC_SHARE * len(values) and not are_codes
+
+
+def _as_numbers(sensors: pd.DataFrame) -> np.ndarray:
+    """A word among a sensor's readings is a gap, and the user is told."""
+    numbers = sensors.copy()
+    for name in sensors.select_dtypes(exclude=["number", "bool"]):
+        numbers[name] = pd.to_numeric(sensors[name].astype(object), errors="coerce")
+        words = sensors[name][numbers[name].isna()].dropna()
+        if len(words):
+            warnings.warn(
+                f"Column {name!r} is read as numbers. Cells that are not, such as "
+                f"{words.iloc[0]!r}, are gaps: {len(words):,}.",
+                stacklevel=2,
+            )
+    return numbers.fillna(np.nan).astype(float).to_numpy()
 
 
 def _category_name(value: Any) -> str:

@@ -1,12 +1,14 @@
 """What the four network estimators share: fitting, and being a classifier or a regressor."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
@@ -84,6 +86,20 @@ class NetworkEstimator(StudyEstimator):
         return self.model_.predict(study)
 
 
+def _mean_score(
+    metric: Callable[..., float], actual: np.ndarray, predicted: np.ndarray, weights: Any
+) -> float:
+    """Over the targets, each on the units that were measured for it."""
+    check_consistent_length(actual, predicted, weights)
+    scores = []
+    for results, answers in zip(actual.T, predicted.reshape(actual.shape).T, strict=True):
+        is_measured = ~pd.isna(results)
+        their_weights = None if weights is None else np.asarray(weights)[is_measured]
+        measured = np.array(results[is_measured].tolist())
+        scores.append(metric(measured, answers[is_measured], sample_weight=their_weights))
+    return float(np.mean(scores))
+
+
 class NetworkClassifierMixin(ClassifierMixin):
     """Two classes share an output. More get one each, and so do several 0/1 columns."""
 
@@ -125,6 +141,34 @@ class NetworkClassifierMixin(ClassifierMixin):
         if self.multilabel_:
             return (chances > 0.5).astype(int)
         return self.classes_[chances.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Give the accuracy on the units that were measured.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`.
+        sample_weight : array, optional
+            Each unit's weight.
+
+        Returns
+        -------
+        float
+            With several targets, a unit is right if all its measured targets are.
+        """
+        actual = as_targets(y)
+        predicted = self.predict(X)
+        if not self.multilabel_:
+            return _mean_score(accuracy_score, actual, predicted, sample_weight)
+        is_gap = pd.isna(actual)
+        is_right = (np.where(is_gap, predicted, actual) == predicted).all(axis=1)
+        return _mean_score(
+            accuracy_score,
+            np.where(is_gap.all(axis=1), np.nan, 1)[:, None],
+            is_right,
+            sample_weight,
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -168,6 +212,23 @@ class NetworkRegressorMixin(RegressorMixin):
         """
         predicted = self._outputs(X)
         return predicted if predicted.shape[1] > 1 else predicted[:, 0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Give R² on the units that were measured.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`.
+        sample_weight : array, optional
+            Each unit's weight.
+
+        Returns
+        -------
+        float
+            With several targets, the mean over them.
+        """
+        return _mean_score(r2_score, as_targets(y, float), self.predict(X), sample_weight)
 
     def _labels(self, y: Any, reset: bool) -> np.ndarray:
         return as_targets(y, float)

@@ -190,6 +190,10 @@ def _untitled_summaries(batch: RowBatch, ids: list[str]) -> list[int]:
     summaries: list[int] = []
     for row in last_rows.tolist():
         end_of_data = summaries[0] if summaries else row
+        # A unit that has the greatest of every column may simply be there twice.
+        is_repeat = (table[:end_of_data] == table[row]).all(axis=1).any()
+        if is_repeat and not summaries and not ids:
+            continue
         if _chance_as_a_statistic(table[row], table[:end_of_data]) < most_chance:
             summaries.append(row)
     return summaries
@@ -214,7 +218,7 @@ def _chance_as_a_statistic(row: np.ndarray, above: np.ndarray) -> float:
     is_compared = ~np.isnan(row) & (np.count_nonzero(~np.isnan(above), axis=0) >= FEWEST_ROWS)
     row = row[is_compared]
     above = above[:, is_compared]
-    if not len(row) or (above == row).all(axis=1).any():  # A repeated row proves nothing.
+    if not len(row):
         return 1
     last_digit = last_digits(row)
     statistics = np.array([summarise(above, axis=0) for summarise in STATISTICS])

@@ -20,7 +20,6 @@ import pandas as pd
 from fabnb.errors import NoRows
 from fabnb.read.files import Source
 from fabnb.read.traces.engines import Engine, Local
-from fabnb.read.traces.groups import Groups
 from fabnb.read.traces.misspelt_steps import find_misspelt_steps
 from fabnb.read.traces.reader import SampleReader, WorkerReport
 from fabnb.read.traces.samples import COLUMNS_BESIDE_SIGNALS, Samples, concatenate, name_numbers
@@ -112,9 +111,9 @@ def summarise_traces(
     if scattered:
         summaries += _second_reading(scattered, tasks, reader, summariser, engine)
 
-    unit, step = _visits(summaries)
-    corrected = _correct_steps(Counter(step.tolist()), reader, known_steps)
-    misspelt = set(unit[np.isin(step, list(corrected))].tolist())
+    visits = _visits(summaries)
+    corrected = _correct_steps(visits, reader, known_steps)
+    misspelt = {unit for step, unit in visits.index if step in corrected} if corrected else set()
     if misspelt:
         summariser = replace(summariser, corrected_steps=corrected)
         summaries += _second_reading(misspelt, tasks, reader, summariser, engine)
@@ -200,21 +199,26 @@ def _summarise_bucket(
     return summariser.summarise(concatenate([piece.samples for piece in in_order]), reader)
 
 
-def _visits(summaries: list[Summary]) -> tuple[np.ndarray, np.ndarray]:
-    """The unit and the step of each distinct pair of them."""
-    unit = np.concatenate([summary.statistics.unit for summary in summaries])
-    step = np.concatenate([summary.statistics.step for summary in summaries])
-    visits = Groups(unit, step)
-    return visits.first(unit), visits.first(step)
+def _visits(summaries: list[Summary]) -> pd.DataFrame:
+    """The `start` and `end` of each `step` and `unit`."""
+    columns = {
+        name: np.concatenate([getattr(summary.statistics, name) for summary in summaries])
+        for name in ("step", "unit", "start", "end")
+    }
+    return pd.DataFrame(columns).groupby(["step", "unit"]).agg({"start": "min", "end": "max"})
 
 
 def _correct_steps(
-    units_per_step: Counter[int], reader: SampleReader, known_steps: list[str]
+    visits: pd.DataFrame, reader: SampleReader, known_steps: list[str]
 ) -> dict[int, int]:
     """The number of the usual step, by that of each misspelt one. The audit is told of each."""
+    column = reader.options.step
+    is_settled = column in reader.columns.data.derive and not known_steps
+    if not column or is_settled:
+        return {}
     steps = reader.inventory.steps
     corrected = {}
-    for misspelt, usual_name in find_misspelt_steps(steps, units_per_step, known_steps).items():
+    for misspelt, usual_name in find_misspelt_steps(steps, visits, known_steps, column).items():
         [usual] = name_numbers([usual_name]).tolist()
         steps.setdefault(usual, usual_name)  # In scoring, no sample may have spelt it right.
         corrected[misspelt] = usual

@@ -111,6 +111,7 @@ def _as_contribution(
     ]
     features.append(FeatureName(DURATION))
     values, starts, ends = _laid_out(found, units, steps, inventory.sensors)
+    _account_for_blank_traces(values, units, reader)
     start = np.nanmin(starts, axis=1)
     names = list(steps.values())
     order = _order_of_steps(starts - start[:, None], names, reader.columns.audit)
@@ -125,6 +126,21 @@ def _as_contribution(
         start=start,
         end=np.nanmax(ends, axis=1),
     )
+
+
+def _account_for_blank_traces(
+    values: np.ndarray, units: dict[int, str], reader: SampleReader
+) -> None:
+    """Samples give a unit its steps' durations, even if none of their cells is a number."""
+    audit = reader.columns.audit
+    is_blank = np.isnan(values[:, :, : -1 : len(STATISTICS)]).all(axis=(1, 2))
+    if is_blank.all():
+        raise InputError(f"No reading in the traces is a number.\n{audit.text()}")
+    if is_blank.any():
+        example = reader.inventory.unit_id(list(units)[is_blank.argmax()])
+        audit.note(
+            f"Traces in which no reading is a number: {is_blank.sum():,}, such as '{example}'."
+        )
 
 
 def _laid_out(

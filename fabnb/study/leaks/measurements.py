@@ -1,6 +1,7 @@
 """Columns that are a measurement in another form, or the sites that it sums up."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,13 @@ NEIGHBOURS = 5  # Results on each side of a cut, which show how dense they are t
 NEAR = 10  # Standard deviations of the target, within which a site lies from it.
 UNITS_PER_SITE = 3  # At least, for a regression on the sites.
 AGREEING_SHARE = 0.8  # Of the units, in which a statistic of the sites must give the target.
-# What tells the sites of one measurement apart, in names such as Site1 or CD Top.
-SITE_NAME = re.compile(
-    r"\d+|top|bottom|left|right|cent(er|re)|mid(dle)?|edge|north|south|east|west|notch|flat"
-    r"|(?<![a-z])[tblrc](?![a-z])|[\W_]"
-)
+SCALE_SHARE = 0.1  # Sites whose levels differ by under this share are on one scale in any case.
+MOST_SEARCHED = 40  # Columns on one scale, among which the sites are searched for,
+MOST_SEARCHED_UNITS = 200  # in so many units.
+# The error of a statistic, in standard deviations of the target. A search must come nearer.
+MOST_ERROR = 0.25
+MOST_ERROR_OF_A_SEARCH = 0.1
+MOST_ERROR_OF_A_SUM = 0.02
 
 
 def copies_measurement(suspect: Suspect, actual: np.ndarray) -> Leak | None:
@@ -70,14 +73,64 @@ def sites_of_measurement(study: Study, target: str) -> list[str]:
     nearest = distances[distances < NEAR * actual.std()].nsmallest(len(actual) // UNITS_PER_SITE)
     near = table[nearest.index]
 
-    stems = np.array([SITE_NAME.sub("", key(name)) for name in table])
-    groups = [*table.columns.groupby(stems).values(), _evenly_weighted(near, actual)]
-    for names in groups:
-        sites = table[names]
-        if len(names) > 1 and _is_statistic_of(actual, sites):
-            statistics = [name for name in near if _is_statistic_of(near[name], sites)]
+    for names, most_error in _possible_sites(table, near, actual):
+        sites = table[names].to_numpy()
+        if len(names) > 1 and _is_statistic_of(actual, sites, most_error):
+            statistics = [name for name in near if _is_statistic_of(near[name].to_numpy(), sites)]
             return [name for name in table if name in names or name in statistics]
     return []
+
+
+def _possible_sites(
+    table: pd.DataFrame, near: pd.DataFrame, actual: np.ndarray
+) -> Iterator[tuple[pd.Index, float]]:
+    """Groups of columns, each with the error that its statistic may have."""
+    stems = np.array([re.sub(r"[\d\W_]", "", key(name)) for name in table])
+    for numbered in table.columns.groupby(stems).values():
+        yield numbered, MOST_ERROR
+    yield _evenly_weighted(near, actual), MOST_ERROR
+    rows = np.linspace(0, len(actual) - 1, min(len(actual), MOST_SEARCHED_UNITS)).astype(int)
+    for names in _on_one_scale(table):
+        chosen = _search(table[names].to_numpy()[rows], actual[rows])
+        yield names[chosen], MOST_ERROR_OF_A_SEARCH
+    yield _summands(table, actual), MOST_ERROR_OF_A_SUM
+
+
+def _on_one_scale(table: pd.DataFrame) -> list[pd.Index]:
+    """The sites of a measurement lie near one another, whatever they are called."""
+    spreads = table.std()
+    levels = table.loc[:, spreads > 0].median().sort_values()
+    reach = np.maximum(NEAR * spreads[levels.index], SCALE_SHARE * levels.abs())
+    scale = (levels.diff() > np.minimum(reach, reach.shift())).cumsum()
+    groups = levels.groupby(scale).groups.values()
+    return [table.columns[table.columns.isin(names)] for names in groups if len(names) > 1]
+
+
+def _search(columns: np.ndarray, actual: np.ndarray) -> list[int]:
+    """Leave out one column after another, while a statistic of the rest comes nearer the target."""
+    unknown = actual.std()  # The error for a unit that has none of the columns.
+
+    def error(chosen: list[int]) -> float:
+        errors = np.abs(_statistics(columns[:, chosen]) - actual)
+        return np.nan_to_num(errors, nan=unknown).mean(axis=1).min()
+
+    best = list(range(columns.shape[1]))
+    while 2 < len(best) <= MOST_SEARCHED:
+        fewer = min(([kept for kept in best if kept != gone] for gone in best), key=error)
+        if error(fewer) >= error(best):
+            break
+        best = fewer
+    return best
+
+
+def _summands(table: pd.DataFrame, actual: np.ndarray) -> pd.Index:
+    """A regression of a total on all columns gives its parts a weight of one, at any scale."""
+    columns = table.loc[:, table.notna().mean() > AGREEING_SHARE].dropna()
+    if not 0 < columns.shape[1] <= len(columns) / UNITS_PER_SITE:
+        return table.columns[:0]
+    totals = actual[table.index.get_indexer(columns.index)]
+    weights = np.linalg.lstsq(columns.to_numpy(), totals)[0]
+    return columns.columns[np.abs(weights - 1) < 0.1]
 
 
 def _evenly_weighted(columns: pd.DataFrame, actual: np.ndarray) -> pd.Index:
@@ -87,34 +140,33 @@ def _evenly_weighted(columns: pd.DataFrame, actual: np.ndarray) -> pd.Index:
     return columns.columns[weights > weights.max(initial=0) / 2]
 
 
-def _is_statistic_of(values: np.ndarray, sites: pd.DataFrame) -> bool:
+def _is_statistic_of(values: np.ndarray, sites: np.ndarray, most_error: float = MOST_ERROR) -> bool:
     """Whether a statistic of the sites gives the values, and far better than any one site does."""
-
-    def least_error(candidates: pd.DataFrame) -> float:
-        return candidates.sub(values, axis=0).abs().quantile(AGREEING_SHARE).min()
-
-    error = least_error(_statistics(sites))
-    return error < min(np.nanstd(values) / 4, least_error(sites) / 3)
+    error = _least_error(values, _statistics(sites))
+    return error < min(most_error * np.nanstd(values), _least_error(values, sites.T) / 3)
 
 
-def _statistics(sites: pd.DataFrame) -> pd.DataFrame:
-    """The usual ways in which metrology sums up a unit's sites."""
-    lowest = sites.min(axis=1)
-    highest = sites.max(axis=1)
-    mean = sites.mean(axis=1)
-    deviation = sites.std(axis=1)
-    return pd.DataFrame(
-        {
-            "mean": mean,
-            "median": sites.median(axis=1),
-            "sum": sites.sum(axis=1),
-            "lowest": lowest,
-            "highest": highest,
-            "range": highest - lowest,
-            "sample deviation": deviation,
-            "population deviation": sites.std(axis=1, ddof=0),
-            "three sigma": 3 * deviation,
-            "half-range non-uniformity (%)": 50 * (highest - lowest) / mean,
-            "one-sigma non-uniformity (%)": 100 * deviation / mean,
-        }
-    )
+def _least_error(values: np.ndarray, candidates: np.ndarray) -> float:
+    """The error within which the best of the `[candidate, unit]` gives most of the values."""
+    errors = np.sort(np.abs(candidates - values), axis=1)  # NaN sorts last.
+    counts = np.isfinite(errors).sum(axis=1)
+    typical = errors[np.arange(len(errors)), (AGREEING_SHARE * (counts - 1)).astype(int)]
+    return np.min(typical, where=counts > 0, initial=np.inf)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _statistics(sites: np.ndarray) -> np.ndarray:
+    """`[statistic, unit]`: the usual ways in which metrology sums up a unit's sites."""
+    ordered = np.sort(sites, axis=1)  # NaN sorts last.
+    counts = np.count_nonzero(~np.isnan(sites), axis=1)
+    units = np.arange(len(sites))
+    lowest = ordered[:, 0]
+    highest = ordered[units, counts - 1]
+    median = (ordered[units, (counts - 1) // 2] + ordered[units, counts // 2]) / 2
+    total = np.nansum(sites, axis=1)
+    mean = total / counts
+    squares = np.where(counts, np.nansum((sites - mean[:, None]) ** 2, axis=1), np.nan)
+    deviation = np.sqrt(squares / (counts - 1))
+    spreads = [highest - lowest, deviation, np.sqrt(squares / counts), 3 * deviation]
+    non_uniformities = [50 * (highest - lowest) / mean, 100 * deviation / mean]
+    return np.array([mean, median, total, lowest, highest, *spreads, *non_uniformities])
