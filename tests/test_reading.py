@@ -277,7 +277,7 @@ def test_thousands_points_follow_the_files_decimal_commas(tmp_path):
         (CSV.replace("2026-03-14", "14/03/2026").replace("2026-03-15", "03/15/2026"), "one order"),
         (TABLE[:12], "Only 12 units"),
         (TABLE.assign(Wafer=np.arange(40) % 5), "several lots"),
-        (TABLE.drop(columns=["Temp", "Bias"]), "no column of numbers"),
+        (TABLE.drop(columns=["Temp", "Bias", "Tool"]), "no column of numbers"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 60 else "",
 )

@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from exports import assert_holds, counts, options, read, samples, wafers
+from studies import THICK, built
+from studies import wafers as line
 
+import fabnb
 from fabnb.errors import InputError
 from fabnb.read import read_study, read_units
 
@@ -178,3 +181,31 @@ def test_numbers_that_a_spreadsheet_regrouped_are_queried(tmp_path):
 def test_a_further_column_of_dates_is_no_category(tmp_path):
     study, audit = read(tmp_path, TABLE.assign(Shipped=np.resize(["2026-04-01", "2026-04-08"], 40)))
     assert study.layout.context == ["Tool"] and "Shipped (further times" in audit.text()
+
+
+def test_results_in_another_unit_are_not_recorded_but_an_excursion_is(tmp_path):
+    table = line(240)
+    model = built(table, THICK, {}, models=["linear"])[0].model
+    results = table[-10:][["Wafer", "Thick"]]
+    log = tmp_path / "log.sqlite"
+    with pytest.raises(InputError, match="All 10 results of 'Thick' are out of spec"):
+        model.record(results.assign(Thick=results["Thick"] / 100), log=log)
+    assert not log.exists()
+    high = model.layout.targets["Thick"].upper + np.linspace(0.1, 1, 10)
+    assert "Failing results: 10" in model.record(results.assign(Thick=high), log=log)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["categories", "earlier results"])
+def test_a_table_without_sensors_is_learnt_from(source):
+    table = wafers(200)[["Wafer", "Lot", "Time", "Tool"]]
+    noise = np.random.default_rng(0).normal(0, 0.3, len(table))
+    roles = {"id": "Wafer", "time": "Time", "lot": "Lot", "targets": {"CD": {}}}
+    if source == "categories":
+        table = table.assign(CD=45 + 3 * (table["Tool"] == "Etch A") + noise)
+    else:
+        table = table.drop(columns="Tool").assign(CD=45 + noise.cumsum())
+        roles["delay_hours"] = 1
+    model = fabnb.analyse(table[:180], **roles).evaluate()[1].refit()[0]
+    errors = model.predict(table[180:])["predicted"] - table["CD"][180:].to_numpy()
+    assert errors.abs().mean() < 0.5  # The noise alone gives 0.24.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fabnb.config.options import Data
-from fabnb.durations import HOUR
+from fabnb.durations import DAY, HOUR
 from fabnb.errors import InputError
 from fabnb.read.contribution import (
     ID_SEPARATOR,
@@ -22,6 +22,10 @@ from fabnb.study.audit import Audit
 from fabnb.study.layout import UNIT_STEP, Layout, check_size
 from fabnb.study.schema import Clock
 from fabnb.study.study import Study
+
+# Every model needs a column of numbers. This one serves a study that has no sensor.
+TIME_IN_THE_WEEK = "time in the week"
+WEEKDAY_OF_1970 = 3  # It began on a Thursday.
 
 
 class Join:
@@ -109,11 +113,14 @@ def as_study(join: Join, layout: Layout, data: Data, audit: Audit) -> Study:
     units = _units(join, layout, data, audit)
     context = {name: pd.array(join.labels(name), "str") for name in layout.context}
     results = {name: join.results(name) for name in layout.targets}
+    values = _values(join, layout)
+    if [feature.sensor for feature in layout.features] == [TIME_IN_THE_WEEK]:
+        values[:, 0, 0] = (units["time"] / DAY + WEEKDAY_OF_1970) % 7
     study = Study(
         units,
         pd.DataFrame(context, units.index, copy=False),
         pd.DataFrame(results, units.index, copy=False),
-        _values(join, layout),
+        values,
         layout,
     )
     sites = [

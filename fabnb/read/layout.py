@@ -10,9 +10,9 @@ from fabnb.config.roles import Role
 from fabnb.errors import InputError
 from fabnb.read.columns import ColumnReader
 from fabnb.read.contribution import Contribution, FeatureName, TraceContribution
-from fabnb.read.joining import Join
+from fabnb.read.joining import TIME_IN_THE_WEEK, Join
 from fabnb.spelling import key
-from fabnb.study.layout import Feature, Layout
+from fabnb.study.layout import UNIT_STEP, Feature, Layout
 from fabnb.study.schema import Clock, FileKind
 
 FEW_CATEGORIES = 20  # Text with more values than this is a category only if they repeat.
@@ -36,10 +36,9 @@ def choose_layout(join: Join, targets: dict[str, Target], columns: ColumnReader)
             name for name, cells in contribution.labels.items() if _is_context(name, cells, columns)
         ]
     if not features:
-        raise InputError(
-            f"{', '.join(columns.data.files)} has no column of numbers to predict from. Add sensor "
-            f"columns, another table (--join) or traces (--traces).\n{columns.audit.text()}"
-        )
+        _require_something_else(join, bool(context), columns)
+        steps = [UNIT_STEP]
+        features = [FeatureName(TIME_IN_THE_WEEK)]
     schemas = {FileKind.TABLE: join.tables[0].schema}
     if join.traces:
         schemas[FileKind.TRACES] = join.traces.schema
@@ -54,6 +53,23 @@ def choose_layout(join: Join, targets: dict[str, Target], columns: ColumnReader)
         targets=targets,
         dated=clock is Clock.DATES,
         schemas={kind.value: schema for kind, schema in schemas.items()},
+    )
+
+
+def _require_something_else(join: Join, has_categories: bool, columns: ColumnReader) -> None:
+    """Without sensors, a study can still learn from its categories or from earlier results."""
+    data = columns.data
+    has_times = any(np.isfinite(table.time).any() for table in join.tables)
+    if not (data.targets and has_times and (has_categories or data.has_feedback)):
+        raise InputError(
+            f"{', '.join(data.files)} has no column of numbers to predict from. Add sensor "
+            "columns, another table (--join) or traces (--traces). To predict a target from "
+            "categories alone, give --time; from earlier results alone, also --delay-hours or "
+            f"--measured-at.\n{columns.audit.text()}"
+        )
+    columns.audit.note(
+        "There is no sensor, so models have only the categories, any earlier results and the "
+        f"'{TIME_IN_THE_WEEK}', in days from Monday. Units to be scored need their time."
     )
 
 

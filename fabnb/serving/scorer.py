@@ -15,6 +15,7 @@ from fabnb.formats.model_file import MODEL_FILE, read_model, write_model
 from fabnb.policy.policy import Policy
 from fabnb.read import read_results, read_units
 from fabnb.serving.log import Log, study_log
+from fabnb.serving.out_of_spec import refuse_all_out_of_spec
 from fabnb.serving.recording import record
 from fabnb.serving.scores import in_words
 from fabnb.serving.scoring import score
@@ -216,6 +217,8 @@ class Scorer(Policy):
         if not any(submissions):
             needed = " and ".join([*(self.data.id or ["the scored readings"]), *self.data.targets])
             raise InputError(f"No row has both a unit and a result. The file needs {needed}.")
+        for submission in submissions:
+            refuse_all_out_of_spec(submission.study, self.intake.ranges)
         opened = Log(Path(log or study_log(self.study)), self.study)
         for submission in filter(None, submissions):
             record(self, submission, opened, audit)

@@ -73,12 +73,13 @@ def sites_of_measurement(study: Study, target: str) -> list[str]:
     nearest = distances[distances < NEAR * actual.std()].nsmallest(len(actual) // UNITS_PER_SITE)
     near = table[nearest.index]
 
+    found: set[str] = set()
     for names, most_error in _possible_sites(table, near, actual):
         sites = table[names].to_numpy()
         if len(names) > 1 and _is_statistic_of(actual, sites, most_error):
-            statistics = [name for name in near if _is_statistic_of(near[name].to_numpy(), sites)]
-            return [name for name in table if name in names or name in statistics]
-    return []
+            found.update(names)
+            found.update(name for name in near if _is_statistic_of(near[name].to_numpy(), sites))
+    return [name for name in table if name in found]
 
 
 def _possible_sites(
