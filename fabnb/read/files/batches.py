@@ -27,6 +27,7 @@ from fabnb.read.files.stray_rows import without_stray_rows
 from fabnb.read.files.workbook import read_workbook
 from fabnb.read.packed import UNPACKING_ERRORS
 from fabnb.read.stdf import read_stdf_table
+from fabnb.study.schema import FileKind
 
 type Source = list[Path] | pd.DataFrame
 
@@ -113,7 +114,10 @@ def _blocks(path: Path, context: FileContext) -> Iterator[Block]:
         raise InputError(f"{path} cannot be read ({error}). {_remedy(error)}.") from None
     if not has_rows:
         context.empty_files.append(path)
-        context.audit.note(f"{path} has no rows.")
+        if context.kind is FileKind.TABLE:
+            context.audit.note(f"{path.name} has no rows.")
+        else:  # A tool may leave hundreds of these.
+            context.audit.count("trace files", "without rows", 1)
 
 
 def _reader_for(path: Path) -> Callable[[Path, FileContext, int], Iterator[Block]]:
