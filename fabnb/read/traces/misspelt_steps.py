@@ -26,7 +26,7 @@ def find_misspelt_steps(
     """
     units_per_step = Counter(visits.index.get_level_values("step").tolist())
     number_of = {key(name): number for number, name in steps.items()}
-    corrections = {}
+    corrections: dict[int, str] = {}
     for number, usual in _similar_steps(steps, units_per_step, known).items():
         name = steps[number]
         is_slip = _suffixes(key(name)) == _suffixes(key(usual))
