@@ -28,7 +28,7 @@ Time, Tool, Temp, Pressure, Flow, Thick and Result, and `analysis` is `fabnb.ana
 `predictions` and `trial` are what `analysis.evaluate()` gives, and `model` is `trial.model`.
 `die_study` has the same wafers, die by die.
 
-These pages are written by `python docs/write_reference.py`. To change them, change the docstrings."""
+These pages are written by `python docs/write_reference.py`, from the docstrings."""
 NEED_A_BACKEND = ("fabnb.networks.", "fabnb.models.adapted.conversion")
 LISTS = ("Parameters", "Returns", "Yields", "Raises", "Attributes")
 

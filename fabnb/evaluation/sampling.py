@@ -115,7 +115,7 @@ class Sampling:
 def over_draws(draws: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """The `units` of several draws as one, with the mean of all that a draw can change."""
     changing = ["measured", "caught", "loss"]
-    means = sum(units[changing].astype(float) for units in draws) / len(draws)
+    means: pd.DataFrame = sum(units[changing].astype(float) for units in draws) / len(draws)
     return draws[0].assign(**means)
 
 

@@ -57,7 +57,7 @@ class _Effect:
         return level + slope * centred
 
     def group_count(self, known: np.ndarray) -> int:
-        return np.count_nonzero(np.bincount(self.groups, known))
+        return int(np.count_nonzero(np.bincount(self.groups, known)))
 
 
 def best_simple_guess(study: Study, labels: pd.Series) -> SimpleGuess:

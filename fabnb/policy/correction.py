@@ -9,7 +9,8 @@ import pandas as pd
 from fabnb.models.base import logit, sigmoid
 from fabnb.study.stored import Stored
 
-WINDOWS = (5, 15, 45, 135)  # Newest results. A large shift shows in few, a small one in many.
+# Newest results. A large shift shows in few, a small one in many.
+WINDOWS: tuple[int, ...] = (5, 15, 45, 135)
 FAIL_WINDOWS = (50, 150, 450)
 STANDARD_ERRORS = 3.0  # A measurement's bias is left alone up to this size.
 OUTDATED = 2.5  # A window is left out if a shorter one differs by this many of its standard errors.

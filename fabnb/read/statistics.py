@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,15 @@ def _range(values: np.ndarray, axis: int) -> np.ndarray:
     return np.nanmax(values, axis) - np.nanmin(values, axis)
 
 
-STATISTICS: list[Callable[..., np.ndarray]] = [
-    *(np.nanmean, np.nanmedian, np.nansum, np.nanmin, np.nanmax),
-    *(_range, partial(np.nanstd, ddof=1), np.nanstd),
+STATISTICS: list[Callable[..., Any]] = [
+    np.nanmean,
+    np.nanmedian,
+    np.nansum,
+    np.nanmin,
+    np.nanmax,
+    _range,
+    partial(np.nanstd, ddof=1),
+    np.nanstd,
 ]
 
 

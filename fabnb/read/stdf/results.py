@@ -95,7 +95,7 @@ class ResultReader:
         flags = flag_bytes(batch, "TEST_FLG")
         if kind is not TestKind.FUNCTIONAL:
             has_run = (part >= 0) & (flags & NOT_EXECUTED == 0)
-            self.flagged += np.count_nonzero(has_run & _is_unusable(batch, flags))
+            self.flagged += int(np.count_nonzero(has_run & _is_unusable(batch, flags)))
         fields = batch.select([name for name in batch.schema.names if name in USED_FIELDS])
         for name, rows in self._tests(kind, batch, part):
             records = fields.take(rows)
