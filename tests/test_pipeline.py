@@ -127,6 +127,7 @@ def project(built):
     write_exports(built.root / "data")
 
 
+@pytest.mark.filterwarnings("ignore:The default load_merged_cells")  # Inside `pd.read_excel`.
 def test_the_walk_through_ends_in_a_book_and_scores(project):
     scores = pd.read_excel(project.root / "scores.xlsx", engine="calamine", dtype={"unit": str})
     assert scores["unit"].tolist() == [f"{n:04}" for n in range(241, 261)]
