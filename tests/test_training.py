@@ -228,8 +228,10 @@ def test_the_literal_recipe_stops_on_accuracy():
 
 def test_a_job_is_bit_identical_alone_or_among_others():
     others = [Job(planted(50, 3), STOP, 5), JOB, replace(JOB, seed=1)]
-    _, among, reseeded = train(HN, others, SCHEDULE)
-    assert_same_training(HN, among.weights, usual_weights(HN))
+    with backend.full_precision():  # A GPU's usual rounding differs with the number of jobs.
+        _, among, reseeded = train(HN, others, SCHEDULE)
+        alone = fitted(HN)
+    assert_same_training(HN, among.weights, alone.weights)
     assert (among.weights["head.kernel"] != reseeded.weights["head.kernel"]).all()
 
 
