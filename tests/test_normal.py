@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from projects import environment
 from studies import ROOT
 from threadpoolctl import threadpool_limits
 
@@ -152,9 +153,8 @@ def test_a_cycle_is_found_despite_jitter_and_none_in_noise():
 @pytest.mark.slow
 def test_from_files_to_a_book_a_held_unit_and_its_page(tmp_path):
     def run(*command, folder=tmp_path / "project"):
-        done = subprocess.run(
-            [sys.executable, "-m", *command], cwd=folder, capture_output=True, text=True
-        )
+        words = [sys.executable, "-m", *command]
+        done = subprocess.run(words, cwd=folder, env=environment(), capture_output=True, text=True)
         return done.stdout + done.stderr
 
     run("fabnb", "init", "project", folder=tmp_path)
