@@ -16,7 +16,10 @@ LEAST_PER_CATEGORY = 3
 SAMPLE_ROWS = 20_000  # Enough to place a quantile.
 TAIL = 0.005  # The share of values at each end that lie outside a column's range.
 FURTHEST = 4  # Spreads from its mean, within which the whole range of a derived input lies.
-FEW_UNITS = 10  # A derived input that strays further than that on so few units does not count.
+# A derived input is nearly constant if, without its few furthest units on each side, it keeps less
+# than this share of its spread. Those units then do not count in its range.
+FEW_UNITS = 10
+NEARLY_CONSTANT = 1 / 3
 LOW, MEDIAN, HIGH, MEAN, SPREAD = range(5)  # The rows of `Encoding.ranges`.
 
 
@@ -321,8 +324,9 @@ def _ranges_of_derived(values: np.ndarray) -> np.ndarray:
     for column in np.flatnonzero(_reach(ranges) > FURTHEST * ranges[SPREAD]):
         known = np.sort(values[:, column][~np.isnan(values[:, column])])
         few = min(FEW_UNITS, (len(known) - 1) // 2)
-        trimmed = np.clip(values[:, [column]], known[few], known[-1 - few])
-        ranges[:, [column]] = _ranges(trimmed)
+        trimmed = _ranges(np.clip(values[:, [column]], known[few], known[-1 - few]))
+        if trimmed[SPREAD, 0] < NEARLY_CONSTANT * ranges[SPREAD, column]:  # Not just long-tailed.
+            ranges[:, [column]] = trimmed
     least_spread = np.where(ranges[SPREAD] > 0, _reach(ranges) / FURTHEST, 0)
     ranges[SPREAD] = np.maximum(ranges[SPREAD], least_spread)
     return ranges
