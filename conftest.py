@@ -1,5 +1,6 @@
 """What the examples in docstrings may use without making it."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,6 +65,7 @@ def example_die_study():
 @pytest.fixture(autouse=True)
 def example_names(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
+        request.addfinalizer(lambda: plt.close("all"))
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
         doctest_namespace.update(fabnb=fabnb, np=np, pd=pd, wafers=example_wafers())
         doctest_namespace["analysis"] = request.getfixturevalue("example_analysis")

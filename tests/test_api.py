@@ -198,6 +198,7 @@ def examples(tmp_path_factory):
     return left
 
 
+@pytest.mark.slow
 def test_a_frame_becomes_a_model_that_scores_and_saves(examples, tmp_path):
     first = examples[0]
     assert first["verdict"].usable and first["verdict"].score["low"] > 0.7
@@ -208,6 +209,7 @@ def test_a_frame_becomes_a_model_that_scores_and_saves(examples, tmp_path):
     pd.testing.assert_series_equal(again["predicted"], first["scores"]["predicted"])
 
 
+@pytest.mark.slow
 def test_frames_of_samples_and_models_of_ones_own_join(examples):
     second = examples[1]
     assert "Etch" in second["analysis"].study.layout.steps

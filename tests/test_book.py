@@ -321,6 +321,7 @@ PAGE_FAULTS = """() => {
 }"""
 
 
+@pytest.mark.slow
 def test_every_page_works_offline_on_a_phone_and_search_finds_a_term(book, browser, base_url):
     faults = []
     with browser.new_context(viewport={"width": 375, "height": 700}) as context:
@@ -350,6 +351,7 @@ def test_every_page_works_offline_on_a_phone_and_search_finds_a_term(book, brows
         assert faults == []
 
 
+@pytest.mark.slow
 def test_every_opening_page_prints_on_one_sheet(book, browser):
     with browser.new_context() as context:
         tab = context.new_page()

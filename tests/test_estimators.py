@@ -124,6 +124,7 @@ def test_steps_cross_validate_by_lot():
     assert scores.min() > 0.7
 
 
+@pytest.mark.slow
 def test_a_fitted_network_predicts_alike_in_a_worker_process(readme):
     source, values = readme["source"], traces(30, 4)[0]
     (predicted,) = Parallel(n_jobs=2)([delayed(source.predict)(values)])

@@ -19,7 +19,9 @@ PLAN = {"budget": 0.25, "skip_unproven": True}
 
 @pytest.fixture(scope="module")
 def model():
-    return built(OLD, THICK, PLAN, delay_hours=4)[0].model
+    tested = built(OLD, THICK, PLAN, delay_hours=4)[0].model
+    # It has not seen the test period, and would take those days for a stop.
+    return tested.model_copy(update={"period": tested.period.model_copy(update={"stops": None})})
 
 
 @pytest.fixture(scope="module")

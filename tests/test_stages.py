@@ -142,6 +142,7 @@ wait_for('go on')
 
 
 @pytest.mark.parametrize("file", ["limits.py", "a.csv"])
+@pytest.mark.slow
 def test_a_file_that_changed_since_configure_stops_the_stage(tmp_path, file):
     project(tmp_path, prepare=f"import limits\n{PREPARE}")
     (tmp_path / "limits.py").write_text("UPPER = 1")
