@@ -100,6 +100,16 @@ def test_a_weekend_is_no_stop_on_a_line_that_always_had_them(log):
     assert not scores["doubts"].str.contains("stopped").any()
 
 
+def test_one_lot_in_training_shows_no_rhythm_to_stop_from(log):
+    history = line(960)
+    history.loc[100:109, "Tool"] = "C"
+    model = trained(history)
+    later = line(2 * PER_DAY, day=20)
+    later.loc[[*range(10), *range(60, 70)], "Tool"] = "C"
+    scores = serve(model, later, log)
+    assert not scores["doubts"].str.contains("stopped").any()
+
+
 @pytest.mark.slow
 def test_a_model_with_feedback_measures_first_when_service_starts_late(log):
     model = trained(line(480), delay_hours=1)

@@ -20,10 +20,15 @@ SHARE_OF_BATCH = 2 / 3  # It also lasts longer than this much of the time betwee
 LEAST_ROUTINE_PAUSES = 3
 WORKING_DAYS_PER_ROUTINE_PAUSE = 7
 ROUTINE_MARGIN = 1.1  # and so is one that is this much longer.
+# A chamber shows its rhythm if it ran on so many days, or on half of those in a short history.
+DAYS_TO_KNOW_A_RHYTHM = 10
 
 
 class Stops(Stored):
-    """Each chamber's rhythm in training, by stream and in seconds."""
+    """Each chamber's rhythm in training, by stream and in seconds.
+
+    A recipe that seldom ran in a chamber is left out, or each of its lots would follow a stop.
+    """
 
     longest_pauses: dict[str, float]  # A longer gap between two units is a stop.
     last_times: dict[str, float]  # Of the last unit.
@@ -35,8 +40,13 @@ class Stops(Stored):
     def fit(cls, units: pd.DataFrame) -> Self:
         timed = units.dropna(subset="time")
         times = timed["time"].groupby(streams(timed))
+        least_days = min(DAYS_TO_KNOW_A_RHYTHM, _working_days(timed["time"].to_numpy()) / 2)
         return cls(
-            longest_pauses={name: _longest_pause(time.to_numpy()) for name, time in times},
+            longest_pauses={
+                name: _longest_pause(time.to_numpy())
+                for name, time in times
+                if _working_days(time.to_numpy()) >= least_days
+            },
             last_times=times.max().to_dict(),
             has_feedback=bool(units["feedback"].any()),
         )
@@ -75,14 +85,17 @@ class Stops(Stored):
         return np.append(logged, self.last_times[stream])
 
 
+def _working_days(time: np.ndarray) -> int:
+    return len(np.unique(time // DAY))
+
+
 def _longest_pause(time: np.ndarray) -> float:
     gaps = np.sort(np.diff(np.unique(time)))
     if not len(gaps):
         return 0.0
     # Half of the chamber's time passes in shorter gaps, however many units a lot brings at once.
     usual = gaps[np.searchsorted(gaps.cumsum(), gaps.sum() / 2)]
-    working_days = len(np.unique(time // DAY))
-    often = max(working_days // WORKING_DAYS_PER_ROUTINE_PAUSE, LEAST_ROUTINE_PAUSES)
+    often = max(_working_days(time) // WORKING_DAYS_PER_ROUTINE_PAUSE, LEAST_ROUTINE_PAUSES)
     routine = gaps[-often:][0]
     return max(USUAL_PAUSES * min(usual, routine), ROUTINE_MARGIN * routine)
 
